@@ -1,0 +1,352 @@
+/* libdcclient: collective communication through the node's dcd daemon.
+ *
+ * Errors    A call returns DC_OK or a status, and dc_last_error() says what to change. The library
+ *           never prints and never ends its process.
+ * Threads   Any thread may call anything, except on a handle that is being destroyed. Handles do
+ *           not survive fork(): in the child they give DC_ERR_INVALID.
+ * Structs   Those that start with `size` grow at their end. Set it to sizeof the struct, and zero
+ *           what you do not use: zero is always the default.
+ * Counts    are elements, never bytes. Zero is valid everywhere, and its buffer may be NULL.
+ * Buffers   Inputs stay unchanged, and all buffers valid, until their operation completes. Arrays
+ *           of counts, shapes and strides are copied by the call.
+ */
+#ifndef DCCLIENT_H
+#define DCCLIENT_H
+
+#include <dcclient/types.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct dc_context dc_context;
+typedef struct dc_group dc_group;
+typedef struct dc_stream dc_stream;
+typedef struct dc_event dc_event;
+
+/* ---- Errors and names ------------------------------------------------------------------------ */
+
+/* The message of this thread's last failed call, valid until its next one. Never NULL. */
+const char *dc_last_error(void);
+const char *dc_status_name(dc_status status);
+const char *dc_version(void);
+
+/* 0 and NULL for an unknown type. */
+size_t dc_type_size(dc_type type);
+const char *dc_type_name(dc_type type);
+
+/* How work ended. */
+typedef struct dc_outcome {
+    size_t size;
+    dc_status status;
+    int rank;          /* the rank at fault, or -1 */
+    uint64_t sequence; /* the failed operation's number, from 0, or DC_NO_SEQUENCE */
+} dc_outcome;
+
+#define DC_NO_SEQUENCE UINT64_MAX
+
+/* As a time-out in seconds: no limit. */
+#define DC_FOREVER (-1.0)
+
+/* ---- Contexts and memory --------------------------------------------------------------------- */
+
+#define DC_HOST (-1)
+
+typedef struct dc_context_options {
+    size_t size;
+    const char *socket; /* default: $DC_SOCKET, /run/dcd/dcd.sock, $XDG_RUNTIME_DIR/dcd/dcd.sock */
+    /* Asked a few times a second, on the calling thread, while a call sleeps. A non-zero answer
+     * ends the call with DC_ERR_ABORTED. A blocking operation then aborts its group; a wait for a
+     * stream or an event leaves the work running. It must not call the library. */
+    int (*interrupted)(void *argument);
+    void *interrupted_argument;
+} dc_context_options;
+
+/* Connects to the daemon. `device` is DC_HOST or a CUDA ordinal; a CUDA context takes host
+ * pointers too. */
+dc_status dc_open(int device, const dc_context_options *options, dc_context **context);
+
+/* Drains the context's streams, leaves its groups, and frees all its handles and memory. */
+void dc_close(dc_context *context);
+
+/* Memory on the context's device that operations use without a copy. Aligned to 256 bytes and not
+ * cleared. Zero bytes give NULL. */
+dc_status dc_alloc(dc_context *context, size_t bytes, void **memory);
+
+/* Always safe: the memory is not reused until the work that could touch it has let go. */
+dc_status dc_free(dc_context *context, void *memory);
+
+/* ---- Groups ---------------------------------------------------------------------------------- */
+
+enum {
+    DC_GROUP_EXACT = 1 /* fold in global rank order and round once, whatever the placement */
+};
+
+typedef struct dc_group_options {
+    size_t size;
+    /* With a job, `rank` and `ranks` count and the launcher's environment is ignored. Without one,
+     * all three come from the launcher. Subgroups take them from their parent. */
+    const char *job;
+    int rank;
+    int ranks;
+    const char *name; /* tells a job's groups apart, and is what dcctl shows; default "world" */
+    double timeout;   /* seconds to wait for peers, or DC_FOREVER; default $DC_TIMEOUT, or 600 */
+    unsigned flags;   /* DC_GROUP_*; the same on every rank */
+    int id;           /* for dc_group_find; default: the lowest that is free in this context */
+} dc_group_options;
+
+/* Blocks until every rank has joined. A rank's nth join of a name meets the others' nth. */
+dc_status dc_group_join(dc_context *context, const dc_group_options *options, dc_group **group);
+
+#define DC_NO_COLOR (-1)
+
+/* Every rank of `parent` calls this. Ranks of one colour form a group, ordered by key and then by
+ * their rank in the parent. DC_NO_COLOR gives NULL. */
+dc_status dc_group_split(dc_group *parent, int color, int key, const dc_group_options *options,
+                         dc_group **group);
+
+/* Only the listed ranks of `parent` call this, all with the same list. ranks[i] becomes rank i. */
+dc_status dc_group_create(dc_group *parent, const int *ranks, int count,
+                          const dc_group_options *options, dc_group **group);
+
+/* Waits for this rank's work on the group, then leaves it. Needs nothing from the other ranks. */
+dc_status dc_group_destroy(dc_group *group);
+
+/* Fails the group's pending and later work on every rank. Returns at once. `reason` may be NULL. */
+dc_status dc_group_abort(dc_group *group, const char *reason);
+
+/* Does not block: DC_OK, or the group's failure, which is sticky. `outcome` may be NULL. */
+dc_status dc_group_status(dc_group *group, dc_outcome *outcome);
+
+dc_status dc_group_set_timeout(dc_group *group, double seconds);
+dc_status dc_group_find(dc_context *context, int id, dc_group **group);
+
+/* -1 or NULL when `group` is NULL. */
+int dc_group_rank(const dc_group *group);
+int dc_group_size(const dc_group *group);
+int dc_group_id(const dc_group *group);
+const char *dc_group_name(const dc_group *group);
+dc_context *dc_group_context(const dc_group *group);
+
+/* The node of a rank, numbered from 0 in the order of the nodes' lowest ranks; -1 if none. */
+int dc_group_node(const dc_group *group, int rank);
+
+/* ---- Streams and events ----------------------------------------------------------------------
+ * A stream runs its work in order. NULL is the null stream: in a host context the calling thread,
+ * so calls block; in a CUDA context the default stream, so calls return at once. */
+
+typedef struct dc_stream_options {
+    size_t size;
+    int priority; /* higher is served first */
+} dc_stream_options;
+
+dc_status dc_stream_create(dc_context *context, const dc_stream_options *options,
+                           dc_stream **stream);
+
+/* Wraps a cudaStream_t that stays the caller's. */
+dc_status dc_stream_adopt(dc_context *context, void *cuda_stream, dc_stream **stream);
+
+/* The cudaStream_t behind a stream of a CUDA context. */
+dc_status dc_stream_native(dc_context *context, dc_stream *stream, void **cuda_stream);
+
+/* The group's own dedicated stream, made on first request and destroyed with the group. */
+dc_status dc_group_stream(dc_group *group, dc_stream **stream);
+
+/* Drains the stream, then frees it. Returns what dc_stream_sync would. */
+dc_status dc_stream_destroy(dc_context *context, dc_stream *stream);
+
+/* Waits for what is queued, and returns the first failure since the previous sync. */
+dc_status dc_stream_sync(dc_context *context, dc_stream *stream);
+
+/* Later work on `stream` waits for what `other` holds now, or for the event's latest record.
+ * Both return at once, unless `stream` is a host context's null stream. */
+dc_status dc_stream_wait_stream(dc_context *context, dc_stream *stream, dc_stream *other);
+dc_status dc_stream_wait_event(dc_context *context, dc_stream *stream, dc_event *event);
+
+dc_status dc_event_create(dc_context *context, dc_event **event);
+dc_status dc_event_destroy(dc_event *event);
+
+/* The event completes when the stream gets this far. It carries the first failure among the
+ * operations since the stream's previous record. */
+dc_status dc_event_record(dc_event *event, dc_stream *stream);
+
+/* DC_PENDING, DC_OK or the failure. An event never recorded is complete. `outcome` may be NULL. */
+dc_status dc_event_query(dc_event *event, dc_outcome *outcome);
+
+/* As dc_event_query, after waiting up to `seconds` (or DC_FOREVER). */
+dc_status dc_event_wait(dc_event *event, double seconds, dc_outcome *outcome);
+
+/* An eventfd, owned by the context, that turns readable whenever one of its events completes.
+ * Read 8 bytes to clear it, then query the events. */
+dc_status dc_completion_fd(dc_context *context, int *fd);
+
+/* ---- The operation record --------------------------------------------------------------------
+ * Every call below this section fills in a dc_op and submits it. */
+
+/* A view of memory whose elements count in row-major order. ndim 0 is a scalar. */
+typedef struct dc_tensor {
+    void *data;
+    int ndim;
+    const int64_t *shape;
+    const int64_t *strides; /* in elements; NULL: contiguous */
+} dc_tensor;
+
+/* One side of an operation: flat memory, one tensor that holds all the blocks, or one tensor for
+ * each block. */
+typedef struct dc_operand {
+    void *data;
+    const dc_tensor *tensors; /* in place of `data` */
+    size_t tensor_count;
+    /* For a side of N blocks in an uneven kind. */
+    const size_t *counts;  /* NULL: the sizes of N tensors, or else `count` each */
+    const size_t *offsets; /* where each block starts; NULL: packed in order */
+} dc_operand;
+
+typedef struct dc_op {
+    size_t size;
+    dc_op_kind kind;
+    dc_type type;
+    dc_reduction reduction;
+    int peer; /* the root, or the other end of a send or receive */
+    dc_group *group;
+    size_t count; /* elements in a block; in an uneven kind, in this rank's single block */
+    dc_operand in;
+    dc_operand out;
+    size_t parts;      /* DC_OP_ALL_TO_ALL_V: blocks per rank, indexed rank * parts + part */
+    const char *label; /* optional; shown in errors */
+} dc_op;
+
+/* Starts `count` operations together, on groups of one context; the stream moves on when all have
+ * ended. If one is refused, none is submitted. A full queue makes the call wait.
+ *
+ * Collectives match by call order on their group; sends and receives by order within their pair.
+ * In place means in == out, or that a single block is this rank's block of the other side. No
+ * other overlap with an output is allowed. */
+dc_status dc_submit(const dc_op *ops, size_t count, dc_stream *stream);
+
+/* ---- Collectives ----------------------------------------------------------------------------- */
+
+dc_status dc_barrier(dc_group *group, dc_stream *stream);
+dc_status dc_all_reduce(const void *in, void *out, size_t count, dc_type type,
+                        dc_reduction reduction, dc_group *group, dc_stream *stream);
+dc_status dc_reduce(const void *in, void *out, size_t count, dc_type type, dc_reduction reduction,
+                    int root, dc_group *group, dc_stream *stream);
+dc_status dc_broadcast(const void *in, void *out, size_t count, dc_type type, int root,
+                       dc_group *group, dc_stream *stream);
+dc_status dc_all_gather(const void *in, void *out, size_t count_per_rank, dc_type type,
+                        dc_group *group, dc_stream *stream);
+dc_status dc_reduce_scatter(const void *in, void *out, size_t count_per_rank, dc_type type,
+                            dc_reduction reduction, dc_group *group, dc_stream *stream);
+dc_status dc_gather(const void *in, void *out, size_t count_per_rank, dc_type type, int root,
+                    dc_group *group, dc_stream *stream);
+dc_status dc_scatter(const void *in, void *out, size_t count_per_rank, dc_type type, int root,
+                     dc_group *group, dc_stream *stream);
+dc_status dc_all_to_all(const void *in, void *out, size_t count_per_rank, dc_type type,
+                        dc_group *group, dc_stream *stream);
+
+/* Uneven forms. `counts` has an entry for each rank; NULL `offsets` packs the blocks in order. */
+dc_status dc_all_to_all_v(const void *in, const size_t *in_counts, const size_t *in_offsets,
+                          void *out, const size_t *out_counts, const size_t *out_offsets,
+                          dc_type type, dc_group *group, dc_stream *stream);
+dc_status dc_all_gather_v(const void *in, size_t count, void *out, const size_t *counts,
+                          const size_t *offsets, dc_type type, dc_group *group, dc_stream *stream);
+dc_status dc_reduce_scatter_v(const void *in, const size_t *counts, const size_t *offsets,
+                              void *out, size_t count, dc_type type, dc_reduction reduction,
+                              dc_group *group, dc_stream *stream);
+dc_status dc_gather_v(const void *in, size_t count, void *out, const size_t *counts,
+                      const size_t *offsets, dc_type type, int root, dc_group *group,
+                      dc_stream *stream);
+dc_status dc_scatter_v(const void *in, const size_t *counts, const size_t *offsets, void *out,
+                       size_t count, dc_type type, int root, dc_group *group, dc_stream *stream);
+
+/* ---- All-to-all on tensors ------------------------------------------------------------------- */
+
+/* `count` tensors a side, one for each rank, all of one shape. Outputs whose `data` is NULL are
+ * filled in: they get dc_alloc memory, which the caller frees, and share the inputs' shape. */
+dc_status dc_all_to_all_list(const dc_tensor *in, dc_tensor *out, size_t count, dc_type type,
+                             dc_group *group, dc_stream *stream);
+
+/* Dimension 0 is cut into equal blocks. `out` has the shape of `in`. */
+dc_status dc_all_to_all_tensor(const dc_tensor *in, const dc_tensor *out, dc_type type,
+                               dc_group *group, dc_stream *stream);
+
+/* Dimension 0 is cut into the given numbers of rows, one entry for each rank. NULL: equal. */
+dc_status dc_all_to_all_rows(const dc_tensor *in, const int64_t *in_rows, const dc_tensor *out,
+                             const int64_t *out_rows, dc_type type, dc_group *group,
+                             dc_stream *stream);
+
+/* ---- Experts ---------------------------------------------------------------------------------
+ * Each rank hosts `experts` experts. Count arrays have ranks * experts entries, indexed
+ * rank * experts + expert. They are read and written in stream order, so they may be the output of
+ * earlier work on the stream, in host or device memory, and stay valid until completion. */
+
+typedef struct dc_routing {
+    size_t size;
+    size_t experts;
+    size_t width;                /* elements in a row */
+    const int64_t *local_counts; /* rows of this rank for that rank's expert */
+    int64_t *global_counts;      /* rows of that rank for this rank's expert */
+    size_t local_rows;           /* capacity of the buffer ordered by rank, then expert */
+    size_t global_rows;          /* capacity of the buffer ordered by expert, then rank */
+    unsigned flags;              /* DC_ROUTING_* */
+} dc_routing;
+
+enum {
+    DC_ROUTING_EXCHANGE = 1 /* dc_dispatch exchanges the counts itself and writes global_counts */
+};
+
+dc_status dc_exchange_counts(const int64_t *local_counts, int64_t *global_counts, size_t experts,
+                             dc_group *group, dc_stream *stream);
+
+/* Rows go to their experts, and dc_combine brings them back. Counts that are negative or exceed a
+ * capacity fail the group, and no row is written. */
+dc_status dc_dispatch(const void *in, void *out, const dc_routing *routing, dc_type type,
+                      dc_group *group, dc_stream *stream);
+dc_status dc_combine(const void *in, void *out, const dc_routing *routing, dc_type type,
+                     dc_group *group, dc_stream *stream);
+
+/* ---- Send and receive ------------------------------------------------------------------------
+ * A send of up to DC_EAGER_BYTES of host memory completes without its receive while fewer than
+ * DC_EAGER_SENDS earlier ones to that peer are unreceived. Any other may wait for the receive. */
+
+#define DC_EAGER_BYTES 4096
+#define DC_EAGER_SENDS 32
+
+dc_status dc_send(const void *buffer, size_t count, dc_type type, int peer, dc_group *group,
+                  dc_stream *stream);
+dc_status dc_recv(void *buffer, size_t count, dc_type type, int peer, dc_group *group,
+                  dc_stream *stream);
+
+typedef struct dc_shape {
+    int ndim;
+    int64_t extents[DC_MAX_DIMS];
+} dc_shape;
+
+/* Two messages: the shape, then the elements. */
+dc_status dc_send_shaped(const dc_tensor *tensor, dc_type type, int peer, dc_group *group,
+                         dc_stream *stream);
+
+/* Blocks until the shape of the peer's dc_send_shaped arrives. Receive the elements next. */
+dc_status dc_recv_shape(dc_shape *shape, int peer, dc_group *group);
+
+/* dc_recv_shape, dc_alloc and dc_recv in one. The caller frees *buffer. */
+dc_status dc_recv_shaped(void **buffer, dc_shape *shape, dc_type type, int peer, dc_group *group,
+                         dc_stream *stream);
+
+/* `count` elements are seen as `slices` equal slices, of which only number `slice` moves. */
+dc_status dc_partial_send(const void *buffer, size_t count, dc_type type, int slices, int slice,
+                          int peer, dc_group *group, dc_stream *stream);
+dc_status dc_partial_recv(void *buffer, size_t count, dc_type type, int slices, int slice, int peer,
+                          dc_group *group, dc_stream *stream);
+
+/* Both buffers hold `count` elements, and rank r contributes slice r. */
+dc_status dc_partial_all_gather(const void *in, void *out, size_t count, dc_type type,
+                                dc_group *group, dc_stream *stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

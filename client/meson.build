@@ -1,0 +1,2 @@
+client_include = include_directories('include')
+install_headers('include/dcclient.h')

@@ -1,0 +1,63 @@
+/* The daemon's settings: defaults, a YAML file over them, and the command line over that. */
+#ifndef DCD_CONFIG_H
+#define DCD_CONFIG_H
+
+#include "proto/base/error.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdio.h>
+
+enum dcd_log_level {
+    DCD_ERROR,
+    DCD_WARNING,
+    DCD_INFO,
+    DCD_DEBUG
+};
+
+struct dcd_node {
+    char *name;
+    char *address; /* a host name or an IP address */
+    uint16_t port; /* of its control link */
+};
+
+struct dcd_config {
+    char *socket;
+    uint64_t socket_mode;
+    uint64_t workers;   /* threads for tiles; 0 follows the CPU affinity */
+    uint64_t log_level; /* enum dcd_log_level */
+    struct {
+        uint64_t connections, groups, mapped_bytes;
+    } per_user;
+    struct {
+        char *node;             /* this node's name; set even without a cluster */
+        struct dcd_node *nodes; /* none: no network port is opened */
+        size_t node_count;
+        size_t self;        /* this node among `nodes` */
+        char *key_file;     /* or NULL */
+        uint64_t heartbeat; /* nanoseconds of silence after which a peer is dead */
+    } cluster;
+    struct {
+        char *devices;    /* comma-separated; NULL: the interface of this node's address */
+        char *transports; /* UCX's names, comma-separated; NULL: its network transports */
+        uint64_t first_port, last_port; /* for UCX; 0: any */
+        bool require_rdma;
+    } network;
+    struct {
+        bool keep_contexts; /* after a device's last client has gone */
+    } cuda;
+};
+
+/* What the command line says. Each may be NULL. */
+struct dcd_config_source {
+    const char *file, *socket, *node;
+};
+
+dc_status dcd_config_load(struct dcd_config *config, const struct dcd_config_source *source,
+                          struct dcp_error *error);
+void dcd_config_free(struct dcd_config *config);
+
+/* As YAML that loads back to the same settings. */
+void dcd_config_print(const struct dcd_config *config, FILE *out);
+
+#endif

@@ -1,0 +1,70 @@
+/* The daemon's accelerators. Called on the loop's thread and never blocks it: the driver runs on
+ * other threads, and every `done` is called later, on the loop's thread, exactly once. */
+#ifndef DCD_DEVICE_H
+#define DCD_DEVICE_H
+
+#include "daemon/config/config.h"
+#include "proto/kernels/work.h"
+#include "proto/wire/messages.h"
+
+#include <cjson/cJSON.h>
+#include <uv.h>
+
+struct dcd_devices;
+
+/* `error` is NULL on success. */
+typedef void dcd_device_done(void *argument, const struct dcp_error *error);
+
+/* Loads no driver yet. `broken` reports a sticky error, after which the daemon must exit. */
+struct dcd_devices *dcd_devices_create(uv_loop_t *loop, const struct dcd_config *config,
+                                       dcd_device_done *broken, void *argument);
+
+/* Finishes what is queued, then frees everything as the loop winds down. */
+void dcd_devices_close(struct dcd_devices *devices);
+
+/* Whether this build has CUDA support. */
+bool dcd_devices_supported(void);
+
+/* Delivers completions without waiting for the loop's next poll. True if there were any. */
+bool dcd_devices_poll(struct dcd_devices *devices);
+
+/* An array with an object for each device that has a context. */
+cJSON *dcd_devices_describe(const struct dcd_devices *devices);
+
+/* Makes the device's context on first use, and sets *index before `done`. */
+void dcd_device_acquire(struct dcd_devices *devices, const uint8_t uuid[16], int32_t *index,
+                        dcd_device_done *done, void *argument);
+void dcd_device_release(struct dcd_devices *devices, int32_t index);
+
+/* A client's device memory in the daemon's context, which it keeps alive. */
+struct dcd_device_memory {
+    char *address;
+    uint64_t size; /* the true size, whatever the client claimed */
+    int32_t device;
+    void *handle;
+};
+
+/* Takes `fd`, which may be -1, and fills in *memory before `done`. */
+void dcd_device_import(struct dcd_devices *devices, int32_t index, const struct dcp_arena_add *what,
+                       int fd, struct dcd_device_memory *memory, dcd_device_done *done,
+                       void *argument);
+void dcd_device_unimport(struct dcd_devices *devices, const struct dcd_device_memory *memory);
+
+/* Works that may run in any order. The device places of each are on one device, and its host
+ * places lie within `scratch`. All of it stays valid until `done`, when nothing touches it. */
+struct dcd_device_job {
+    const struct dcp_work *works;
+    size_t count;
+    char *scratch; /* page-aligned shared memory, pinned on first use */
+    size_t scratch_size;
+    dcd_device_done *done;
+    void *argument;
+};
+
+void dcd_device_run(struct dcd_devices *devices, const struct dcd_device_job *job);
+
+/* Unpins whatever jobs pinned within the range, which may be unmapped after `done`. */
+void dcd_device_unpin(struct dcd_devices *devices, char *start, size_t size, dcd_device_done *done,
+                      void *argument);
+
+#endif

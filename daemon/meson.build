@@ -1,0 +1,2 @@
+libuv = dependency('libuv')
+cjson = dependency('libcjson')

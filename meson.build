@@ -1,0 +1,24 @@
+project('dcd', 'c',
+  version: '0.1.0',
+  meson_version: '>= 1.0.0',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'])
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE', '-DDC_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments(
+    '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wformat=2', '-Wvla', '-Wundef',
+    '-Wno-format-truncation', '-fno-semantic-interposition'),
+  language: 'c')
+
+# Internal headers are included by their path from here.
+root_include = include_directories('.')
+threads = dependency('threads')
+libdl = cc.find_library('dl', required: false)
+
+subdir('proto')
+subdir('daemon')
+subdir('client')
+if get_option('tests')
+  subdir('tests')
+endif

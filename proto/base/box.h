@@ -1,0 +1,21 @@
+/* Strided boxes: how a run of elements, counted in row-major order, lies in memory. */
+#ifndef DCP_BOX_H
+#define DCP_BOX_H
+
+#include <dcclient/types.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+struct dcp_box {
+    uint64_t ndim;               /* 0: contiguous, of any length */
+    uint64_t shape[DC_MAX_DIMS]; /* none is 0 */
+    int64_t stride[DC_MAX_DIMS]; /* in elements; may be 0 or negative */
+};
+
+/* Drops dimensions of extent 1 and merges those that continue each other. */
+void dcp_box_simplify(struct dcp_box *box);
+
+/* The number of elements, and the lowest and highest element offsets. False on overflow. */
+bool dcp_box_measure(const struct dcp_box *box, uint64_t *count, int64_t *low, int64_t *high);
+
+#endif

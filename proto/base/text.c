@@ -1,0 +1,43 @@
+#include "proto/base/text.h"
+
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+void dcp_text_append(char *buffer, size_t size, const char *format, ...) {
+    size_t used = strnlen(buffer, size);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(buffer + used, size - used, format, arguments);
+    va_end(arguments);
+}
+
+/* The length of the printable character at `text`, or 0. */
+static size_t printable_length(const unsigned char *text) {
+    static const uint32_t lowest[] = {0, 0, 0xa0, 0x800, 0x10000};
+    if (text[0] < 0x80)
+        return text[0] >= 0x20 && text[0] != 0x7f;
+    if (text[0] < 0xc0 || text[0] > 0xf4)
+        return 0;
+    size_t length = 2 + (size_t)(text[0] >= 0xe0) + (size_t)(text[0] >= 0xf0);
+    uint32_t code = text[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((text[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (text[i] & 0x3fU);
+    }
+    if (code < lowest[length] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff))
+        return 0;
+    return length;
+}
+
+void dcp_text_sanitize(char *buffer, size_t size) {
+    buffer[size - 1] = '\0';
+    while (*buffer) {
+        size_t length = printable_length((const unsigned char *)buffer);
+        if (length == 0)
+            *buffer++ = '?';
+        buffer += length;
+    }
+}

@@ -1,0 +1,14 @@
+/* Building messages in fixed buffers, and keeping other people's text harmless. */
+#ifndef DCP_TEXT_H
+#define DCP_TEXT_H
+
+#include <stddef.h>
+
+/* Appends to the string in `buffer`; what does not fit is cut. */
+__attribute__((format(printf, 3, 4))) void dcp_text_append(char *buffer, size_t size,
+                                                           const char *format, ...);
+
+/* Terminates the buffer, and replaces control characters and bad UTF-8 with '?'. */
+void dcp_text_sanitize(char *buffer, size_t size);
+
+#endif

@@ -1,0 +1,18 @@
+/* Facts about element types and reductions. Unknown values give 0, NULL or false. */
+#ifndef DCP_TYPES_H
+#define DCP_TYPES_H
+
+#include <dcclient/types.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#define DCP_LAST_TYPE DC_BOOL
+#define DCP_LAST_REDUCTION DC_BXOR
+
+size_t dcp_type_size(unsigned type);
+const char *dcp_type_name(unsigned type);
+bool dcp_type_is_float(unsigned type);
+const char *dcp_reduction_name(unsigned reduction);
+bool dcp_reduction_takes(unsigned reduction, unsigned type);
+
+#endif

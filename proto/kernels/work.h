@@ -1,0 +1,43 @@
+/* The one unit of data movement: N sources folded, or one copied, into M targets.
+ * The host kernels and the CUDA kernels both take it, and give the same bits. */
+#ifndef DCP_WORK_H
+#define DCP_WORK_H
+
+#include "proto/base/box.h"
+
+/* Sources fold from first to last. Floats narrower than float32 accumulate in float32 and round
+ * once. The types differ only where one is float32 and the other a narrower float. */
+struct dcp_fold {
+    uint8_t source_type; /* dc_type */
+    uint8_t target_type;
+    uint8_t reduction; /* dc_reduction; 0 copies the bytes of the only source */
+    uint8_t streaming; /* the targets will not be read soon: bypass the cache */
+    uint32_t divisor;  /* of DC_AVG, applied to the sum in the accumulator's precision */
+};
+
+#define DCP_ON_HOST (-1)
+
+/* Element i of the work is element `start + i` of the box whose origin is at `address`. */
+struct dcp_place {
+    char *address;             /* of any alignment */
+    const struct dcp_box *box; /* NULL: contiguous */
+    uint64_t start;
+    int32_t device; /* DCP_ON_HOST, or the daemon's index of the device */
+};
+
+/* A target may be exactly one of the sources, and overlaps nothing otherwise. */
+struct dcp_work {
+    struct dcp_fold fold;
+    uint64_t count;
+    uint32_t sources, targets;      /* each at least 1 */
+    const struct dcp_place *places; /* the sources, then the targets */
+};
+
+/* Runs the work on host memory, whatever the thread's floating-point mode. Streaming stores are
+ * fenced before it returns. Allocates nothing. */
+void dcp_work_run(const struct dcp_work *work);
+
+/* The instruction set in use: "avx512", "avx2" or "portable". DC_ISA can lower it. */
+const char *dcp_work_isa(void);
+
+#endif

@@ -1,0 +1,20 @@
+proto_include = [root_include, include_directories('public')]
+install_headers('public/dcclient/types.h', subdir: 'dcclient')
+
+proto_sources = files(
+  'base/box.c',
+  'base/error.c',
+  'base/text.c',
+  'base/types.c',
+  'plan/placement.c',
+  'wire/connection.c',
+  'wire/socket.c',
+)
+proto_objects = []
+
+proto = declare_dependency(
+  link_with: static_library('dcproto', proto_sources,
+    include_directories: proto_include, link_whole: proto_objects, dependencies: threads,
+    pic: true),
+  include_directories: proto_include,
+  dependencies: threads)

@@ -1,0 +1,201 @@
+#include "proto/wire/connection.h"
+
+#include "proto/base/text.h"
+#include "proto/base/util.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* Long enough for a CUDA context to start; a daemon that takes longer is frozen. */
+#define ANSWER_SECONDS 30
+#define WELCOME_SECONDS 10
+
+static dc_status fail_lost(struct dcp_connection *connection, struct dcp_error *error) {
+    atomic_store(&connection->lost, true);
+    if (!connection->welcome.pid)
+        return dcp_fail(error, DC_ERR_DAEMON, "the daemon at %s closed the connection",
+                        connection->address.sun_path);
+    return dcp_fail(error, DC_ERR_DAEMON,
+                    "the daemon of node %s (pid %u, %s) went away; open a new context once it is "
+                    "back",
+                    connection->welcome.node, connection->welcome.pid,
+                    connection->address.sun_path);
+}
+
+static dc_status await_reply(struct dcp_connection *connection, unsigned seconds,
+                             struct dcp_error *error) {
+    /* Counting ticks, not the clock, forgives the time for which this process was stopped. */
+    for (unsigned ticks = 0; ticks < seconds * 4;) {
+        struct pollfd poller = {.fd = connection->socket, .events = POLLIN};
+        int ready = poll(&poller, 1, 250);
+        if (ready > 0)
+            return DC_OK;
+        ticks += ready == 0 || errno != EINTR;
+    }
+    /* A late reply would answer the wrong request. */
+    atomic_store(&connection->lost, true);
+    shutdown(connection->socket, SHUT_RDWR);
+    return dcp_fail(error, DC_ERR_DAEMON, "the daemon at %s did not answer within %u s",
+                    connection->address.sun_path, seconds);
+}
+
+static dc_status unpack_reply(const struct dcp_call *call, struct dcp_header header,
+                              const void *body, size_t size, int fd, struct dcp_error *error) {
+    if (header.status == DC_PENDING)
+        return DC_PENDING;
+    if (header.status != DC_OK && size >= sizeof *error) {
+        memcpy(error, body, sizeof *error);
+        dcp_error_sanitize(error);
+        return (dc_status)error->status;
+    }
+    if (header.status != DC_OK || header.type != call->type || size < call->reply_size)
+        return dcp_fail(error, DC_ERR_VERSION, "the daemon's reply to request %d is malformed",
+                        call->type);
+    if (call->reply_fd && fd < 0) {
+        errno = EMFILE;
+        return dcp_fail_errno(error, "receiving shared memory from the daemon");
+    }
+    if (call->reply)
+        memcpy(call->reply, body, call->reply_size);
+    return DC_OK;
+}
+
+static dc_status exchange(struct dcp_connection *connection, const struct dcp_call *call,
+                          struct dcp_error *error) {
+    struct dcp_header header = {.type = call->type};
+    if (atomic_load(&connection->lost))
+        return fail_lost(connection, error);
+    /* After EPIPE, a refusal may still be waiting to be read. */
+    int out_fd = call->fd ? *call->fd : -1;
+    if (dcp_socket_send(connection->socket, header, call->body, call->size, out_fd, 0) < 0 &&
+        errno != EPIPE && errno != ECONNRESET)
+        return errno == EAGAIN ? fail_lost(connection, error)
+                               : dcp_fail_errno(error, "writing to the daemon");
+    DCP_TRY(
+        await_reply(connection, call->type == DCP_HELLO ? WELCOME_SECONDS : ANSWER_SECONDS, error));
+
+    char body[DCP_MESSAGE_SIZE];
+    int fd = -1;
+    ssize_t size = -1;
+    /* A reset is reported once, ahead of what the daemon wrote before it closed. */
+    for (int attempt = 0; attempt < 2 && size < 0; attempt++)
+        size =
+            dcp_socket_receive(connection->socket, &header, body, sizeof body, &fd, MSG_DONTWAIT);
+    if (size < 0)
+        return fail_lost(connection, error);
+    dc_status status = unpack_reply(call, header, body, (size_t)size, fd, error);
+    if (status == DC_OK && call->reply_fd)
+        *call->reply_fd = fd;
+    else if (fd >= 0)
+        close(fd);
+    return status;
+}
+
+dc_status dcp_call(struct dcp_connection *connection, const struct dcp_call *call,
+                   struct dcp_error *error) {
+    pthread_mutex_lock(&connection->request_lock);
+    dc_status status = exchange(connection, call, error);
+    pthread_mutex_unlock(&connection->request_lock);
+    return status;
+}
+
+void dcp_notify(struct dcp_connection *connection, enum dcp_message_type type, const void *body,
+                size_t size) {
+    if (dcp_socket_send(connection->socket, (struct dcp_header){.type = type}, body, size, -1, 0))
+        atomic_store(&connection->lost, true);
+}
+
+void dcp_hint(struct dcp_connection *connection, enum dcp_message_type type, const void *body,
+              size_t size) {
+    struct dcp_header header = {.type = type};
+    if (dcp_socket_send(connection->socket, header, body, size, -1, MSG_DONTWAIT) &&
+        errno != EAGAIN)
+        atomic_store(&connection->lost, true);
+}
+
+dc_status dcp_connection_check(struct dcp_connection *connection, struct dcp_error *error) {
+    struct pollfd poller = {.fd = connection->socket, .events = POLLRDHUP};
+    if (atomic_load(&connection->lost) || poll(&poller, 1, 0) > 0)
+        return fail_lost(connection, error);
+    return DC_OK;
+}
+
+static dc_status dial(struct dcp_connection *connection, const char *path,
+                      struct dcp_error *error) {
+    DCP_TRY(dcp_socket_address(path, &connection->address, error));
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return dcp_fail_errno(error, "creating a socket");
+    struct timeval patience = {.tv_sec = ANSWER_SECONDS};
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    int result = 0;
+    do
+        result = connect(fd, (struct sockaddr *)&connection->address, sizeof connection->address);
+    while (result < 0 && errno == EINTR);
+    if (result == 0) {
+        connection->socket = fd;
+        return DC_OK;
+    }
+    int number = errno;
+    char buffer[128];
+    close(fd);
+    if (number == EACCES)
+        return dcp_fail(error, DC_ERR_PERMISSION,
+                        "no permission to use the daemon at %s; join the socket's group", path);
+    return dcp_fail(error, DC_ERR_DAEMON, "no daemon at %s (%s)", path,
+                    strerror_r(number, buffer, sizeof buffer));
+}
+
+static dc_status dial_default(struct dcp_connection *connection, struct dcp_error *error) {
+    dc_status status = dial(connection, DCP_SYSTEM_SOCKET, error);
+    const char *runtime = secure_getenv("XDG_RUNTIME_DIR");
+    if (status == DC_OK || !runtime || !*runtime)
+        return status;
+    char path[256];
+    struct dcp_error second;
+    snprintf(path, sizeof path, "%s/dcd/dcd.sock", runtime);
+    if (dial(connection, path, &second) == DC_OK)
+        return DC_OK;
+    dcp_text_append(error->text, sizeof error->text, ", and %s", second.text);
+    return status;
+}
+
+dc_status dcp_connect(struct dcp_connection *connection, const char *path,
+                      struct dcp_error *error) {
+    *connection = (struct dcp_connection){.socket = -1, .request_lock = PTHREAD_MUTEX_INITIALIZER};
+    if (!path)
+        path = secure_getenv("DC_SOCKET");
+    dc_status status =
+        path && *path ? dial(connection, path, error) : dial_default(connection, error);
+    if (status == DC_ERR_DAEMON)
+        dcp_text_append(error->text, sizeof error->text,
+                        "; start dcd, set DC_SOCKET to its socket, or launch with "
+                        "`dcctl run -n N -- PROGRAM`");
+    if (status != DC_OK)
+        return status;
+
+    struct dcp_hello hello = {
+        .magic = DCP_MAGIC, .oldest = DCP_VERSION_OLDEST, .newest = DCP_VERSION_NEWEST};
+    struct dcp_call call = {.type = DCP_HELLO,
+                            .body = &hello,
+                            .size = sizeof hello,
+                            .reply = &connection->welcome,
+                            .reply_size = sizeof connection->welcome};
+    status = dcp_call(connection, &call, error);
+    dcp_text_sanitize(connection->welcome.node, sizeof connection->welcome.node);
+    if (status != DC_OK)
+        dcp_disconnect(connection);
+    return status;
+}
+
+void dcp_disconnect(struct dcp_connection *connection) {
+    if (connection->socket >= 0)
+        close(connection->socket);
+    connection->socket = -1;
+    atomic_store(&connection->lost, true);
+}

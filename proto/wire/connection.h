@@ -1,0 +1,48 @@
+/* A client's blocking connection to the daemon. Thread-safe. */
+#ifndef DCP_CONNECTION_H
+#define DCP_CONNECTION_H
+
+#include "proto/wire/socket.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+struct dcp_connection {
+    int socket;
+    atomic_bool lost;
+    pthread_mutex_t request_lock;
+    struct sockaddr_un address;
+    struct dcp_welcome welcome;
+};
+
+/* A request. Zero what is unused. */
+struct dcp_call {
+    enum dcp_message_type type;
+    const void *body;
+    size_t size;
+    const int *fd; /* to send along */
+    void *reply;
+    size_t reply_size;
+    int *reply_fd; /* the caller closes it */
+};
+
+/* Connects and shakes hands. A NULL path means $DC_SOCKET, or else the default places. */
+dc_status dcp_connect(struct dcp_connection *connection, const char *path, struct dcp_error *error);
+void dcp_disconnect(struct dcp_connection *connection);
+
+dc_status dcp_call(struct dcp_connection *connection, const struct dcp_call *call,
+                   struct dcp_error *error);
+
+/* Waits while the daemon's queue is full. A failure marks the connection lost. */
+void dcp_notify(struct dcp_connection *connection, enum dcp_message_type type, const void *body,
+                size_t size);
+
+/* For notices that are repeated anyway: dropped when the daemon's queue is full. */
+void dcp_hint(struct dcp_connection *connection, enum dcp_message_type type, const void *body,
+              size_t size);
+
+/* Asks the kernel whether the daemon is still there. If not, says so in `error`. */
+dc_status dcp_connection_check(struct dcp_connection *connection, struct dcp_error *error);
+
+#endif

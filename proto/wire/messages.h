@@ -1,0 +1,140 @@
+/* The messages on the daemon's SOCK_SEQPACKET socket: a header, a fixed body, sometimes a tail and
+ * one descriptor. Types are only ever appended. A client has one request in flight; notices get no
+ * reply. The daemon sends nothing but replies: it signals through the client's bell. */
+#ifndef DCP_MESSAGES_H
+#define DCP_MESSAGES_H
+
+#include "proto/base/error.h"
+#include "proto/base/limits.h"
+
+/* The versions that this build speaks. One covers the messages, the board and the plans, because
+ * everyone at a board must derive the same steps from it. */
+#define DCP_VERSION_OLDEST 1
+#define DCP_VERSION_NEWEST 1
+
+#define DCP_MAGIC 0x31646364 /* "dcd1" */
+#define DCP_MESSAGE_SIZE 8192
+
+enum dcp_message_type {
+    /* Requests: body -> reply. */
+    DCP_HELLO = 1,     /* dcp_hello -> dcp_welcome */
+    DCP_INSPECT = 2,   /* dcp_inspect -> a memfd of JSON */
+    DCP_ARENA_ADD = 3, /* dcp_arena_add, a descriptor -> dcp_arena_info */
+    DCP_ARENA_GET = 4, /* dcp_arena_get -> dcp_arena_info, a memfd */
+    DCP_DEVICE = 5,    /* dcp_device_open -> nothing */
+    DCP_JOIN = 6,      /* dcp_join -> dcp_ticket */
+    DCP_JOINED = 7,    /* dcp_ticket -> dcp_joined, the group's board; or DC_PENDING */
+    DCP_CHANNEL = 8,   /* dcp_address -> the channel's board */
+    DCP_LEAVE = 9,     /* dcp_address -> nothing */
+    /* Notices. */
+    DCP_ARENA_DROP = 64, /* dcp_arena_info */
+    DCP_KICK = 65,       /* dcp_address: the board has work for the sleeping daemon */
+    DCP_SUBMIT = 66,     /* dcp_submit, then the record: in place of writing it to the board */
+    DCP_WAITING = 67,    /* dcp_waiting */
+    DCP_REFUSED = 68,    /* dcp_report: the library refused this call */
+    DCP_FAIL = 69,       /* dcp_report: fail the group */
+    DCP_GOODBYE = 70,    /* the process is exiting by itself */
+};
+
+struct dcp_header {
+    uint32_t type;
+    uint32_t status; /* of a reply; unless DC_OK or DC_PENDING, the body is a dcp_error */
+};
+
+enum dcp_feature {
+    DCP_FEATURE_CUDA = 1 << 0,
+    DCP_FEATURE_CLUSTER = 1 << 1,
+};
+
+struct dcp_hello {
+    uint32_t magic, oldest, newest, reserved;
+    uint64_t features;
+};
+
+struct dcp_welcome {
+    uint32_t version, pid;
+    uint64_t features;
+    char node[DCP_NAME_SIZE];
+};
+
+struct dcp_inspect {
+    char topic[32];
+};
+
+enum dcp_arena_kind {
+    DCP_ARENA_HOST = 1, /* a memfd sealed against shrinking; the first holds the bell */
+    DCP_ARENA_CUDA_FD,  /* cuMemCreate memory, exported as a descriptor */
+    DCP_ARENA_CUDA_IPC, /* cudaMalloc memory, by its IPC handle */
+};
+
+struct dcp_arena_add {
+    uint32_t kind, reserved;
+    uint64_t size;
+    uint8_t handle[64];
+};
+
+struct dcp_arena_info {
+    uint64_t arena; /* never reused by a daemon, never 0 */
+    uint64_t size;
+    int32_t device; /* the daemon's index, or -1 */
+    uint32_t reserved;
+};
+
+struct dcp_arena_get {
+    uint64_t group, arena;
+};
+
+struct dcp_device_open {
+    uint8_t uuid[16];
+};
+
+enum dcp_join_flag {
+    DCP_JOIN_EXACT = 1 << 0,
+    DCP_JOIN_THIS_NODE = 1 << 1, /* the job's name means nothing elsewhere */
+};
+
+struct dcp_join {
+    char job[DCP_NAME_SIZE], name[DCP_NAME_SIZE];
+    uint64_t lineage; /* 0, or for a subgroup a hash of its parent and how it was derived */
+    uint32_t rank, ranks, flags, reserved;
+};
+
+struct dcp_ticket {
+    uint64_t ticket;
+    uint64_t waited; /* nanoseconds, when the client gives up; otherwise 0 */
+};
+
+struct dcp_joined {
+    uint64_t group; /* this membership, in later messages */
+    uint64_t epoch; /* this formation of the group, the same on every node */
+};
+
+/* A group's collectives are one channel, and each ordered pair of its ranks is another. */
+#define DCP_COLLECTIVES ((uint64_t)0)
+#define DCP_PAIR(from, to) ((uint64_t)1 << 62 | (uint64_t)(from) << 24 | (uint64_t)(to))
+#define DCP_IS_PAIR(channel) ((channel) >> 62 == 1)
+#define DCP_PAIR_END(channel, end) ((uint32_t)((channel) >> ((end) ? 0 : 24)) & 0xffffff)
+
+struct dcp_address {
+    uint64_t group, channel;
+};
+
+struct dcp_submit {
+    struct dcp_address address;
+    uint64_t sequence;
+    uint32_t seat, reserved;
+};
+
+struct dcp_waiting {
+    struct dcp_address address;
+    uint64_t sequence;
+    uint64_t waited; /* nanoseconds without progress */
+    uint32_t expired, reserved;
+};
+
+struct dcp_report {
+    struct dcp_address address;
+    struct dcp_error error;
+};
+
+#endif
