@@ -1,2 +1,3 @@
 client_include = include_directories('include')
 install_headers('include/dcclient.h')
+subdir('lib/cuda')

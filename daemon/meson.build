@@ -1,2 +1,3 @@
 libuv = dependency('libuv')
 cjson = dependency('libcjson')
+subdir('device')

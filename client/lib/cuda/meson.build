@@ -1,0 +1,2 @@
+client_device_sources = files('absent.c')
+client_device_deps = []
