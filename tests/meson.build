@@ -1,1 +1,5 @@
 cmocka = dependency('cmocka')
+
+if is_variable('dcclient_dep')
+  subdir('programs')
+endif

@@ -1,0 +1,52 @@
+"""Fixtures for tests that drive real daemons. The build folder is $DCD_BUILD, or build/.
+
+def test_sum(cluster):                  # runs on one node, and again on two
+    outputs = cluster.run([program("sum"), "1024"], ranks=4)
+
+def test_uneven(start_cluster):
+    job = start_cluster(nodes=3).launch([program("sum")], ranks=[0, 2, 0, 1])
+    job[3].reach("joined")
+    job[3].kill()
+    job.without(3).finish()
+"""
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support.cluster import Cluster  # noqa: E402
+from support.sandbox import Sandbox  # noqa: E402
+
+
+@pytest.fixture
+def sandbox():
+    """A short folder, and the owner of the test's processes."""
+    box = Sandbox()
+    yield box
+    box.close()
+
+
+@pytest.fixture
+def start_cluster(sandbox):
+    """Starts a Cluster, and returns it once every daemon is ready."""
+    return lambda nodes=1, **options: Cluster(sandbox, nodes, **options).start()
+
+
+@pytest.fixture
+def node(start_cluster):
+    """A cluster of one daemon."""
+    return start_cluster(1)
+
+
+@pytest.fixture(params=[1, 2], ids=["one_node", "two_nodes"])
+def cluster(request, start_cluster):
+    return start_cluster(request.param)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    """Shows what every process printed when a test fails."""
+    report = (yield).get_result()
+    box = (getattr(item, "funcargs", None) or {}).get("sandbox")
+    if report.failed and box and box.path.exists():
+        report.sections.append(("processes", box.describe()))
