@@ -6,6 +6,7 @@ proto_sources = files(
   'base/error.c',
   'base/text.c',
   'base/types.c',
+  'base/units.c',
   'plan/placement.c',
   'wire/connection.c',
   'wire/socket.c',
