@@ -1,5 +1,5 @@
 proto_include = [root_include, include_directories('public')]
-install_headers('public/dcclient/types.h', subdir: 'dcclient')
+install_headers('public/dcclient/placement.h', 'public/dcclient/types.h', subdir: 'dcclient')
 
 proto_sources = files(
   'base/box.c',

@@ -349,4 +349,6 @@ dc_status dc_partial_all_gather(const void *in, void *out, size_t count, dc_type
 }
 #endif
 
+#include <dcclient/mesh.h>
+
 #endif
