@@ -34,6 +34,7 @@ struct dcd_config {
         struct dcd_node *nodes; /* none: no network port is opened */
         size_t node_count;
         size_t self;        /* this node among `nodes` */
+        uint64_t port;      /* already filled in for the nodes that name none */
         char *key_file;     /* or NULL */
         uint64_t heartbeat; /* nanoseconds of silence after which a peer is dead */
     } cluster;
@@ -53,11 +54,22 @@ struct dcd_config_source {
     const char *file, *socket, *node;
 };
 
+/* Creates nothing, not even the socket's folder. On failure there is nothing to free. */
 dc_status dcd_config_load(struct dcd_config *config, const struct dcd_config_source *source,
                           struct dcp_error *error);
 void dcd_config_free(struct dcd_config *config);
 
 /* As YAML that loads back to the same settings. */
 void dcd_config_print(const struct dcd_config *config, FILE *out);
+
+/* Keys whose values differ, comma-separated. */
+struct dcd_config_changes {
+    char applied[512];  /* each with its new value */
+    char deferred[512]; /* these need a restart */
+};
+
+/* Copies into `config` those settings of `fresh` that can change while the daemon runs. */
+void dcd_config_adopt(struct dcd_config *config, const struct dcd_config *fresh,
+                      struct dcd_config_changes *changes);
 
 #endif

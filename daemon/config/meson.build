@@ -1,0 +1,10 @@
+daemon_config_sources = files(
+  'config.c',
+  'document.c',
+  'hosts.c',
+  'kinds.c',
+  'nodes.c',
+  'options.c',
+  'spelling.c',
+)
+daemon_config_deps = [dependency('yaml-0.1')]

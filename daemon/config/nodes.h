@@ -1,0 +1,12 @@
+/* The cluster's nodes, and which of them this is. */
+#ifndef DCD_NODES_H
+#define DCD_NODES_H
+
+#include "daemon/config/config.h"
+
+/* Once all settings are read: fills in the ports, checks that no two nodes share an endpoint, and
+ * finds this node, by `host_name` unless it was named. */
+dc_status dcd_nodes_settle(struct dcd_config *config, const char *host_name,
+                           struct dcp_error *error);
+
+#endif
