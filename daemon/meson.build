@@ -1,3 +1,5 @@
 libuv = dependency('libuv')
 cjson = dependency('libcjson')
+subdir('config')
 subdir('device')
+subdir('service')
