@@ -12,10 +12,12 @@ proto_sources = files(
   'wire/socket.c',
 )
 proto_objects = []
+proto_dependencies = [threads]
+subdir('kernels')
 
 proto = declare_dependency(
   link_with: static_library('dcproto', proto_sources,
-    include_directories: proto_include, link_whole: proto_objects, dependencies: threads,
+    include_directories: proto_include, link_whole: proto_objects, dependencies: proto_dependencies,
     pic: true),
   include_directories: proto_include,
-  dependencies: threads)
+  dependencies: proto_dependencies)

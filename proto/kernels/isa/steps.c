@@ -1,0 +1,89 @@
+/* The steps of every reduction of every type: plain loops over element.h, which the compiler
+ * specialises and vectorises. */
+#include "proto/kernels/isa/isa.h"
+
+DCP_INLINE struct dcp_value value_load(const char *values, size_t i, size_t size) {
+    const char *at = values + i * size;
+    return (struct dcp_value){bits_load(at, size), size == 16 ? bits_load(at + 8, 8) : 0};
+}
+
+DCP_INLINE void value_store(char *values, size_t i, size_t size, struct dcp_value value) {
+    bits_store(values + i * size, value.low, size);
+    if (size == 16)
+        bits_store(values + i * size + 8, value.high, 8);
+}
+
+#define SIZES(type, reduction) \
+    const size_t size = dcp_element_size(type), width = dcp_value_size(type, reduction)
+
+#define DEFINE_LOAD(type, reduction)                                                            \
+    static void load_##type##_##reduction(char *restrict values, const char *restrict source,   \
+                                          size_t count) {                                       \
+        SIZES(type, reduction);                                                                 \
+        for (size_t i = 0; i < count; i++)                                                      \
+            value_store(values, i, width,                                                       \
+                        dcp_element_load(type, reduction, bits_load(source + i * size, size))); \
+    }
+
+#define DEFINE_FOLD(type, reduction)                                                          \
+    static void fold_##type##_##reduction(char *restrict values, const char *restrict source, \
+                                          size_t count) {                                     \
+        SIZES(type, reduction);                                                               \
+        for (size_t i = 0; i < count; i++)                                                    \
+            value_store(values, i, width,                                                     \
+                        dcp_element_fold(type, reduction, value_load(values, i, width),       \
+                                         bits_load(source + i * size, size)));                \
+    }
+
+#define DEFINE_FINISH(type, reduction)                                                             \
+    static void finish_##type##_##reduction(char *restrict target, const char *restrict values,    \
+                                            size_t count, uint32_t divisor) {                      \
+        SIZES(type, reduction);                                                                    \
+        for (size_t i = 0; i < count; i++)                                                         \
+            bits_store(target + i * size,                                                          \
+                       dcp_element_finish(type, reduction, value_load(values, i, width), divisor), \
+                       size);                                                                      \
+    }
+
+/* X(type, reduction, like): only an average loads and finishes unlike a sum. */
+#define ORDERED(X, type) \
+    X(type, DC_SUM, DC_SUM) X(type, DC_PROD, DC_SUM) X(type, DC_MIN, DC_SUM) X(type, DC_MAX, DC_SUM)
+#define BITWISE(X, type) X(type, DC_BAND, DC_SUM) X(type, DC_BOR, DC_SUM) X(type, DC_BXOR, DC_SUM)
+#define AVERAGE(X, type) X(type, DC_AVG, DC_AVG)
+#define SUM(X, type) X(type, DC_SUM, DC_SUM)
+
+#define FLOATS(SET, X)                                                               \
+    SET(X, DC_FLOAT32)                                                               \
+    SET(X, DC_FLOAT64) SET(X, DC_FLOAT16) SET(X, DC_BFLOAT16) SET(X, DC_FLOAT8_E4M3) \
+        SET(X, DC_FLOAT8_E5M2)
+#define INTEGERS(SET, X)                                                                  \
+    SET(X, DC_INT8)                                                                       \
+    SET(X, DC_UINT8) SET(X, DC_INT16) SET(X, DC_INT32) SET(X, DC_UINT32) SET(X, DC_INT64) \
+        SET(X, DC_UINT64)
+#define NUMBERS(SET, X) FLOATS(SET, X) INTEGERS(SET, X)
+
+#define EVERY_END(X) NUMBERS(SUM, X) SUM(X, DC_BOOL) NUMBERS(AVERAGE, X)
+#define EVERY_REDUCTION(X) \
+    NUMBERS(ORDERED, X)    \
+    NUMBERS(AVERAGE, X) INTEGERS(BITWISE, X) ORDERED(X, DC_BOOL) BITWISE(X, DC_BOOL)
+
+#define ENDS(type, reduction, like) DEFINE_LOAD(type, reduction) DEFINE_FINISH(type, reduction)
+#define FOLD(type, reduction, like) DEFINE_FOLD(type, reduction)
+#define ENTRY(type, reduction, like) \
+    [type][reduction] = {load_##type##_##like, fold_##type##_##reduction, finish_##type##_##like},
+
+EVERY_END(ENDS)
+EVERY_REDUCTION(FOLD)
+
+static const struct dcp_steps steps[DC_BOOL + 1][DC_BXOR + 1] = {EVERY_REDUCTION(ENTRY)};
+
+#define QUOTE(name) #name
+#define EXPAND_AND_QUOTE(name) QUOTE(name)
+
+const struct dcp_kernels DCP_FOR_ISA(dcp_kernels) = {
+    .isa = EXPAND_AND_QUOTE(DCP_ISA),
+    .copy = DCP_FOR_ISA(dcp_fused_copy),
+    .sum = DCP_FOR_ISA(dcp_fused_sum),
+    .steps = steps,
+    .move = DCP_FOR_ISA(dcp_patch_move),
+};

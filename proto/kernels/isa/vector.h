@@ -1,0 +1,97 @@
+/* Vectors of the instruction set's width, and the few operations that C cannot spell. */
+#ifndef DCP_VECTOR_H
+#define DCP_VECTOR_H
+
+#include "proto/kernels/element.h"
+
+#include <stddef.h>
+
+#if defined(__AVX512F__)
+#include <immintrin.h>
+#define VECTOR_BYTES 64
+#elif defined(__AVX2__) && defined(__F16C__)
+#include <immintrin.h>
+#define VECTOR_BYTES 32
+#else
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+#define VECTOR_BYTES 16
+#endif
+
+#define LINE_BYTES 64
+
+typedef float floats __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES)));
+typedef int16_t signed_halves __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t unaligned_words __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
+
+/* One vector of 16-bit floats, widened. Each conversion chooses which lanes go where. */
+struct float_pair {
+    floats a, b;
+};
+
+DCP_INLINE size_t bytes_to_next_line(const char *address) {
+    return (0 - (uintptr_t)address) % LINE_BYTES;
+}
+
+DCP_INLINE words vector_load(const char *from) {
+    return *(const unaligned_words *)from;
+}
+
+DCP_INLINE void vector_store(char *to, words vector) {
+    *(unaligned_words *)to = vector;
+}
+
+/* A store that bypasses the cache. `to` is aligned to a vector. */
+DCP_INLINE void vector_stream(char *to, words vector) {
+#if VECTOR_BYTES == 64
+    _mm512_stream_si512((void *)to, (__m512i)vector);
+#elif VECTOR_BYTES == 32
+    _mm256_stream_si256((void *)to, (__m256i)vector);
+#elif defined(__x86_64__)
+    _mm_stream_si128((void *)to, (__m128i)vector);
+#else
+    vector_store(to, vector);
+#endif
+}
+
+DCP_INLINE struct float_pair float16_load(const char *from) {
+    struct float_pair pair;
+#if VECTOR_BYTES == 64
+    pair.a = _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
+    pair.b = _mm512_cvtph_ps(_mm256_loadu_si256((const void *)(from + 32)));
+#elif VECTOR_BYTES == 32
+    pair.a = _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
+    pair.b = _mm256_cvtph_ps(_mm_loadu_si128((const void *)(from + 16)));
+#else
+    uint16_t codes[8];
+    float values[8];
+    memcpy(codes, from, sizeof codes);
+    for (int i = 0; i < 8; i++)
+        values[i] = dcp_float16_widen(codes[i]);
+    memcpy(&pair, values, sizeof pair);
+#endif
+    return pair;
+}
+
+/* A NaN stays some NaN. */
+DCP_INLINE halves float16_round(struct float_pair pair) {
+#if VECTOR_BYTES == 64
+    __m512i low = _mm512_castsi256_si512(_mm512_cvtps_ph(pair.a, _MM_FROUND_TO_NEAREST_INT));
+    return (halves)_mm512_inserti64x4(low, _mm512_cvtps_ph(pair.b, _MM_FROUND_TO_NEAREST_INT), 1);
+#elif VECTOR_BYTES == 32
+    return (halves)_mm256_set_m128i(_mm256_cvtps_ph(pair.b, _MM_FROUND_TO_NEAREST_INT),
+                                    _mm256_cvtps_ph(pair.a, _MM_FROUND_TO_NEAREST_INT));
+#else
+    float values[8];
+    uint16_t codes[8];
+    memcpy(values, &pair, sizeof values);
+    for (int i = 0; i < 8; i++)
+        codes[i] = dcp_float16_narrow(values[i]);
+    return (halves)vector_load((const char *)codes);
+#endif
+}
+
+#endif

@@ -1,0 +1,23 @@
+proto_sources += files('walk.c', 'work.c')
+
+instruction_sets = {'portable': []}
+if host_machine.cpu_family() == 'x86_64'
+  instruction_sets += {
+    'avx2': ['-mavx2', '-mf16c'],
+    'avx512': ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mf16c',
+      '-mprefer-vector-width=512'],
+  }
+elif host_machine.cpu_family() != 'aarch64'
+  proto_dependencies += cc.find_library('m') # for float_mode.h
+endif
+
+# None of these changes a result: the kernels run with traps masked.
+vectorize = cc.get_supported_arguments(
+  '-ffp-contract=off', '-fno-trapping-math', '-ftree-vectorize', '-fvect-cost-model=dynamic',
+  '--param=vect-epilogues-nomask=0')
+
+foreach isa, flags : instruction_sets
+  proto_objects += static_library('kernels_' + isa,
+    files('isa/fused.c', 'isa/patch.c', 'isa/steps.c'),
+    c_args: ['-DDCP_ISA=' + isa, flags, vectorize], include_directories: proto_include, pic: true)
+endforeach

@@ -1,0 +1,187 @@
+#include "proto/kernels/work.h"
+
+#include "proto/base/util.h"
+#include "proto/kernels/element.h"
+#include "proto/kernels/float_mode.h"
+#include "proto/kernels/kernels.h"
+#include "proto/kernels/walk.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+enum {
+    /* A block of values and one of elements stay in the first-level cache beside the streams. */
+    BLOCK_BYTES = 4096,
+    /* The fused loops visit every place for a few cache lines. With more places than this, the
+     * hardware stops prefetching, and a block at a time is faster. */
+    MOST_FUSED_PLACES = 32,
+};
+
+#ifdef __x86_64__
+static bool has_f16c(void) {
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+}
+
+static const struct dcp_kernels *best_kernels(void) {
+    const char *limit = getenv("DC_ISA");
+    limit = limit ? limit : "";
+    __builtin_cpu_init();
+    if (strcmp(limit, "portable") == 0 || !__builtin_cpu_supports("avx2") || !has_f16c())
+        return &dcp_kernels_portable;
+    bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    return has_avx512 && strcmp(limit, "avx2") != 0 ? &dcp_kernels_avx512 : &dcp_kernels_avx2;
+}
+
+static void fence_streaming_stores(void) {
+    _mm_sfence();
+}
+#else
+static const struct dcp_kernels *best_kernels(void) {
+    return &dcp_kernels_portable;
+}
+
+static void fence_streaming_stores(void) {
+    /* Only x86 has them. */
+}
+#endif
+
+static inline const struct dcp_kernels *chosen_kernels(void) {
+    /* Relaxed: the tables are constant, and threads that race choose the same one. */
+    static _Atomic(const struct dcp_kernels *) chosen;
+    const struct dcp_kernels *kernels = atomic_load_explicit(&chosen, memory_order_relaxed);
+    if (__builtin_expect(!kernels, 0)) {
+        kernels = best_kernels();
+        atomic_store_explicit(&chosen, kernels, memory_order_relaxed);
+    }
+    return kernels;
+}
+
+const char *dcp_work_isa(void) {
+    return chosen_kernels()->isa;
+}
+
+static inline bool suits_fused_loops(const struct dcp_work *work) {
+    uint64_t places = (uint64_t)work->sources + work->targets;
+    if (places > MOST_FUSED_PLACES)
+        return false;
+    for (uint64_t p = 0; p < places; p++)
+        if (!dcp_place_is_contiguous(&work->places[p]))
+            return false;
+    return true;
+}
+
+static struct dcp_place advanced(struct dcp_place place, uint64_t elements) {
+    place.start += elements;
+    return place;
+}
+
+/* Elements [first, first + count) of a work. */
+struct block {
+    const struct dcp_kernels *kernels;
+    const struct dcp_work *work;
+    uint64_t first, count;
+};
+
+static void write_targets(const struct block *block, const struct dcp_place *from) {
+    const struct dcp_work *work = block->work;
+    for (uint32_t t = 0; t < work->targets; t++) {
+        struct dcp_place to = advanced(work->places[work->sources + t], block->first);
+        dcp_walk_copy(block->kernels, &to, from, block->count,
+                      dcp_element_size(work->fold.target_type), work->fold.streaming);
+    }
+}
+
+/* The block's elements of a source, side by side: where they are, or else packed in `staging`. */
+static const char *read_source(const struct block *block, uint32_t source,
+                               const struct dcp_place *staging) {
+    unsigned size = dcp_element_size(block->work->fold.source_type);
+    struct dcp_place from = advanced(block->work->places[source], block->first);
+    if (dcp_place_is_contiguous(&from))
+        return dcp_place_at(&from, 0, size);
+    dcp_walk_copy(block->kernels, staging, &from, block->count, size, false);
+    return staging->address;
+}
+
+static void reduce_block(const struct block *block) {
+    _Alignas(64) char values[BLOCK_BYTES], elements[BLOCK_BYTES];
+    const struct dcp_place staging = {.address = elements};
+    const struct dcp_work *work = block->work;
+    const struct dcp_fold *fold = &work->fold;
+
+    const struct dcp_steps *steps = &block->kernels->steps[fold->source_type][fold->reduction];
+    steps->load(values, read_source(block, 0, &staging), block->count);
+    for (uint32_t s = 1; s < work->sources; s++)
+        steps->fold(values, read_source(block, s, &staging), block->count);
+
+    dcp_finish_step *finish = block->kernels->steps[fold->target_type][fold->reduction].finish;
+    const struct dcp_place *target = &work->places[work->sources];
+    if (work->targets == 1 && dcp_place_is_contiguous(target) && !fold->streaming) {
+        char *to = dcp_place_at(target, block->first, dcp_element_size(fold->target_type));
+        finish(to, values, block->count, fold->divisor);
+    } else {
+        finish(elements, values, block->count, fold->divisor);
+        write_targets(block, &staging);
+    }
+}
+
+static void reduce_in_blocks(const struct dcp_kernels *kernels, const struct dcp_work *work) {
+    uint64_t most = BLOCK_BYTES / dcp_value_size(work->fold.source_type, work->fold.reduction);
+    for (struct block block = {kernels, work, 0, 0}; block.first < work->count;
+         block.first += block.count) {
+        block.count = dcp_min(most, work->count - block.first);
+        reduce_block(&block);
+    }
+}
+
+/* Packs the source once, and writes each target from the cache. */
+static void copy_in_blocks(const struct dcp_kernels *kernels, const struct dcp_work *work) {
+    _Alignas(64) char elements[2 * BLOCK_BYTES];
+    const struct dcp_place staging = {.address = elements};
+    uint64_t most = sizeof elements / dcp_element_size(work->fold.source_type);
+    for (struct block block = {kernels, work, 0, 0}; block.first < work->count;
+         block.first += block.count) {
+        block.count = dcp_min(most, work->count - block.first);
+        struct dcp_place packed = {.address = (char *)read_source(&block, 0, &staging)};
+        write_targets(&block, &packed);
+    }
+}
+
+static inline void copy(const struct dcp_kernels *kernels, const struct dcp_work *work) {
+    if (suits_fused_loops(work))
+        kernels->copy(work);
+    else if (work->targets == 1)
+        dcp_walk_copy(kernels, &work->places[1], &work->places[0], work->count,
+                      dcp_element_size(work->fold.source_type), work->fold.streaming);
+    else
+        copy_in_blocks(kernels, work);
+}
+
+/* All arithmetic is behind function pointers, so the compiler cannot move it out of the mode. */
+static inline void reduce(const struct dcp_kernels *kernels, const struct dcp_work *work) {
+    struct dcp_float_mode mode;
+    bool changed = dcp_float_mode_reset(&mode);
+    if (dcp_fold_is_fused(&work->fold) && suits_fused_loops(work))
+        kernels->sum(work);
+    else
+        reduce_in_blocks(kernels, work);
+    if (changed)
+        dcp_float_mode_restore(&mode);
+}
+
+void dcp_work_run(const struct dcp_work *work) {
+    if (work->count == 0)
+        return;
+    if (work->fold.reduction)
+        reduce(chosen_kernels(), work);
+    else
+        copy(chosen_kernels(), work);
+    if (work->fold.streaming)
+        fence_streaming_stores();
+}
