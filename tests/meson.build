@@ -6,3 +6,15 @@ endif
 
 test('units', executable('units_test', 'unit/units_test.c', dependencies: [proto, cmocka]),
   suite: 'unit')
+
+foreach name : ['box', 'text', 'types']
+  test(name, executable(name + '_test', 'unit' / name + '_test.c', dependencies: [proto, cmocka]),
+    suite: 'unit')
+endforeach
+
+kernels_test = executable('kernels_test',
+  'unit/kernels_test.c', 'unit/kernels/reference.c', 'unit/kernels/trial.c',
+  dependencies: [proto, cmocka, cc.find_library('m')])
+foreach isa : instruction_sets.keys()
+  test('kernels_' + isa, kernels_test, env: {'DC_ISA': isa}, suite: 'unit', timeout: 120)
+endforeach
