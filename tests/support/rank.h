@@ -72,6 +72,14 @@ static inline void check_status_at(const char *file, int line, const char *text,
                     (const char *const[]){__VA_OPT__(__VA_ARGS__, ) NULL})
 #define OK(call) GIVES(call, DC_OK)
 
+/* calloc that never gives NULL. */
+static inline void *zeroed(size_t bytes) {
+    void *memory = calloc(1, bytes ? bytes : 1);
+    if (!memory)
+        FAIL("no memory for %zu bytes", bytes);
+    return memory;
+}
+
 /* SplitMix64: any state is a good seed. */
 static inline uint64_t random_next(uint64_t *state) {
     uint64_t bits = *state += 0x9e3779b97f4a7c15;

@@ -1,0 +1,31 @@
+/* The property test: seeded cases of every operation, compared bit for bit with a naive reference.
+ * A program supplies the kinds of memory to draw from and calls property_main(). */
+#ifndef TESTS_PROPERTY_H
+#define TESTS_PROPERTY_H
+
+#include "tests/support/rank.h"
+
+/* The test touches memory only through `write` and `read`, which have finished when they return.
+ * `allocate` gives memory that is aligned for every type. */
+struct memory_kind {
+    const char *name;
+    void *(*allocate)(dc_context *context, size_t bytes);
+    void (*release)(dc_context *context, void *memory);
+    void *(*write)(void *memory, const void *host, size_t bytes);
+    void *(*read)(void *host, const void *memory, size_t bytes);
+};
+
+extern const struct memory_kind heap_memory;   /* malloc */
+extern const struct memory_kind shared_memory; /* dc_alloc in a host context */
+
+struct platform {
+    int device; /* for dc_open */
+    const struct memory_kind *const *kinds;
+    size_t kind_count;
+    bool aligned; /* keep buffers aligned to their element's size */
+};
+
+/* Arguments: SEED FIRST_CASE CASES NODE_OF_RANK_0 NODE_OF_RANK_1 ... */
+int property_main(int argc, char **argv, const struct platform *platform);
+
+#endif

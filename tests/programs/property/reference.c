@@ -1,0 +1,202 @@
+#include "tests/programs/property/reference.h"
+
+#include <math.h>
+
+struct format {
+    int exponent_bits, mantissa_bits;
+    bool has_infinity;
+    uint64_t canonical_nan;
+};
+
+static const struct format *format_of(dc_type type) {
+    static const struct format formats[] = {
+        [DC_FLOAT32] = {8, 23, true, 0x7fc00000}, [DC_FLOAT64] = {11, 52, true, 0x7ff8000000000000},
+        [DC_FLOAT16] = {5, 10, true, 0x7e00},     [DC_BFLOAT16] = {8, 7, true, 0x7fc0},
+        [DC_FLOAT8_E4M3] = {4, 3, false, 0x7f},   [DC_FLOAT8_E5M2] = {5, 2, true, 0x7e},
+    };
+    return type < LENGTH(formats) ? &formats[type] : NULL;
+}
+
+static uint64_t ones(int bits) {
+    return bits ? UINT64_MAX >> (64 - bits) : 0;
+}
+
+static int bias_of(const struct format *format) {
+    return (int)ones(format->exponent_bits - 1);
+}
+
+static uint64_t sign_bit(const struct format *format) {
+    return ones(format->exponent_bits + format->mantissa_bits) + 1;
+}
+
+/* The first magnitude that is not finite: infinity, or else the only NaN. */
+static uint64_t beyond_finite(const struct format *format) {
+    return format->has_infinity ? sign_bit(format) - 1 - ones(format->mantissa_bits)
+                                : sign_bit(format) - 1;
+}
+
+static double decode(const struct format *format, uint64_t bits) {
+    uint64_t magnitude = bits & (sign_bit(format) - 1);
+    double sign = bits & sign_bit(format) ? -1 : 1;
+    if (magnitude >= beyond_finite(format))
+        return format->has_infinity && magnitude == beyond_finite(format) ? sign * INFINITY : NAN;
+    int exponent = (int)(magnitude >> format->mantissa_bits);
+    uint64_t significand = magnitude & ones(format->mantissa_bits);
+    if (exponent)
+        significand += ones(format->mantissa_bits) + 1;
+    return sign * ldexp((double)significand,
+                        (exponent ? exponent : 1) - bias_of(format) - format->mantissa_bits);
+}
+
+/* Rounds to the nearest, ties to even. */
+static uint64_t encode(const struct format *format, double value) {
+    if (isnan(value))
+        return format->canonical_nan;
+    uint64_t magnitude = beyond_finite(format);
+    if (isfinite(value)) {
+        int lowest = 1 - bias_of(format);
+        int exponent = value == 0 || ilogb(value) < lowest ? lowest : ilogb(value);
+        double steps = nearbyint(ldexp(fabs(value), format->mantissa_bits - exponent));
+        magnitude = (uint64_t)(exponent - lowest) * (ones(format->mantissa_bits) + 1);
+        magnitude += (uint64_t)steps;
+    }
+    if (magnitude >= beyond_finite(format)) {
+        if (!format->has_infinity)
+            return format->canonical_nan;
+        magnitude = beyond_finite(format);
+    }
+    return magnitude | (signbit(value) ? sign_bit(format) : 0);
+}
+
+static double combine_floats(dc_type type, dc_reduction reduction, double a, double b) {
+    if (reduction == DC_MIN || reduction == DC_MAX) {
+        if (isnan(a) || isnan(b))
+            return NAN;
+        bool a_is_lower = a < b || (a == b && signbit(a));
+        return a_is_lower == (reduction == DC_MIN) ? a : b;
+    }
+    if (type == DC_FLOAT64)
+        return reduction == DC_PROD ? a * b : a + b;
+    return reduction == DC_PROD ? (float)a * (float)b : (float)a + (float)b;
+}
+
+#define EVERY_NODE (-1)
+
+static double fold_node(const struct team *team, int node, dc_type type, dc_reduction reduction,
+                        const uint64_t *by_rank) {
+    double total = 0;
+    int folded = 0;
+    for (int rank = 0; rank < team->ranks; rank++) {
+        if (node != EVERY_NODE && team->node[rank] != node)
+            continue;
+        double value = decode(format_of(type), by_rank[rank]);
+        total = folded++ ? combine_floats(type, reduction, total, value) : value;
+    }
+    return total;
+}
+
+static double fold_partials(const struct team *team, dc_type type, dc_reduction reduction,
+                            const uint64_t *by_rank) {
+    /* A sum could overflow these narrow ranges although its average fits. */
+    bool stays_wide = reduction == DC_AVG && format_of(type)->exponent_bits < 8;
+    double total = 0;
+    for (int node = 0; node < team->nodes; node++) {
+        double partial = fold_node(team, node, type, reduction, by_rank);
+        if (!stays_wide)
+            partial = decode(format_of(type), encode(format_of(type), partial));
+        total = node ? combine_floats(type, reduction, total, partial) : partial;
+    }
+    return total;
+}
+
+static uint64_t fold_floats(const struct team *team, dc_type type, dc_reduction reduction,
+                            const uint64_t *by_rank) {
+    double total = team->exact || team->nodes == 1
+                       ? fold_node(team, EVERY_NODE, type, reduction, by_rank)
+                       : fold_partials(team, type, reduction, by_rank);
+    if (reduction == DC_AVG)
+        total = type == DC_FLOAT64 ? total / team->ranks : (float)total / (float)team->ranks;
+    return encode(format_of(type), total);
+}
+
+static int width_of(dc_type type) {
+    return 8 * (int)dc_type_size(type);
+}
+
+static __int128 integer_value(dc_type type, uint64_t bits) {
+    bool is_signed = type == DC_INT8 || type == DC_INT16 || type == DC_INT32 || type == DC_INT64;
+    uint64_t mask = ones(width_of(type));
+    bits &= mask;
+    return is_signed && bits > mask / 2 ? (__int128)bits - mask - 1 : (__int128)bits;
+}
+
+static __int128 combine_integers(dc_type type, dc_reduction reduction, __int128 a, __int128 b) {
+    switch (reduction) {
+    case DC_PROD:
+        return integer_value(type, (uint64_t)a * (uint64_t)b);
+    case DC_MIN:
+        return a < b ? a : b;
+    case DC_MAX:
+        return a > b ? a : b;
+    case DC_BAND:
+        return a & b;
+    case DC_BOR:
+        return a | b;
+    case DC_BXOR:
+        return a ^ b;
+    default:
+        return type == DC_BOOL ? a | b : a + b;
+    }
+}
+
+uint64_t reference_fold(const struct team *team, dc_type type, dc_reduction reduction,
+                        const uint64_t *by_rank) {
+    if (format_of(type))
+        return fold_floats(team, type, reduction, by_rank);
+    __int128 total = integer_value(type, by_rank[0]);
+    for (int rank = 1; rank < team->ranks; rank++)
+        total = combine_integers(type, reduction, total, integer_value(type, by_rank[rank]));
+    return (uint64_t)(reduction == DC_AVG ? total / team->ranks : total);
+}
+
+bool reduction_applies(dc_reduction reduction, dc_type type) {
+    if (reduction == DC_AVG)
+        return type != DC_BOOL;
+    return reduction < DC_BAND || !format_of(type);
+}
+
+static uint64_t random_magnitude(uint64_t *random, const struct format *format) {
+    uint64_t mantissa = random_next(random) & ones(format->mantissa_bits);
+    switch (random_below(random, 100)) {
+    case 0:
+    case 1:
+        return 0;
+    case 2:
+        return mantissa; /* subnormal */
+    case 3:
+        return beyond_finite(format) - 1;
+    case 4:
+        return beyond_finite(format);
+    case 5:
+        return beyond_finite(format) | mantissa; /* a NaN with a payload */
+    case 6:
+        return random_next(random) & (sign_bit(format) - 1);
+    default:
+        return (bias_of(format) - 4 + random_below(random, 9)) * (ones(format->mantissa_bits) + 1) +
+               mantissa;
+    }
+}
+
+uint64_t random_element(uint64_t *random, dc_type type) {
+    const struct format *format = format_of(type);
+    if (format) {
+        uint64_t magnitude = random_magnitude(random, format);
+        return one_in(random, 2) ? magnitude | sign_bit(format) : magnitude;
+    }
+    if (type == DC_BOOL)
+        return random_below(random, 2);
+    uint64_t mask = ones(width_of(type));
+    const uint64_t extremes[] = {0, 1, mask, mask / 2, mask / 2 + 1};
+    return one_in(random, 8) ? extremes[random_below(random, LENGTH(extremes))]
+                             : random_next(random) & mask;
+}

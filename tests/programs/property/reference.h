@@ -1,0 +1,26 @@
+/* The promised arithmetic, one element at a time. It shares no code with the product.
+ * An element is held in the low bytes of a uint64_t. */
+#ifndef TESTS_REFERENCE_H
+#define TESTS_REFERENCE_H
+
+#include "tests/support/rank.h"
+
+#define MAX_RANKS 9
+
+/* A group, as far as the order of a fold depends on it. */
+struct team {
+    int ranks;
+    int node[MAX_RANKS]; /* numbered in the order of the nodes' lowest ranks */
+    int nodes;
+    bool exact;
+};
+
+bool reduction_applies(dc_reduction reduction, dc_type type);
+
+/* Mostly values whose sum depends on the order of folding, and now and then an extreme one. */
+uint64_t random_element(uint64_t *random, dc_type type);
+
+uint64_t reference_fold(const struct team *team, dc_type type, dc_reduction reduction,
+                        const uint64_t *by_rank);
+
+#endif

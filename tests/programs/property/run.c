@@ -1,0 +1,172 @@
+/* Forms a few groups from the seed, and runs the cases on them. A case depends only on the seed,
+ * its number and the placement, so it can run alone. */
+#include "tests/programs/property/share.h"
+
+#include <inttypes.h>
+
+#define GROUPS 6 /* the world, an exact world, and subsets in random order */
+
+enum stream_kind {
+    NULL_STREAM,
+    GROUP_STREAM,
+    OWN_STREAM,
+    STREAM_KINDS
+};
+
+struct run {
+    uint64_t seed;
+    const struct platform *platform;
+    dc_context *context;
+    dc_stream *stream;
+    dc_event *event;
+    dc_group *world;
+    dc_group *groups[GROUPS]; /* NULL where this rank is no member */
+    struct team teams[GROUPS];
+};
+
+/* What one rank does in one case. */
+struct trial {
+    uint64_t number;
+    int group;
+    enum stream_kind stream;
+    bool batched, by_event;
+    struct test_case drawn;
+    struct share shares[MAX_OPERATIONS];
+};
+
+static uint64_t derive(uint64_t seed, uint64_t salt) {
+    uint64_t state = random_next(&seed) + salt;
+    return random_next(&state);
+}
+
+static uint64_t parse(const char *text) {
+    char *end;
+    uint64_t value = strtoull(text, &end, 10);
+    if (end == text || *end)
+        FAIL("'%s' is not a number", text);
+    return value;
+}
+
+static void form_group(struct run *run, int index, char **placement) {
+    uint64_t random = derive(~run->seed, index);
+    int world = dc_group_size(run->world), members[MAX_RANKS] = {0};
+    struct team *team = &run->teams[index];
+    for (int rank = 0; rank < world; rank++) {
+        size_t other = index < 2 ? (size_t)rank : random_below(&random, rank + 1);
+        members[rank] = members[other];
+        members[other] = rank;
+    }
+    team->ranks = index < 3 ? world : 1 + (int)random_below(&random, world);
+    team->exact = index == 1 || (index > 2 && one_in(&random, 3));
+    bool is_member = false;
+    for (int rank = 0; rank < team->ranks; rank++) {
+        int first = 0;
+        while (strcmp(placement[members[first]], placement[members[rank]]) != 0)
+            first++;
+        team->node[rank] = first == rank ? team->nodes++ : team->node[first];
+        is_member |= members[rank] == dc_group_rank(run->world);
+    }
+    if (!is_member)
+        return;
+    dc_group_options options = {.size = sizeof options, .flags = team->exact ? DC_GROUP_EXACT : 0};
+    if (index == 0)
+        run->groups[index] = run->world;
+    else
+        OK(dc_group_create(run->world, members, team->ranks, &options, &run->groups[index]));
+    for (int rank = 0; rank < team->ranks; rank++)
+        CHECK_EQUAL(dc_group_node(run->groups[index], rank), team->node[rank]);
+}
+
+static dc_status submit(const struct trial *trial, dc_stream *stream) {
+    dc_op batch[2 * MAX_OPERATIONS];
+    size_t count = 0;
+    for (int i = 0; i < trial->drawn.count; i++) {
+        const struct share *share = &trial->shares[i];
+        dc_status status = trial->batched || !share->op_count ? DC_OK : share_submit(share, stream);
+        if (status != DC_OK)
+            return status;
+        memcpy(batch + count, share->ops, share->op_count * sizeof(dc_op));
+        count += share->op_count;
+    }
+    return trial->batched ? dc_submit(batch, count, stream) : DC_OK;
+}
+
+static dc_status perform(const struct run *run, const struct trial *trial) {
+    dc_stream *stream = trial->stream == OWN_STREAM ? run->stream : NULL;
+    if (trial->stream == GROUP_STREAM)
+        OK(dc_group_stream(run->groups[trial->group], &stream));
+    dc_status status = submit(trial, stream);
+    if (status != DC_OK)
+        return status;
+    if (!trial->by_event)
+        return dc_stream_sync(run->context, stream);
+    OK(dc_event_record(run->event, stream));
+    return dc_event_wait(run->event, DC_FOREVER, NULL);
+}
+
+static void fail_trial(const struct run *run, const struct trial *trial, const char *why) {
+    static const char *const streams[] = {"the null", "the group's", "its own"};
+    const struct team *team = &run->teams[trial->group];
+    fprintf(stderr, "rank %d of %s group on nodes", dc_group_rank(run->groups[trial->group]),
+            team->exact ? "an exact" : "a");
+    for (int rank = 0; rank < team->ranks; rank++)
+        fprintf(stderr, " %d", team->node[rank]);
+    fprintf(stderr, ", on %s stream, %s:\n", streams[trial->stream],
+            trial->batched ? "batched" : "one by one");
+    for (int i = 0; i < trial->drawn.count; i++)
+        if (trial->shares[i].op_count)
+            describe_share(&trial->shares[i], stderr);
+    FAIL("%s\nreplay with DCD_PROPERTY_SEED=%" PRIu64 " DCD_PROPERTY_CASE=%" PRIu64, why, run->seed,
+         trial->number);
+}
+
+static void run_case(const struct run *run, struct trial *trial) {
+    uint64_t common = derive(run->seed, trial->number);
+    trial->group = one_in(&common, 3) ? 0 : (int)random_below(&common, GROUPS);
+    dc_group *group = run->groups[trial->group];
+    if (!group)
+        return;
+    draw_case(&common, &run->teams[trial->group], &trial->drawn);
+
+    /* Fast paths need every rank on one kind of memory, which independent draws seldom give. */
+    const struct platform *platform = run->platform;
+    struct supply supply = {derive(common, dc_group_rank(group)), run->context, platform, NULL};
+    uint64_t *chooser = one_in(&common, 2) ? &common : &supply.random;
+    if (!one_in(chooser, 4))
+        supply.kind = platform->kinds[random_below(chooser, platform->kind_count)];
+    trial->stream = random_below(&supply.random, STREAM_KINDS);
+    trial->batched = one_in(&supply.random, trial->drawn.count > 1 ? 2 : 4);
+    trial->by_event = one_in(&supply.random, 3);
+
+    for (int i = 0; i < trial->drawn.count; i++)
+        share_create(&trial->shares[i], &supply, &trial->drawn.operations[i], group);
+    if (perform(run, trial) != DC_OK)
+        fail_trial(run, trial, dc_last_error());
+    for (int i = 0; i < trial->drawn.count; i++)
+        if (!share_verify(&trial->shares[i]))
+            fail_trial(run, trial, "wrong result");
+    for (int i = 0; i < trial->drawn.count; i++)
+        share_destroy(&trial->shares[i], run->context);
+}
+
+int property_main(int argc, char **argv, const struct platform *platform) {
+    if (argc < 5 || argc - 4 > MAX_RANKS)
+        FAIL("usage: %s SEED FIRST_CASE CASES NODE_OF_EACH_RANK...", argv[0]);
+    struct run run = {.seed = parse(argv[1]), .platform = platform};
+    uint64_t first = parse(argv[2]), cases = parse(argv[3]);
+    OK(dc_open(platform->device, NULL, &run.context));
+    OK(dc_group_join(run.context, NULL, &run.world));
+    CHECK_EQUAL(dc_group_size(run.world), argc - 4);
+    OK(dc_stream_create(run.context, NULL, &run.stream));
+    OK(dc_event_create(run.context, &run.event));
+    for (int index = 0; index < GROUPS; index++)
+        form_group(&run, index, argv + 4);
+
+    struct trial *trial = zeroed(sizeof *trial);
+    for (trial->number = first; trial->number < first + cases; trial->number++)
+        run_case(&run, trial);
+    free(trial);
+    dc_close(run.context);
+    printf("%" PRIu64 " cases passed\n", cases);
+    return 0;
+}
