@@ -1,0 +1,38 @@
+#include "client/dcctl/commands/list.h"
+#include "client/dcctl/launch/job.h"
+
+static struct dcctl_job job = {.grace = DCCTL_DEFAULT_GRACE};
+
+static const struct dcctl_option options[] = {
+    {"ranks", 'n', DCCTL_COUNT, "N", "Number of ranks (required)", .target = &job.ranks,
+     .most = DCCTL_MAX_RANKS},
+    {"nodes", 0, DCCTL_COUNT, "K", "Spread them over K private daemons, joined by loopback TCP",
+     .target = &job.nodes, .most = DCCTL_MAX_NODES},
+    {"bind", 0, DCCTL_FLAG, NULL, "Bind each rank to one CPU", .target = &job.bind},
+    {"grace", 0, DCCTL_DURATION, "TIME",
+     "How long ranks get to end after a failure or a signal (default 3s)", .target = &job.grace},
+    {0},
+};
+
+static int run(const struct dcctl_arguments *arguments) {
+    if (job.ranks == 0)
+        return dcctl_usage_error(&dcctl_run_command, "run needs the number of ranks, as in -n 4");
+    job.command = arguments->operands;
+    return dcctl_job_run(&job);
+}
+
+const struct dcctl_command dcctl_run_command = {
+    .name = "run",
+    .summary = "Start the ranks of a job on this machine",
+    .details = "Uses the node's daemon if one answers, and else a private one. Each rank gets "
+               "DC_SOCKET, DC_JOB, RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR and "
+               "MASTER_PORT, and rank 0 gets standard input.\n\n"
+               "When a rank fails, the others get a moment to report what they saw and are then "
+               "ended. The exit code is that of the first rank to fail.",
+    .examples = "dcctl run -n 4 -- ./a.out\n"
+                "dcctl run -n 4 --nodes 2 -- python train.py --epochs 3",
+    .options = options,
+    .operands = DCCTL_COMMAND_LINE,
+    .operand = "PROGRAM",
+    .run = run,
+};

@@ -1,0 +1,278 @@
+#include "client/dcctl/launch/cluster.h"
+
+#include "client/dcctl/cli/output.h"
+#include "client/dcctl/launch/key.h"
+#include "client/dcctl/launch/process.h"
+#include "proto/wire/socket.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <netinet/in.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define ACTIVATION_FD 3
+#define STOP_PATIENCE (20 * DCP_SECOND)
+
+/* Leaves room in a socket's address for the folder's name and the socket's. */
+#define LONGEST_PARENT 64
+
+struct path {
+    char text[PATH_MAX];
+};
+
+static struct path path_in(const struct dcctl_cluster *cluster, const char *name) {
+    struct path path;
+    snprintf(path.text, sizeof path.text, "%s/%s", cluster->folder, name);
+    return path;
+}
+
+char *dcctl_cluster_socket(const struct dcctl_cluster *cluster, unsigned node) {
+    return dcctl_format("%s/node%u.sock", cluster->folder, node);
+}
+
+/* The path goes into a YAML file, between double quotes. */
+static bool suits_as_parent(const char *path) {
+    if (!path || path[0] != '/' || strlen(path) > LONGEST_PARENT || access(path, W_OK | X_OK) < 0)
+        return false;
+    for (; *path; path++)
+        if (*path < ' ' || *path > '~' || *path == '"' || *path == '\\')
+            return false;
+    return true;
+}
+
+void dcctl_cluster_choose_folder(const char *job, char *folder, size_t size) {
+    const char *parent = getenv("TMPDIR");
+    snprintf(folder, size, "%s/dcctl-%s", suits_as_parent(parent) ? parent : "/tmp", job);
+}
+
+void dcctl_cluster_remove_folder(const char *folder) {
+    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *entries = fd < 0 ? NULL : fdopendir(fd);
+    if (!entries)
+        return;
+    for (struct dirent *entry; (entry = readdir(entries));)
+        unlinkat(fd, entry->d_name, 0);
+    closedir(entries);
+    rmdir(folder);
+}
+
+int dcctl_listen_on_loopback(unsigned *port) {
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof address;
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -1;
+    if (bind(fd, (struct sockaddr *)&address, size) < 0 || listen(fd, SOMAXCONN) < 0 ||
+        getsockname(fd, (struct sockaddr *)&address, &size) < 0) {
+        close(fd);
+        return -1;
+    }
+    *port = ntohs(address.sin_port);
+    return fd;
+}
+
+/* Each node's control port is open from before it is written down, so nobody else can take it. */
+static dc_status describe_nodes(const struct dcctl_cluster *cluster, FILE *file, int *listeners,
+                                struct dcp_error *error) {
+    struct path key = path_in(cluster, "key");
+    DCP_TRY(dcctl_key_create(key.text, error));
+    fprintf(file,
+            "network:\n  devices: [lo]\n  transports: [tcp]\n"
+            "cluster:\n  key_file: \"%s\"\n  nodes:\n",
+            key.text);
+    for (unsigned node = 0; node < cluster->nodes; node++) {
+        unsigned port = 0;
+        listeners[node] = dcctl_listen_on_loopback(&port);
+        if (listeners[node] < 0)
+            return dcp_fail_errno(error, "opening a loopback port for a private daemon");
+        fprintf(file, "    - {name: node%u, address: 127.0.0.1, port: %u}\n", node, port);
+    }
+    return DC_OK;
+}
+
+static dc_status write_config(const struct dcctl_cluster *cluster, int *listeners,
+                              struct dcp_error *error) {
+    struct path path = path_in(cluster, "dcd.yaml");
+    FILE *file = fopen(path.text, "wxe");
+    if (!file)
+        return dcp_fail_errno(error, path.text);
+    fputs("log_level: warning\n", file);
+    dc_status status = cluster->nodes > 1 ? describe_nodes(cluster, file, listeners, error) : DC_OK;
+    if (fclose(file) != 0 && status == DC_OK)
+        return dcp_fail_errno(error, path.text);
+    return status;
+}
+
+static dc_status open_notices(struct dcctl_cluster *cluster, struct dcp_error *error) {
+    struct sockaddr_un address;
+    DCP_TRY(dcp_socket_address(path_in(cluster, "notify").text, &address, error));
+    cluster->notices = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (cluster->notices < 0 ||
+        bind(cluster->notices, (struct sockaddr *)&address, sizeof address) < 0)
+        return dcp_fail_errno(error, address.sun_path);
+    return DC_OK;
+}
+
+static void close_notices(struct dcctl_cluster *cluster) {
+    if (cluster->notices >= 0)
+        close(cluster->notices);
+    cluster->notices = -1;
+}
+
+void dcctl_cluster_read_notices(struct dcctl_cluster *cluster) {
+    char text[4096];
+    for (ssize_t size; (size = recv(cluster->notices, text, sizeof text - 1, 0)) >= 0;) {
+        text[size] = '\0';
+        for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
+            cluster->ready += strcmp(line, "READY=1") == 0;
+    }
+    if (cluster->ready >= cluster->nodes)
+        close_notices(cluster);
+}
+
+/* Beside this program when installed, or where Meson builds it; else on $PATH. */
+static char *find_daemon(void) {
+    static const char *const places[] = {"dcd", "../../daemon/dcd"};
+    char *self = dcctl_own_path();
+    const char *folder = dirname(self);
+    char *path = NULL;
+    for (size_t i = 0; i < DCP_LENGTH(places) && !path; i++) {
+        path = dcctl_format("%s/%s", folder, places[i]);
+        struct stat file;
+        if (stat(path, &file) < 0 || !S_ISREG(file.st_mode) || access(path, X_OK) < 0) {
+            free(path);
+            path = NULL;
+        }
+    }
+    free(self);
+    return path ? path : dcctl_format("dcd");
+}
+
+struct daemon_setup {
+    const struct dcctl_cluster *cluster;
+    int listener;
+};
+
+static void prepare_daemon(const void *argument) {
+    static const char *const not_meant_for_it[] = {"LISTEN_FDS", "LISTEN_FDNAMES", "LISTEN_PID",
+                                                   "WATCHDOG_PID", "WATCHDOG_USEC"};
+    const struct daemon_setup *setup = argument;
+    for (size_t i = 0; i < DCP_LENGTH(not_meant_for_it); i++)
+        unsetenv(not_meant_for_it[i]);
+    setenv("NOTIFY_SOCKET", path_in(setup->cluster, "notify").text, 1);
+    dcctl_silence_input();
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+    if (setup->listener >= 0) {
+        dup2(setup->listener, ACTIVATION_FD);
+        fcntl(ACTIVATION_FD, F_SETFD, 0);
+        dcctl_set_variable("LISTEN_FDS", 1);
+        dcctl_set_variable("LISTEN_PID", (uint64_t)getpid());
+    }
+    /* It logs from a background process group, which must not stop it. */
+    signal(SIGTTOU, SIG_IGN);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+static dc_status start_daemon(struct dcctl_cluster *cluster, unsigned node, int listener,
+                              struct dcp_error *error) {
+    char name[16];
+    snprintf(name, sizeof name, "node%u", node);
+    struct path config = path_in(cluster, "dcd.yaml");
+    char *program = find_daemon();
+    char *socket = dcctl_cluster_socket(cluster, node);
+    char *command[] = {program, "--config", config.text, "--socket", socket, "--node", name, NULL};
+    pid_t pid = dcctl_spawn(command, prepare_daemon, &(struct daemon_setup){cluster, listener});
+    if (pid < 0)
+        dcp_error_set(error, DC_ERR_DAEMON,
+                      "cannot start %s: %s; dcd belongs beside dcctl or on PATH", program,
+                      strerror(errno));
+    else
+        cluster->daemons[node] = pid;
+    free(socket);
+    free(program);
+    return pid < 0 ? DC_ERR_DAEMON : DC_OK;
+}
+
+dc_status dcctl_cluster_start(struct dcctl_cluster *cluster, const char *folder, unsigned nodes,
+                              struct dcp_error *error) {
+    *cluster = (struct dcctl_cluster){.notices = -1};
+    if (mkdir(folder, S_IRWXU) < 0)
+        return dcp_fail_errno(error, folder);
+    cluster->folder = folder;
+    cluster->nodes = nodes;
+    DCP_TRY(open_notices(cluster, error));
+
+    int listeners[DCCTL_MAX_NODES];
+    memset(listeners, -1, sizeof listeners);
+    dc_status status = write_config(cluster, listeners, error);
+    for (unsigned node = 0; node < nodes; node++) {
+        if (status == DC_OK)
+            status = start_daemon(cluster, node, listeners[node], error);
+        if (listeners[node] >= 0)
+            close(listeners[node]);
+    }
+    return status;
+}
+
+static void complain_about(unsigned node, pid_t pid, int status) {
+    dcctl_complain("the private daemon of node%u (pid %d) %s", node, pid,
+                   dcctl_describe_exit(status).text);
+}
+
+bool dcctl_cluster_lost(struct dcctl_cluster *cluster, pid_t pid, int status) {
+    for (unsigned node = 0; node < cluster->nodes; node++) {
+        if (cluster->daemons[node] == pid) {
+            cluster->daemons[node] = 0;
+            complain_about(node, pid, status);
+            return true;
+        }
+    }
+    return false;
+}
+
+static int reap(pid_t pid, uint64_t deadline) {
+    int status = 0;
+    while (waitpid(pid, &status, WNOHANG) == 0) {
+        if (!dcctl_await_child(deadline)) {
+            kill(pid, SIGKILL);
+            waitpid(pid, &status, 0);
+            break;
+        }
+    }
+    return status;
+}
+
+bool dcctl_cluster_stop(struct dcctl_cluster *cluster) {
+    /* One that is still starting may have no handler for SIGTERM yet. */
+    bool serving = cluster->ready >= cluster->nodes;
+    bool clean = true;
+    close_notices(cluster);
+    for (unsigned node = 0; node < cluster->nodes; node++) {
+        if (cluster->daemons[node]) {
+            kill(cluster->daemons[node], serving ? SIGTERM : SIGKILL);
+            kill(cluster->daemons[node], SIGCONT);
+        }
+    }
+    uint64_t deadline = dcp_now() + STOP_PATIENCE;
+    for (unsigned node = 0; node < cluster->nodes; node++) {
+        int status = cluster->daemons[node] ? reap(cluster->daemons[node], deadline) : 0;
+        if (status != 0 && serving) {
+            complain_about(node, cluster->daemons[node], status);
+            clean = false;
+        }
+    }
+    if (cluster->folder)
+        dcctl_cluster_remove_folder(cluster->folder);
+    return clean;
+}

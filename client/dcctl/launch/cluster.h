@@ -1,0 +1,41 @@
+/* A job's private daemons, joined over loopback TCP, with their files in one private folder. */
+#ifndef DCCTL_CLUSTER_H
+#define DCCTL_CLUSTER_H
+
+#include "client/dcctl/launch/job.h"
+#include "proto/base/error.h"
+
+#include <sys/types.h>
+
+struct dcctl_cluster {
+    const char *folder;
+    unsigned nodes;
+    pid_t daemons[DCCTL_MAX_NODES]; /* 0 once reaped */
+    int notices;                    /* where they say that they are ready; -1 after that */
+    unsigned ready;
+};
+
+/* Under $TMPDIR if a socket's path fits there, else under /tmp. Creates nothing. */
+void dcctl_cluster_choose_folder(const char *job, char *folder, size_t size);
+void dcctl_cluster_remove_folder(const char *folder);
+
+/* Does not wait for the daemons. Call dcctl_cluster_stop even if it fails. */
+dc_status dcctl_cluster_start(struct dcctl_cluster *cluster, const char *folder, unsigned nodes,
+                              struct dcp_error *error);
+
+/* Call when `notices` is readable. */
+void dcctl_cluster_read_notices(struct dcctl_cluster *cluster);
+
+/* Takes note of a child that ended, and complains if it was one of the daemons. */
+bool dcctl_cluster_lost(struct dcctl_cluster *cluster, pid_t pid, int status);
+
+/* Ends the daemons and removes the folder. False, with a complaint, if one did not end well. */
+bool dcctl_cluster_stop(struct dcctl_cluster *cluster);
+
+/* The caller frees the path. */
+char *dcctl_cluster_socket(const struct dcctl_cluster *cluster, unsigned node);
+
+/* A listening socket on a free loopback port, or -1 with errno. */
+int dcctl_listen_on_loopback(unsigned *port);
+
+#endif
