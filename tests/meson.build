@@ -18,3 +18,8 @@ kernels_test = executable('kernels_test',
 foreach isa : instruction_sets.keys()
   test('kernels_' + isa, kernels_test, env: {'DC_ISA': isa}, suite: 'unit', timeout: 120)
 endforeach
+
+test('config',
+  executable('config_test', 'unit/config_test.c', daemon_config_sources,
+    dependencies: [proto, cmocka, daemon_config_deps]),
+  suite: 'unit')
