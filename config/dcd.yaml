@@ -1,0 +1,68 @@
+# The settings of dcd; see dcd.yaml(5). A single node needs none of them.
+# Each is shown with its default, or with an example where the text gives the default.
+# To change one, remove its '#'. To check the file: dcd --config FILE --print-config
+
+# Where clients connect. By default $DC_SOCKET, else /run/dcd/dcd.sock if the daemon may
+# write there, else $XDG_RUNTIME_DIR/dcd/dcd.sock.
+#socket: /run/dcd/dcd.sock
+
+# The socket's permissions, in octal. Whoever may write to it may run jobs. A socket from
+# systemd has its unit's path and mode instead.
+#socket_mode: 0660
+
+# Threads that copy and reduce. 0 follows the CPUs that the daemon may run on. From 0 to
+# 1024.
+#workers: 0
+
+# The least severe messages to log: error, warning, info or debug.
+#log_level: info
+
+per_user:
+  # Connections that one user may hold. Each context is one. From 1 to 16777216.
+  #connections: 4096
+
+  # Groups that one user may hold on this node. From 1 to 16777216.
+  #groups: 16384
+
+  # Memory that the daemon maps for one user. Arenas are sparse, so this counts address
+  # space, not pages in use. From 1MiB to 1EiB.
+  #mapped_bytes: 4TiB
+
+cluster:
+  # This node's name, which must be among the nodes if there are any. By default the host
+  # name, full or short.
+  #node: gpu01
+
+  # The TCP port of the control link, for each node that names none. From 1 to 65535.
+  #port: 7440
+
+  # Every node of the cluster, in the same order on each. An entry is a host name, a range,
+  # or a mapping of name, address and port. By default there are none, and no network port
+  # is opened.
+  #nodes: gpu[01-64]
+
+  # The secret with which the daemons of a cluster authenticate each other. There is no
+  # default.
+  #key_file: /etc/dcd/cluster.key
+
+  # How long a peer may stay silent before it counts as dead. From 10ms to 1d.
+  #heartbeat: 5s
+
+network:
+  # The devices that carry data between nodes, as UCX names them. By default the interface
+  # of this node's address.
+  #devices: [mlx5_0:1, mlx5_1:1]
+
+  # The transports that UCX may use. By default all of its network transports.
+  #transports: [rc, tcp]
+
+  # The TCP ports on which UCX may listen, such as 7441-7460, for a firewall's sake.
+  #ports: any
+
+  # Refuse to fall back from RDMA to TCP.
+  #require_rdma: false
+
+cuda:
+  # Keep a GPU's context after its last client has gone. The next job starts sooner, but the
+  # context's device memory stays taken.
+  #keep_contexts: false
