@@ -79,6 +79,19 @@ static char byte_at(const struct reader *reader, yaml_mark_t mark) {
     return offset < reader->size ? reader->bytes[offset] : '\0';
 }
 
+/* Text pasted from a web page has these where YAML needs a space, and they look the same. */
+static dc_status check_spaces(const struct reader *reader) {
+    bool is_prose = false; /* after a '#' or a quote on this line */
+    char previous = '\n';
+    for (const char *at = reader->bytes; *at; previous = *at++) {
+        is_prose = !ends_line(at) && (is_prose || strchr("#'\"", *at));
+        if (!is_prose && strncmp(at, "\u00a0", 2) == 0 && strchr("\r\n :-", previous))
+            return refuse_at(reader, line_of_offset(reader, (size_t)(at - reader->bytes)),
+                             "a no-break space (U+00A0); replace it with a plain space");
+    }
+    return DC_OK;
+}
+
 static dc_status explain_syntax(const struct reader *reader) {
     const yaml_parser_t *parser = &reader->parser;
     if (parser->error == YAML_MEMORY_ERROR)
@@ -94,6 +107,10 @@ static dc_status explain_syntax(const struct reader *reader) {
     if (culprit == '[' && parser->context && strstr(parser->context, "flow"))
         return refuse_at(reader, line,
                          "unexpected '['; within [ ] or { }, quote a range: \"gpu[01-64]\"");
+    if (culprit && strchr("`@%", culprit))
+        return dcp_fail(reader->error, DC_ERR_INVALID,
+                        "%s:%zu: YAML allows no '%c' here; remove it, or quote the value",
+                        reader->path, line, culprit);
     if (!parser->context)
         return dcp_fail(reader->error, DC_ERR_INVALID,
                         "%s:%zu: %s; check the indentation and the colons up to this line",
@@ -187,6 +204,7 @@ static dc_status read_stream(struct reader *reader, struct dcd_value *root) {
 }
 
 static dc_status parse_bytes(struct reader *reader, struct dcd_value *root) {
+    DCP_TRY(check_spaces(reader));
     if (!yaml_parser_initialize(&reader->parser))
         return dcp_fail_memory(reader->error);
     /* The encoding stays unset: naming one makes libyaml choke on a byte order mark. */

@@ -140,6 +140,7 @@ static void spelling_of_the_file_does_not_matter(void **state) {
     (void)state;
     const char *plain = "workers: 2\ncuda:\n  keep_contexts: true\n";
     same_settings(plain, "\xef\xbb\xbfworkers: 2\r\ncuda:\r\n  keep_contexts: True\r\n");
+    same_settings("cluster: {heartbeat: 2s}", "cluster: {heartbeat: 2\u00a0s}");
     same_settings(plain, "workers: 2\rcuda:\r    keep_contexts: YES");
     same_settings(plain, "{\n\t\"workers\": 2,\n\t\"cuda\": {\"keep_contexts\": true}\n}");
     same_settings(plain, "%YAML 1.2\n---\n'workers':\t'2' # two\ncuda: {keep_contexts: y}\n---\n");
@@ -193,6 +194,8 @@ static void bad_yaml_gets_line_and_cause(void **state) {
     refused("\xef\xbb\xbf"
             "cluster:\r\n  port: 1\r\n\tnode: a",
             ":3: a tab");
+    refused("# a: \u00a0\ncuda:\n  keep_contexts:\u00a0on", ":3: a no-break space");
+    refused("```yaml\nworkers: 1\n```", ":1: YAML allows no '`' here");
     refused("workers:1", ":1: expected lines of the form 'key: value', with a space");
     refused("workers: 1\n  log_level: info", ":2: mapping values are not allowed");
     refused("socket: 'a\n\nworkers: 1", "that starts on line 1");
