@@ -23,3 +23,8 @@ test('config',
   executable('config_test', 'unit/config_test.c', daemon_config_sources,
     dependencies: [proto, cmocka, daemon_config_deps]),
   suite: 'unit')
+
+test('log',
+  executable('log_test', 'unit/log_test.c', daemon_service_sources,
+    dependencies: [proto, cmocka, daemon_service_deps]),
+  suite: 'unit')
