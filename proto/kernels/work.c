@@ -17,9 +17,6 @@
 enum {
     /* A block of values and one of elements stay in the first-level cache beside the streams. */
     BLOCK_BYTES = 4096,
-    /* The fused loops visit every place for a few cache lines. With more places than this, the
-     * hardware stops prefetching, and a block at a time is faster. */
-    MOST_FUSED_PLACES = 32,
 };
 
 #ifdef __x86_64__
@@ -28,7 +25,7 @@ static bool has_f16c(void) {
     return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
 }
 
-static const struct dcp_kernels *best_kernels(void) {
+__attribute__((cold)) static const struct dcp_kernels *best_kernels(void) {
     const char *limit = getenv("DC_ISA");
     limit = limit ? limit : "";
     __builtin_cpu_init();
@@ -67,10 +64,8 @@ const char *dcp_work_isa(void) {
     return chosen_kernels()->isa;
 }
 
-static inline bool suits_fused_loops(const struct dcp_work *work) {
+static inline bool is_contiguous(const struct dcp_work *work) {
     uint64_t places = (uint64_t)work->sources + work->targets;
-    if (places > MOST_FUSED_PLACES)
-        return false;
     for (uint64_t p = 0; p < places; p++)
         if (!dcp_place_is_contiguous(&work->places[p]))
             return false;
@@ -131,7 +126,8 @@ static void reduce_block(const struct block *block) {
     }
 }
 
-static void reduce_in_blocks(const struct dcp_kernels *kernels, const struct dcp_work *work) {
+__attribute__((noinline)) static void reduce_in_blocks(const struct dcp_kernels *kernels,
+                                                       const struct dcp_work *work) {
     uint64_t most = BLOCK_BYTES / dcp_value_size(work->fold.source_type, work->fold.reduction);
     for (struct block block = {kernels, work, 0, 0}; block.first < work->count;
          block.first += block.count) {
@@ -141,7 +137,8 @@ static void reduce_in_blocks(const struct dcp_kernels *kernels, const struct dcp
 }
 
 /* Packs the source once, and writes each target from the cache. */
-static void copy_in_blocks(const struct dcp_kernels *kernels, const struct dcp_work *work) {
+__attribute__((noinline)) static void copy_in_blocks(const struct dcp_kernels *kernels,
+                                                     const struct dcp_work *work) {
     _Alignas(64) char elements[2 * BLOCK_BYTES];
     const struct dcp_place staging = {.address = elements};
     uint64_t most = sizeof elements / dcp_element_size(work->fold.source_type);
@@ -154,7 +151,7 @@ static void copy_in_blocks(const struct dcp_kernels *kernels, const struct dcp_w
 }
 
 static inline void copy(const struct dcp_kernels *kernels, const struct dcp_work *work) {
-    if (suits_fused_loops(work))
+    if (is_contiguous(work))
         kernels->copy(work);
     else if (work->targets == 1)
         dcp_walk_copy(kernels, &work->places[1], &work->places[0], work->count,
@@ -167,7 +164,7 @@ static inline void copy(const struct dcp_kernels *kernels, const struct dcp_work
 static inline void reduce(const struct dcp_kernels *kernels, const struct dcp_work *work) {
     struct dcp_float_mode mode;
     bool changed = dcp_float_mode_reset(&mode);
-    if (dcp_fold_is_fused(&work->fold) && suits_fused_loops(work))
+    if (dcp_fold_is_fused(&work->fold) && is_contiguous(work))
         kernels->sum(work);
     else
         reduce_in_blocks(kernels, work);
@@ -175,13 +172,39 @@ static inline void reduce(const struct dcp_kernels *kernels, const struct dcp_wo
         dcp_float_mode_restore(&mode);
 }
 
-void dcp_work_run(const struct dcp_work *work) {
-    if (work->count == 0)
-        return;
+static void run(const struct dcp_work *work) {
     if (work->fold.reduction)
         reduce(chosen_kernels(), work);
     else
         copy(chosen_kernels(), work);
+}
+
+static bool is_also_a_source(const struct dcp_work *work, const struct dcp_place *target) {
+    size_t size = dcp_element_size(work->fold.source_type);
+    for (const struct dcp_place *source = work->places; source < work->places + work->sources;
+         source++)
+        if ((uintptr_t)source->address + source->start * size ==
+            (uintptr_t)target->address + target->start * size)
+            return true;
+    return false;
+}
+
+/* A line that was just read is in the cache already, and streaming to it is a third slower than
+ * storing. The first and the last target stand for all. */
+__attribute__((noinline)) static void run_streaming(const struct dcp_work *work) {
+    const struct dcp_place *targets = work->places + work->sources;
+    struct dcp_work chosen = *work;
+    chosen.fold.streaming = !is_also_a_source(work, &targets[0]) ||
+                            !is_also_a_source(work, &targets[work->targets - 1]);
+    run(&chosen);
+    fence_streaming_stores();
+}
+
+void dcp_work_run(const struct dcp_work *work) {
+    if (work->count == 0)
+        return;
     if (work->fold.streaming)
-        fence_streaming_stores();
+        run_streaming(work);
+    else
+        run(work);
 }

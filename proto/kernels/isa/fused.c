@@ -1,131 +1,142 @@
 /* Contiguous copies and floating-point sums that go from the sources to the targets in registers.
- * They are the vector spelling of element.h, which does the elements at either end. */
+ * They are the vector spelling of element.h. */
 #include "proto/kernels/isa/isa.h"
 #include "proto/kernels/isa/vector.h"
 
 enum {
-    UNROLL = 4, /* at least a cache line at any width */
+    UNROLL = 4,
+    GROUP_BYTES = UNROLL * VECTOR_BYTES, /* at least a cache line */
     /* From here on it pays to start the vectors on a cache line of the first target. */
     ALIGN_FROM_BYTES = 2048,
+    MOST_SCALAR_ELEMENTS = 4,
 };
 
-#define UNROLLED _Pragma("GCC unroll 4")
+/* Bytes of each place: a group of vectors, one vector, or a part of one. */
+struct span {
+    size_t offset, bytes;
+    int vectors;
+    bool is_part;
+};
 
-DCP_INLINE struct float_pair load_floats(unsigned type, const char *from) {
+DCP_INLINE struct span whole_span(size_t offset, int vectors) {
+    return (struct span){offset, vectors * VECTOR_BYTES, vectors, false};
+}
+
+DCP_INLINE struct span part_span(size_t offset, size_t bytes) {
+    return (struct span){offset, bytes, 1, true};
+}
+
+/* bfloat16 widens without a shuffle, as the even and the odd lanes. float32 uses half a pair. */
+DCP_INLINE struct float_pair load_floats(unsigned type, const char *from, struct span span) {
+    words bits = span.is_part ? vector_load_part(from, span.bytes) : vector_load(from);
     if (type == DC_FLOAT16)
-        return float16_load(from);
-    words bits = vector_load(from);
+        return float16_load(span.is_part ? (const char *)&bits : from);
     if (type == DC_BFLOAT16)
         return (struct float_pair){(floats)(bits << 16), (floats)(bits & 0xffff0000)};
-    return (struct float_pair){.a = (floats)bits};
+    return (struct float_pair){(floats)bits, (floats)bits};
 }
 
-/* Rounds in 16-bit lanes, so once for both vectors. A NaN stays some NaN, because arithmetic on
- * bfloat16 operands gives it no payload in the bits that are dropped. */
-DCP_INLINE halves bfloat16_round(struct float_pair pair) {
+/* bfloat16 rounds in 16-bit lanes, so once for both vectors. The lowest kept bit breaks a tie. */
+DCP_INLINE words round_floats(unsigned type, struct float_pair pair) {
     words a = (words)pair.a, b = (words)pair.b;
+    if (type == DC_FLOAT32)
+        return a;
+    if (type == DC_FLOAT16)
+        return (words)float16_round(pair);
     halves kept = (halves)((a >> 16) | (b & 0xffff0000));
     halves dropped = (halves)((a & 0xffff) | (b << 16));
-    return kept - (halves)((dropped | (kept & 1)) > 0x8000);
+    return (words)halves_round(kept, dropped | (kept & 1));
 }
 
-DCP_INLINE words with_canonical_nan(halves codes, int16_t infinity, uint16_t nan) {
-    halves is_nan = (halves)((signed_halves)(codes & 0x7fff) > infinity);
-    return (words)((codes & ~is_nan) | (nan & is_nan));
+DCP_INLINE floats with_canonical_nan(floats values) {
+    words is_nan = (words)(values != values);
+    return (floats)(((words)values & ~is_nan) | (DCP_FLOAT32_NAN & is_nan));
 }
 
-DCP_INLINE words round_floats(unsigned type, struct float_pair pair) {
-    if (type == DC_FLOAT16)
-        return with_canonical_nan(float16_round(pair), 0x7c00, DCP_FLOAT16_NAN);
-    if (type == DC_BFLOAT16)
-        return with_canonical_nan(bfloat16_round(pair), 0x7f80, DCP_BFLOAT16_NAN);
-    words is_nan = (words)(pair.a != pair.a);
-    return ((words)pair.a & ~is_nan) | (DCP_FLOAT32_NAN & is_nan);
-}
-
-/* Writes `width` vectors to every target, `offset` bytes into the work. */
-DCP_INLINE void store_vectors(const struct dcp_work *work, size_t size, size_t offset,
-                              const words *vectors, int width) {
+DCP_INLINE void store_span(const struct dcp_work *work, size_t size, struct span span,
+                           const words *vectors) {
     const struct dcp_place *target = work->places + work->sources, *end = target + work->targets;
     do {
-        char *to = dcp_place_at(target, 0, size) + offset;
-        if (width == UNROLL && work->fold.streaming && (uintptr_t)to % VECTOR_BYTES == 0) {
+        char *to = dcp_place_at(target, 0, size) + span.offset;
+        if (span.is_part) {
+            vector_store_part(to, vectors[0], span.bytes);
+        } else if (span.vectors == UNROLL && work->fold.streaming &&
+                   (uintptr_t)to % VECTOR_BYTES == 0) {
             UNROLLED
-            for (int v = 0; v < width; v++)
+            for (int v = 0; v < span.vectors; v++)
                 vector_stream(to + v * VECTOR_BYTES, vectors[v]);
         } else {
             UNROLLED
-            for (int v = 0; v < width; v++)
+            for (int v = 0; v < span.vectors; v++)
                 vector_store(to + v * VECTOR_BYTES, vectors[v]);
         }
     } while (++target != end);
 }
 
-DCP_INLINE void sum_vectors(const struct dcp_work *work, unsigned type, size_t offset, int width) {
+DCP_INLINE void add_sources(const struct dcp_work *work, unsigned type, struct span span,
+                            struct float_pair *sums) {
     size_t size = dcp_element_size(type);
-    struct float_pair sums[UNROLL];
-    const char *from = dcp_place_at(&work->places[0], 0, size) + offset;
+    const char *from = dcp_place_at(&work->places[0], 0, size) + span.offset;
     UNROLLED
-    for (int v = 0; v < width; v++)
-        sums[v] = load_floats(type, from + v * VECTOR_BYTES);
+    for (int v = 0; v < span.vectors; v++)
+        sums[v] = load_floats(type, from + v * VECTOR_BYTES, span);
     for (uint32_t s = 1; s < work->sources; s++) {
-        from = dcp_place_at(&work->places[s], 0, size) + offset;
+        from = dcp_place_at(&work->places[s], 0, size) + span.offset;
         UNROLLED
-        for (int v = 0; v < width; v++) {
-            struct float_pair next = load_floats(type, from + v * VECTOR_BYTES);
+        for (int v = 0; v < span.vectors; v++) {
+            struct float_pair next = load_floats(type, from + v * VECTOR_BYTES, span);
             sums[v].a += next.a;
-            sums[v].b += next.b;
+            sums[v].b = type == DC_FLOAT32 ? sums[v].a : sums[v].b + next.b;
         }
     }
+}
+
+DCP_INLINE void sum_span(const struct dcp_work *work, unsigned type, struct span span) {
+    struct float_pair sums[UNROLL];
+    add_sources(work, type, span, sums);
     if (work->fold.reduction == DC_AVG) {
+        float divisor = (float)work->fold.divisor;
         UNROLLED
-        for (int v = 0; v < width; v++) {
-            sums[v].a /= (float)work->fold.divisor;
-            sums[v].b /= (float)work->fold.divisor;
-        }
+        for (int v = 0; v < span.vectors; v++)
+            sums[v] = (struct float_pair){sums[v].a / divisor, sums[v].b / divisor};
+    }
+    if (__builtin_expect(pairs_have_nan(sums, span.vectors), 0)) {
+        UNROLLED
+        for (int v = 0; v < span.vectors; v++)
+            sums[v] =
+                (struct float_pair){with_canonical_nan(sums[v].a), with_canonical_nan(sums[v].b)};
     }
     words results[UNROLL];
     UNROLLED
-    for (int v = 0; v < width; v++)
+    for (int v = 0; v < span.vectors; v++)
         results[v] = round_floats(type, sums[v]);
-    store_vectors(work, size, offset, results, width);
+    store_span(work, dcp_element_size(type), span, results);
 }
 
-DCP_INLINE void sum_elements(const struct dcp_work *work, unsigned type, uint64_t first,
-                             uint64_t end) {
-    size_t size = dcp_element_size(type);
-    const struct dcp_place *places = work->places;
-    for (uint64_t i = first; i < end; i++) {
-        struct dcp_value sum =
-            dcp_element_load(type, DC_SUM, bits_load(dcp_place_at(&places[0], i, size), size));
-        for (uint32_t s = 1; s < work->sources; s++)
-            sum = dcp_element_fold(type, DC_SUM, sum,
-                                   bits_load(dcp_place_at(&places[s], i, size), size));
-        uint64_t result = work->fold.reduction == DC_AVG
-                              ? dcp_element_finish(type, DC_AVG, sum, work->fold.divisor)
-                              : dcp_element_finish(type, DC_SUM, sum, 0);
-        for (uint32_t t = 0; t < work->targets; t++)
-            bits_store(dcp_place_at(&places[work->sources + t], i, size), result, size);
-    }
-}
-
-/* The bytes before the first vector. */
+/* The bytes before the first group of vectors. */
 DCP_INLINE size_t head_bytes(const struct dcp_work *work, size_t size) {
     if (work->count * size < ALIGN_FROM_BYTES)
         return 0;
     return bytes_to_next_line(dcp_place_at(&work->places[work->sources], 0, size));
 }
 
-DCP_INLINE void sum(const struct dcp_work *shared, unsigned type) {
-    const struct dcp_work work = *shared; /* which no store can alias */
-    size_t size = dcp_element_size(type), bytes = work.count * size;
-    size_t offset = head_bytes(&work, size) / size * size;
-    sum_elements(&work, type, 0, offset / size);
-    for (; bytes - offset >= UNROLL * VECTOR_BYTES; offset += UNROLL * VECTOR_BYTES)
-        sum_vectors(&work, type, offset, UNROLL);
-    for (; bytes - offset >= VECTOR_BYTES; offset += VECTOR_BYTES)
-        sum_vectors(&work, type, offset, 1);
-    sum_elements(&work, type, offset / size, work.count);
+DCP_INLINE void sum_edge(const struct dcp_work *work, unsigned type, size_t offset, size_t end) {
+    for (; end - offset >= VECTOR_BYTES; offset += VECTOR_BYTES)
+        sum_span(work, type, whole_span(offset, 1));
+    if (offset < end)
+        sum_span(work, type, part_span(offset, end - offset));
+}
+
+DCP_INLINE void sum(const struct dcp_work *work, unsigned type) {
+    size_t size = dcp_element_size(type), bytes = work->count * size, offset = 0;
+    if (bytes >= GROUP_BYTES) {
+        const struct dcp_work unaliased = *work;
+        offset = head_bytes(work, size) / size * size;
+        sum_edge(work, type, 0, offset);
+        for (; bytes - offset >= GROUP_BYTES; offset += GROUP_BYTES)
+            sum_span(&unaliased, type, whole_span(offset, UNROLL));
+    }
+    sum_edge(work, type, offset, bytes);
 }
 
 /* Not inlined, so that a tiny work does not pay for their stack frames. */
@@ -141,15 +152,33 @@ __attribute__((noinline)) static void sum_bfloat16(const struct dcp_work *work) 
     sum(work, DC_BFLOAT16);
 }
 
+/* A few elements do not wake the wide vector unit, nor wait for the stores that just wrote them. */
+DCP_INLINE void sum_float32_scalars(const struct dcp_work *work) {
+    const struct dcp_place *targets = work->places + work->sources, *end = targets + work->targets;
+    for (uint64_t i = 0; i < work->count; i++) {
+        const struct dcp_place *place = work->places;
+        struct dcp_value sum =
+            dcp_element_load(DC_FLOAT32, DC_SUM, bits_load(dcp_place_at(place, i, 4), 4));
+        while (++place != targets)
+            sum =
+                dcp_element_fold(DC_FLOAT32, DC_SUM, sum, bits_load(dcp_place_at(place, i, 4), 4));
+        uint64_t result = work->fold.reduction == DC_AVG
+                              ? dcp_element_finish(DC_FLOAT32, DC_AVG, sum, work->fold.divisor)
+                              : dcp_element_finish(DC_FLOAT32, DC_SUM, sum, 0);
+        for (; place != end; place++)
+            bits_store(dcp_place_at(place, i, 4), result, 4);
+    }
+}
+
 void DCP_FOR_ISA(dcp_fused_sum)(const struct dcp_work *work) {
     if (work->fold.source_type == DC_FLOAT16)
         sum_float16(work);
     else if (work->fold.source_type == DC_BFLOAT16)
         sum_bfloat16(work);
-    else if (work->count >= VECTOR_BYTES / sizeof(float))
+    else if (work->count > MOST_SCALAR_ELEMENTS)
         sum_float32(work);
     else
-        sum_elements(work, DC_FLOAT32, 0, work->count);
+        sum_float32_scalars(work);
 }
 
 DCP_INLINE void copy_bytes(const struct dcp_work *work, size_t size, size_t offset, size_t bytes) {
@@ -158,19 +187,19 @@ DCP_INLINE void copy_bytes(const struct dcp_work *work, size_t size, size_t offs
         memmove(dcp_place_at(&work->places[t], 0, size) + offset, from, bytes);
 }
 
-__attribute__((noinline)) static void copy_vectors(const struct dcp_work *shared, size_t size) {
-    const struct dcp_work work = *shared;
-    const char *from = dcp_place_at(&work.places[0], 0, size);
-    size_t bytes = work.count * size, offset = head_bytes(&work, size);
-    copy_bytes(&work, size, 0, offset);
-    for (; bytes - offset >= UNROLL * VECTOR_BYTES; offset += UNROLL * VECTOR_BYTES) {
+__attribute__((noinline)) static void copy_vectors(const struct dcp_work *work, size_t size) {
+    const struct dcp_work unaliased = *work;
+    const char *from = dcp_place_at(&work->places[0], 0, size);
+    size_t bytes = work->count * size, offset = head_bytes(work, size);
+    copy_bytes(work, size, 0, offset);
+    for (; bytes - offset >= GROUP_BYTES; offset += GROUP_BYTES) {
         words vectors[UNROLL];
         UNROLLED
         for (int v = 0; v < UNROLL; v++)
             vectors[v] = vector_load(from + offset + v * VECTOR_BYTES);
-        store_vectors(&work, size, offset, vectors, UNROLL);
+        store_span(&unaliased, size, whole_span(offset, UNROLL), vectors);
     }
-    copy_bytes(&work, size, offset, bytes - offset);
+    copy_bytes(work, size, offset, bytes - offset);
 }
 
 /* The C library is hard to beat, except that it cannot fan out or be told to stream. */

@@ -5,6 +5,7 @@
 
 enum {
     LONG_ROW_BYTES = 2048, /* worth a call to the C library, or finding its cache lines */
+    ROWS_AHEAD = 16,       /* the hardware does not prefetch short rows well */
     STRIP_ELEMENTS = 32,
 };
 
@@ -40,6 +41,9 @@ static void stream_rows(struct dcp_patch patch, size_t bytes) {
     for (uint64_t row = 0; row < patch.rows; row++) {
         char *to = row_of(patch.to, row);
         const char *from = row_of(patch.from, row);
+        if (row + ROWS_AHEAD < patch.rows && bytes < LONG_ROW_BYTES)
+            for (size_t offset = 0; offset < bytes; offset += LINE_BYTES)
+                __builtin_prefetch(row_of(patch.from, row + ROWS_AHEAD) + offset);
         size_t head = bytes_to_next_line(to), end = bytes - (bytes - head) % LINE_BYTES;
         if (head > 0)
             memmove(to, from, head);

@@ -1,6 +1,11 @@
 /* The steps of every reduction of every type: plain loops over element.h, which the compiler
  * specialises and vectorises. */
 #include "proto/kernels/isa/isa.h"
+#include "proto/kernels/isa/vector.h"
+
+enum {
+    PAIR_LANES = sizeof(struct float_pair) / sizeof(float),
+};
 
 DCP_INLINE struct dcp_value value_load(const char *values, size_t i, size_t size) {
     const char *at = values + i * size;
@@ -13,37 +18,52 @@ DCP_INLINE void value_store(char *values, size_t i, size_t size, struct dcp_valu
         bits_store(values + i * size + 8, value.high, 8);
 }
 
-#define SIZES(type, reduction) \
-    const size_t size = dcp_element_size(type), width = dcp_value_size(type, reduction)
-
-#define DEFINE_LOAD(type, reduction)                                                            \
-    static void load_##type##_##reduction(char *restrict values, const char *restrict source,   \
-                                          size_t count) {                                       \
-        SIZES(type, reduction);                                                                 \
-        for (size_t i = 0; i < count; i++)                                                      \
-            value_store(values, i, width,                                                       \
-                        dcp_element_load(type, reduction, bits_load(source + i * size, size))); \
+/* Loads the source's elements into the values, or folds them in. */
+DCP_INLINE void take_elements(unsigned type, unsigned reduction, bool is_first,
+                              char *restrict values, const char *restrict source, size_t count) {
+    size_t size = dcp_element_size(type), width = dcp_value_size(type, reduction);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bits = bits_load(source + i * size, size);
+        value_store(values, i, width,
+                    is_first
+                        ? dcp_element_load(type, reduction, bits)
+                        : dcp_element_fold(type, reduction, value_load(values, i, width), bits));
     }
+}
 
-#define DEFINE_FOLD(type, reduction)                                                          \
-    static void fold_##type##_##reduction(char *restrict values, const char *restrict source, \
-                                          size_t count) {                                     \
-        SIZES(type, reduction);                                                               \
-        for (size_t i = 0; i < count; i++)                                                    \
-            value_store(values, i, width,                                                     \
-                        dcp_element_fold(type, reduction, value_load(values, i, width),       \
-                                         bits_load(source + i * size, size)));                \
-    }
+DCP_INLINE void finish_elements(unsigned type, unsigned reduction, char *restrict target,
+                                const char *restrict values, size_t count, uint32_t divisor) {
+    size_t size = dcp_element_size(type), width = dcp_value_size(type, reduction);
+    for (size_t i = 0; i < count; i++)
+        bits_store(target + i * size,
+                   dcp_element_finish(type, reduction, value_load(values, i, width), divisor),
+                   size);
+}
 
-#define DEFINE_FINISH(type, reduction)                                                             \
-    static void finish_##type##_##reduction(char *restrict target, const char *restrict values,    \
-                                            size_t count, uint32_t divisor) {                      \
-        SIZES(type, reduction);                                                                    \
-        for (size_t i = 0; i < count; i++)                                                         \
-            bits_store(target + i * size,                                                          \
-                       dcp_element_finish(type, reduction, value_load(values, i, width), divisor), \
-                       size);                                                                      \
+/* No compiler finds the conversion instructions of float16, so these two use them by hand and do
+ * the rest as for float32. */
+DCP_INLINE void take(unsigned type, unsigned reduction, bool is_first, char *restrict values,
+                     const char *restrict source, size_t count) {
+    for (; type == DC_FLOAT16 && count >= PAIR_LANES; count -= PAIR_LANES) {
+        struct float_pair pair = float16_load(source);
+        take_elements(DC_FLOAT32, reduction, is_first, values, (const char *)&pair, PAIR_LANES);
+        source += VECTOR_BYTES;
+        values += sizeof pair;
     }
+    take_elements(type, reduction, is_first, values, source, count);
+}
+
+DCP_INLINE void finish(unsigned type, unsigned reduction, char *restrict target,
+                       const char *restrict values, size_t count, uint32_t divisor) {
+    for (; type == DC_FLOAT16 && count >= PAIR_LANES; count -= PAIR_LANES) {
+        struct float_pair pair;
+        finish_elements(DC_FLOAT32, reduction, (char *)&pair, values, PAIR_LANES, divisor);
+        vector_store(target, (words)float16_round(pair));
+        target += VECTOR_BYTES;
+        values += sizeof pair;
+    }
+    finish_elements(type, reduction, target, values, count, divisor);
+}
 
 /* X(type, reduction, like): only an average loads and finishes unlike a sum. */
 #define ORDERED(X, type) \
@@ -52,14 +72,14 @@ DCP_INLINE void value_store(char *values, size_t i, size_t size, struct dcp_valu
 #define AVERAGE(X, type) X(type, DC_AVG, DC_AVG)
 #define SUM(X, type) X(type, DC_SUM, DC_SUM)
 
-#define FLOATS(SET, X)                                                               \
-    SET(X, DC_FLOAT32)                                                               \
-    SET(X, DC_FLOAT64) SET(X, DC_FLOAT16) SET(X, DC_BFLOAT16) SET(X, DC_FLOAT8_E4M3) \
-        SET(X, DC_FLOAT8_E5M2)
-#define INTEGERS(SET, X)                                                                  \
-    SET(X, DC_INT8)                                                                       \
-    SET(X, DC_UINT8) SET(X, DC_INT16) SET(X, DC_INT32) SET(X, DC_UINT32) SET(X, DC_INT64) \
-        SET(X, DC_UINT64)
+#define FLOATS(SET, X) \
+    SET(X, DC_FLOAT32) \
+    SET(X, DC_FLOAT64) \
+    SET(X, DC_FLOAT16) SET(X, DC_BFLOAT16) SET(X, DC_FLOAT8_E4M3) SET(X, DC_FLOAT8_E5M2)
+#define INTEGERS(SET, X) \
+    SET(X, DC_INT8)      \
+    SET(X, DC_UINT8)     \
+    SET(X, DC_INT16) SET(X, DC_INT32) SET(X, DC_UINT32) SET(X, DC_INT64) SET(X, DC_UINT64)
 #define NUMBERS(SET, X) FLOATS(SET, X) INTEGERS(SET, X)
 
 #define EVERY_END(X) NUMBERS(SUM, X) SUM(X, DC_BOOL) NUMBERS(AVERAGE, X)
@@ -67,13 +87,25 @@ DCP_INLINE void value_store(char *values, size_t i, size_t size, struct dcp_valu
     NUMBERS(ORDERED, X)    \
     NUMBERS(AVERAGE, X) INTEGERS(BITWISE, X) ORDERED(X, DC_BOOL) BITWISE(X, DC_BOOL)
 
-#define ENDS(type, reduction, like) DEFINE_LOAD(type, reduction) DEFINE_FINISH(type, reduction)
-#define FOLD(type, reduction, like) DEFINE_FOLD(type, reduction)
+#define DEFINE_ENDS(type, reduction, like)                                                      \
+    static void load_##type##_##reduction(char *restrict values, const char *restrict source,   \
+                                          size_t count) {                                       \
+        take(type, reduction, true, values, source, count);                                     \
+    }                                                                                           \
+    static void finish_##type##_##reduction(char *restrict target, const char *restrict values, \
+                                            size_t count, uint32_t divisor) {                   \
+        finish(type, reduction, target, values, count, divisor);                                \
+    }
+#define DEFINE_FOLD(type, reduction, like)                                                    \
+    static void fold_##type##_##reduction(char *restrict values, const char *restrict source, \
+                                          size_t count) {                                     \
+        take(type, reduction, false, values, source, count);                                  \
+    }
 #define ENTRY(type, reduction, like) \
     [type][reduction] = {load_##type##_##like, fold_##type##_##reduction, finish_##type##_##like},
 
-EVERY_END(ENDS)
-EVERY_REDUCTION(FOLD)
+EVERY_END(DEFINE_ENDS)
+EVERY_REDUCTION(DEFINE_FOLD)
 
 static const struct dcp_steps steps[DC_BOOL + 1][DC_BXOR + 1] = {EVERY_REDUCTION(ENTRY)};
 

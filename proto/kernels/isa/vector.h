@@ -20,6 +20,7 @@
 #endif
 
 #define LINE_BYTES 64
+#define UNROLLED _Pragma("GCC unroll 4")
 
 typedef float floats __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES)));
@@ -27,7 +28,7 @@ typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES)));
 typedef int16_t signed_halves __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t unaligned_words __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 
-/* One vector of 16-bit floats, widened. Each conversion chooses which lanes go where. */
+/* One vector of 16-bit floats, widened. */
 struct float_pair {
     floats a, b;
 };
@@ -44,6 +45,25 @@ DCP_INLINE void vector_store(char *to, words vector) {
     *(unaligned_words *)to = vector;
 }
 
+/* The first `bytes` of a vector, fewer than all. The other lanes load as zeros. */
+DCP_INLINE words vector_load_part(const char *from, size_t bytes) {
+#if VECTOR_BYTES == 64
+    return (words)_mm512_maskz_loadu_epi8((UINT64_C(1) << bytes) - 1, from);
+#else
+    words vector = {0};
+    memcpy(&vector, from, bytes);
+    return vector;
+#endif
+}
+
+DCP_INLINE void vector_store_part(char *to, words vector, size_t bytes) {
+#if VECTOR_BYTES == 64
+    _mm512_mask_storeu_epi8(to, (UINT64_C(1) << bytes) - 1, (__m512i)vector);
+#else
+    memcpy(to, &vector, bytes);
+#endif
+}
+
 /* A store that bypasses the cache. `to` is aligned to a vector. */
 DCP_INLINE void vector_stream(char *to, words vector) {
 #if VECTOR_BYTES == 64
@@ -54,6 +74,39 @@ DCP_INLINE void vector_stream(char *to, words vector) {
     _mm_stream_si128((void *)to, (__m128i)vector);
 #else
     vector_store(to, vector);
+#endif
+}
+
+/* Whether any lane of `count` pairs is a NaN. */
+DCP_INLINE bool pairs_have_nan(const struct float_pair *pairs, int count) {
+#if VECTOR_BYTES == 64
+    __mmask16 ordered = 0xffff;
+    UNROLLED
+    for (int p = 0; p < count; p++)
+        ordered = _mm512_mask_cmp_ps_mask(ordered, pairs[p].a, pairs[p].b, _CMP_ORD_Q);
+    return ordered != 0xffff;
+#elif VECTOR_BYTES == 32
+    words unordered = {0};
+    UNROLLED
+    for (int p = 0; p < count; p++)
+        unordered |= (words)_mm256_cmp_ps(pairs[p].a, pairs[p].b, _CMP_UNORD_Q);
+    return _mm256_movemask_ps((floats)unordered) != 0;
+#else
+    words unordered = {0};
+    UNROLLED
+    for (int p = 0; p < count; p++)
+        unordered |= (words)(pairs[p].a != pairs[p].a) | (words)(pairs[p].b != pairs[p].b);
+    return (unordered[0] | unordered[1] | unordered[2] | unordered[3]) != 0;
+#endif
+}
+
+/* Adds one to the lanes of `kept` where `dropped` is above one half. */
+DCP_INLINE halves halves_round(halves kept, halves dropped) {
+#if VECTOR_BYTES == 64
+    __mmask32 above = _mm512_cmpgt_epu16_mask((__m512i)dropped, _mm512_set1_epi16(INT16_MIN));
+    return (halves)_mm512_mask_add_epi16((__m512i)kept, above, (__m512i)kept, _mm512_set1_epi16(1));
+#else
+    return kept - (halves)((signed_halves)(dropped ^ 0x8000) > 0);
 #endif
 }
 
@@ -76,7 +129,7 @@ DCP_INLINE struct float_pair float16_load(const char *from) {
     return pair;
 }
 
-/* A NaN stays some NaN. */
+/* The canonical NaN stays canonical. */
 DCP_INLINE halves float16_round(struct float_pair pair) {
 #if VECTOR_BYTES == 64
     __m512i low = _mm512_castsi256_si512(_mm512_cvtps_ph(pair.a, _MM_FROUND_TO_NEAREST_INT));
