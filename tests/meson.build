@@ -18,6 +18,7 @@ kernels_test = executable('kernels_test',
 foreach isa : instruction_sets.keys()
   test('kernels_' + isa, kernels_test, env: {'DC_ISA': isa}, suite: 'unit', timeout: 120)
 endforeach
+executable('kernels_bench', 'bench/kernels.c', dependencies: proto)
 
 test('config',
   executable('config_test', 'unit/config_test.c', daemon_config_sources,
