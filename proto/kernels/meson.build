@@ -12,12 +12,17 @@ elif host_machine.cpu_family() != 'aarch64'
 endif
 
 # None of these changes a result: the kernels run with traps masked.
-vectorize = cc.get_supported_arguments(
-  '-ffp-contract=off', '-fno-trapping-math', '-ftree-vectorize', '-fvect-cost-model=dynamic',
+kernel_flags = cc.get_supported_arguments(
+  '-ffp-contract=off', '-fno-trapping-math', '-ftree-vectorize',
   '--param=vect-epilogues-nomask=0')
+if get_option('debug')
+  kernel_flags += '-g1' # describing the variables of every inlined call is slow
+endif
 
+# The loops are generic until the optimiser has specialised them, so every build type runs it.
 foreach isa, flags : instruction_sets
   proto_objects += static_library('kernels_' + isa,
     files('isa/fused.c', 'isa/patch.c', 'isa/steps.c'),
-    c_args: ['-DDCP_ISA=' + isa, flags, vectorize], include_directories: proto_include, pic: true)
+    c_args: ['-DDCP_ISA=' + isa, flags, kernel_flags], include_directories: proto_include,
+    override_options: ['optimization=2'], pic: true)
 endforeach

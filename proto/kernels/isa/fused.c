@@ -49,7 +49,7 @@ DCP_INLINE words round_floats(unsigned type, struct float_pair pair) {
 }
 
 DCP_INLINE floats with_canonical_nan(floats values) {
-    words is_nan = (words)(values != values);
+    words is_nan = nan_lanes(values);
     return (floats)(((words)values & ~is_nan) | (DCP_FLOAT32_NAN & is_nan));
 }
 

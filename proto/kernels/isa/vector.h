@@ -77,6 +77,10 @@ DCP_INLINE void vector_stream(char *to, words vector) {
 #endif
 }
 
+DCP_INLINE words nan_lanes(floats values) {
+    return (words)(values != values); // NOLINT(misc-redundant-expression)
+}
+
 /* Whether any lane of `count` pairs is a NaN. */
 DCP_INLINE bool pairs_have_nan(const struct float_pair *pairs, int count) {
 #if VECTOR_BYTES == 64
@@ -95,7 +99,7 @@ DCP_INLINE bool pairs_have_nan(const struct float_pair *pairs, int count) {
     words unordered = {0};
     UNROLLED
     for (int p = 0; p < count; p++)
-        unordered |= (words)(pairs[p].a != pairs[p].a) | (words)(pairs[p].b != pairs[p].b);
+        unordered |= nan_lanes(pairs[p].a) | nan_lanes(pairs[p].b);
     return (unordered[0] | unordered[1] | unordered[2] | unordered[3]) != 0;
 #endif
 }

@@ -33,11 +33,11 @@ static uint64_t random_bits(void) {
 }
 
 uint64_t trial_random(uint64_t below) {
-    return random_bits() % below;
+    return (uint64_t)((unsigned __int128)random_bits() * below >> 64);
 }
 
 static void *zeroed(size_t count, size_t size) {
-    void *memory = calloc(count, size);
+    void *memory = calloc(dcp_max(count, 1), size);
     if (!memory)
         abort();
     return memory;
