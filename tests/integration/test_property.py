@@ -5,7 +5,20 @@ from support.build import program
 from support.property import run_property
 
 # The node of each rank. Every launch also draws subgroups, which give further sizes and orders.
-PLACEMENTS = ["0", "00", "000", "00000", "000000000", "01", "0011", "1011", "012", "0102010", "32100123", "012333301"]
+PLACEMENTS = [
+    "0",
+    "00",
+    "000",
+    "00000",
+    "000000000",
+    "01",
+    "0011",
+    "1011",
+    "012",
+    "0102010",
+    "32100123",
+    "012333301",
+]
 
 
 @pytest.mark.parametrize("submit", ["board", "socket"])

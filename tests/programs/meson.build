@@ -14,3 +14,11 @@ executable('property-host', 'property/host.c', dependencies: property_dep)
 
 executable('config_reference', 'config_reference.c', daemon_config_sources,
   dependencies: [proto, daemon_config_deps])
+
+executable('scenarios',
+  files('scenario/arithmetic.c', 'scenario/experts.c', 'scenario/faults.c', 'scenario/groups.c',
+    'scenario/main.c', 'scenario/messages.c', 'scenario/mismatches.c', 'scenario/refusals.c',
+    'scenario/resources.c', 'scenario/streams.c', 'scenario/tensors.c', 'scenario/threads.c'),
+  # Scenarios give the leading fields of public structs by position, and leave the rest zero.
+  c_args: '-Wno-missing-field-initializers',
+  dependencies: rank_dep)

@@ -128,8 +128,8 @@ class Process:
         return len(os.listdir(f"/proc/{self.pid}/fd"))
 
     def cpu_seconds(self):
-        user, system = self._stat()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        """Of all its threads, from the process's CPU clock: /proc counts only whole ticks."""
+        return time.clock_gettime(~self.pid << 3 | 2)
 
     def _stat(self):
         return Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()

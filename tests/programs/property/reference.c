@@ -18,7 +18,7 @@ static const struct format *format_of(dc_type type) {
 }
 
 static uint64_t ones(int bits) {
-    return bits ? UINT64_MAX >> (64 - bits) : 0;
+    return bits > 0 && bits <= 64 ? UINT64_MAX >> (64 - bits) : 0;
 }
 
 static int bias_of(const struct format *format) {

@@ -1,0 +1,3 @@
+foreach example : ['experts', 'first', 'overlap', 'pipeline']
+  executable(example, example + '.c', dependencies: dcclient_dep)
+endforeach
