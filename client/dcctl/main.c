@@ -1,3 +1,4 @@
+#include "client/dcctl/cli/manual.h"
 #include "client/dcctl/cli/output.h"
 #include "client/dcctl/commands/list.h"
 
@@ -20,7 +21,7 @@ static int print_help(void) {
          "  dcctl bench all-reduce --nodes 2\n"
          "  dcctl status\n\n"
          "`dcctl COMMAND --help` tells more, and `dcctl --version` prints the version.\n"
-         "Exit codes: 0 success, 1 failure, 2 bad command line, 3 no daemon.");
+         "Exit codes: " DCCTL_EXIT_CODES);
     return DCCTL_EXIT_OK;
 }
 
@@ -33,6 +34,10 @@ static int dispatch(int argc, char **argv) {
         return dcctl_usage_error(NULL, "a command is needed, such as `status` or `run`");
     if (is_one_of(argv[1], "-V", "--version", "version")) {
         puts("dcctl " DC_VERSION);
+        return DCCTL_EXIT_OK;
+    }
+    if (strcmp(argv[1], "--manual") == 0) {
+        dcctl_manual_print(dcctl_commands);
         return DCCTL_EXIT_OK;
     }
     bool help = is_one_of(argv[1], "-h", "--help", "help");

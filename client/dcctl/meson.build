@@ -1,23 +1,41 @@
-dcctl_sources = files(
+dcctl_needs = [proto, dependency('libcjson')]
+
+dcctl_core = static_library('dcctlcore',
   'cli/command.c',
   'cli/help.c',
+  'cli/manual.c',
   'cli/output.c',
-  'commands/completion.c',
-  'commands/run.c',
+  'cli/screen.c',
+  'cli/table.c',
   'launch/cluster.c',
   'launch/job.c',
   'launch/keeper.c',
   'launch/key.c',
   'launch/process.c',
-  'main.c',
-)
+  'state/state.c',
+  'state/view.c',
+  dependencies: dcctl_needs)
 
-dcctl = executable('dcctl', dcctl_sources,
-  dependencies: [proto, dependency('libcjson')],
+dcctl = executable('dcctl',
+  'commands/clients.c',
+  'commands/completion.c',
+  'commands/devices.c',
+  'commands/groups.c',
+  'commands/jobs.c',
+  'commands/keygen.c',
+  'commands/peers.c',
+  'commands/run.c',
+  'commands/status.c',
+  'commands/top.c',
+  'main.c',
+  link_with: dcctl_core,
+  dependencies: dcctl_needs,
   install_rpath: '$ORIGIN/..' / get_option('libdir'),
   install: true)
 
 if meson.can_run_host_binaries()
+  custom_target(output: 'dcctl.1', command: [dcctl, '--manual'], capture: true,
+    install: true, install_dir: get_option('mandir') / 'man1')
   foreach shell, file : {'bash': ['dcctl.bash', 'bash-completion/completions'],
                          'zsh': ['_dcctl', 'zsh/vendor-completions']}
     custom_target(output: file[0], command: [dcctl, 'completion', shell], capture: true,

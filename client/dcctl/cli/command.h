@@ -16,6 +16,8 @@ enum dcctl_exit {
     DCCTL_EXIT_NO_DAEMON = 3,
 };
 
+#define DCCTL_EXIT_CODES "0 success, 1 failure, 2 bad command line, 3 no daemon."
+
 /* The names of a set of choices, numbered from 1. NULL follows the last. */
 typedef const char *dcctl_choices(unsigned number);
 

@@ -18,13 +18,6 @@ static void print_choices(const char *before, dcctl_choices *choices, const char
     printf("%s%s%s", before, names, after);
 }
 
-#define EACH_COMMAND(command)                                                  \
-    for (const struct dcctl_command *const *next = dcctl_commands, *(command); \
-         ((command) = *next++);)
-#define EACH_OPTION(option, command)                                                           \
-    for (const struct dcctl_option *(option) = (command)->options; (option) && (option)->name; \
-         (option)++)
-
 static void print_bash_value(const struct dcctl_option *option) {
     printf("        --%s", option->name);
     if (option->letter)
@@ -37,14 +30,12 @@ static void print_bash_value(const struct dcctl_option *option) {
 
 static void print_bash_command(const struct dcctl_command *command) {
     printf("    %s)\n        options='--help", command->name);
-    EACH_OPTION(option, command) {
+    for (const struct dcctl_option *option = command->options; option && option->name; option++)
         printf(" --%s", option->name);
-    }
     printf("'\n        case $3 in\n");
-    EACH_OPTION(option, command) {
+    for (const struct dcctl_option *option = command->options; option && option->name; option++)
         if (option->kind != DCCTL_FLAG)
             print_bash_value(option);
-    }
     if (command->choices)
         print_choices("        *) words='", command->choices, "' ;;\n");
     else
@@ -57,13 +48,11 @@ static void print_bash(void) {
            "_dcctl() {\n"
            "    local words='' options='' files=''\n"
            "    ((COMP_CWORD == 1)) && options='--help --version' words='");
-    EACH_COMMAND(command) {
-        printf("%s ", command->name);
-    }
+    for (size_t i = 0; dcctl_commands[i]; i++)
+        printf("%s ", dcctl_commands[i]->name);
     printf("help'\n    ((COMP_CWORD > 1)) && case ${COMP_WORDS[1]} in\n");
-    EACH_COMMAND(command) {
-        print_bash_command(command);
-    }
+    for (size_t i = 0; dcctl_commands[i]; i++)
+        print_bash_command(dcctl_commands[i]);
     printf("    esac\n"
            "    [[ $2 == -* ]] && words=$options files=\n"
            "    [[ $files ]] && compopt -o default 2>/dev/null\n"
@@ -101,9 +90,8 @@ static void print_zsh_option(const struct dcctl_option *option) {
 
 static void print_zsh_command(const struct dcctl_command *command) {
     printf("    %s) _arguments -S '--help[Show help]'", command->name);
-    EACH_OPTION(option, command) {
+    for (const struct dcctl_option *option = command->options; option && option->name; option++)
         print_zsh_option(option);
-    }
     if (command->choices)
         print_choices(" '1:choice:(", command->choices, ")'");
     else if (command->operand)
@@ -115,9 +103,9 @@ static void print_zsh(void) {
     printf("#compdef dcctl\n"
            "if ((CURRENT == 2)); then\n"
            "    local -a dcctl_commands=(\n");
-    EACH_COMMAND(command) {
-        printf("        '%s:", command->name);
-        print_zsh_text(command->summary);
+    for (size_t i = 0; dcctl_commands[i]; i++) {
+        printf("        '%s:", dcctl_commands[i]->name);
+        print_zsh_text(dcctl_commands[i]->summary);
         printf("'\n");
     }
     printf("    )\n"
@@ -127,9 +115,8 @@ static void print_zsh(void) {
            "shift words\n"
            "((CURRENT--))\n"
            "case $words[1] in\n");
-    EACH_COMMAND(command) {
-        print_zsh_command(command);
-    }
+    for (size_t i = 0; dcctl_commands[i]; i++)
+        print_zsh_command(dcctl_commands[i]);
     printf("esac\n");
 }
 

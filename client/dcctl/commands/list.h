@@ -6,6 +6,14 @@
 
 #define DCCTL_COMMANDS(X) \
     X(run)                \
+    X(status)             \
+    X(top)                \
+    X(jobs)               \
+    X(groups)             \
+    X(clients)            \
+    X(peers)              \
+    X(devices)            \
+    X(keygen)             \
     X(completion)
 
 #define DCCTL_DECLARE(name) extern const struct dcctl_command dcctl_##name##_command;

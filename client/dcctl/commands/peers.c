@@ -1,0 +1,31 @@
+#include "client/dcctl/commands/list.h"
+#include "client/dcctl/state/view.h"
+
+static const struct dcctl_column columns[] = {
+    {"name", "NODE", DCCTL_AS_TEXT},
+    {"address", "ADDRESS", DCCTL_AS_TEXT},
+    {"port", "PORT", DCCTL_AS_NUMBER},
+    {"state", "STATE", DCCTL_AS_STATE},
+    {"sent_bytes", "SENT", DCCTL_AS_BYTES},
+    {"received_bytes", "RECEIVED", DCCTL_AS_BYTES},
+    {"sent_bytes_per_second", "SENT/S", DCCTL_AS_BYTES},
+    {"received_bytes_per_second", "RECEIVED/S", DCCTL_AS_BYTES},
+    {0},
+};
+
+const struct dcctl_view dcctl_peers_view = {
+    .key = "peers", .title = "Peers", .empty = "No peers: this node is alone.", .columns = columns};
+
+static int peers(const struct dcctl_arguments *arguments) {
+    (void)arguments;
+    return dcctl_views_show((const struct dcctl_view *const[]){&dcctl_peers_view, NULL});
+}
+
+const struct dcctl_command dcctl_peers_command = {
+    .name = "peers",
+    .summary = "List the cluster's other daemons",
+    .examples = "dcctl peers\n"
+                "dcctl peers --json | jq -r '.peers[] | select(.state != \"up\").name'",
+    .options = dcctl_query_options,
+    .run = peers,
+};

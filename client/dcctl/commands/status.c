@@ -1,0 +1,39 @@
+#include "client/dcctl/cli/output.h"
+#include "client/dcctl/commands/list.h"
+#include "client/dcctl/state/view.h"
+#include "proto/base/util.h"
+
+static void print_state(const cJSON *state) {
+    static const struct dcctl_view *const views[] = {&dcctl_groups_view, &dcctl_waits_view,
+                                                     &dcctl_joins_view,  &dcctl_clients_view,
+                                                     &dcctl_peers_view,  &dcctl_devices_view};
+    dcctl_print_summary(stdout, state);
+    for (size_t i = 0; i < DCP_LENGTH(views); i++) {
+        cJSON *rows = dcctl_view_rows(views[i], state);
+        dcctl_view_print_section(stdout, views[i], rows);
+        cJSON_Delete(rows);
+    }
+}
+
+static int status(const struct dcctl_arguments *arguments) {
+    (void)arguments;
+    cJSON *state = NULL;
+    struct dcp_error error;
+    if (dcctl_inspect_once("status", &state, &error) != DC_OK)
+        return dcctl_report(&error);
+    if (dcctl_query.json)
+        dcctl_print_json(state);
+    else
+        print_state(state);
+    cJSON_Delete(state);
+    return DCCTL_EXIT_OK;
+}
+
+const struct dcctl_command dcctl_status_command = {
+    .name = "status",
+    .summary = "Show the daemon and all that it serves",
+    .examples = "dcctl status\n"
+                "dcctl status --json | jq '.groups[] | select(.state == \"failed\").failure'",
+    .options = dcctl_query_options,
+    .run = status,
+};

@@ -1,0 +1,49 @@
+/* What the daemon says about itself. The accessors forgive missing keys, since the daemon may be of
+ * another version. */
+#ifndef DCCTL_STATE_H
+#define DCCTL_STATE_H
+
+#include "client/dcctl/cli/command.h"
+#include "proto/wire/connection.h"
+
+#include <cJSON.h>
+
+/* Where the options of every command that asks the daemon end up. */
+struct dcctl_query {
+    const char *socket;
+    bool json;
+};
+extern struct dcctl_query dcctl_query;
+
+#define DCCTL_SOCKET_OPTION                                              \
+    {                                                                    \
+        "socket", 0, DCCTL_PATH, "PATH",                                 \
+            "The daemon's socket (default $DC_SOCKET, else the node's)", \
+            .target = &dcctl_query.socket                                \
+    }
+#define DCCTL_JSON_OPTION \
+    { "json", 0, DCCTL_FLAG, NULL, "Print JSON", .target = &dcctl_query.json }
+
+/* Those two alone. */
+extern const struct dcctl_option dcctl_query_options[];
+
+/* Asks about a topic, such as "status". The caller deletes *answer. */
+dc_status dcctl_inspect(struct dcp_connection *connection, const char *topic, cJSON **answer,
+                        struct dcp_error *error);
+
+/* The same on a connection of its own, to the daemon that dcctl_query names. */
+dc_status dcctl_inspect_once(const char *topic, cJSON **answer, struct dcp_error *error);
+
+static inline const cJSON *dcctl_item(const cJSON *object, const char *key) {
+    return cJSON_GetObjectItemCaseSensitive(object, key);
+}
+
+/* "" and 0 for what is absent or of another type. */
+const char *dcctl_text(const cJSON *object, const char *key);
+uint64_t dcctl_number(const cJSON *object, const char *key);
+
+#define DCCTL_EACH(element, array)                                       \
+    for (const cJSON *(element) = cJSON_GetArrayItem(array, 0); element; \
+         (element) = (element)->next)
+
+#endif
