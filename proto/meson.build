@@ -14,6 +14,7 @@ proto_sources = files(
 proto_objects = []
 proto_dependencies = [threads]
 subdir('kernels')
+subdir('cuda')
 
 proto = declare_dependency(
   link_with: static_library('dcproto', proto_sources,

@@ -1,0 +1,321 @@
+/* The loop's side of the devices: it finds them, hands requests to their threads, and delivers the
+ * answers. */
+#include "daemon/device/cuda/gpu.h"
+#include "daemon/device/cuda/lane.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Loading the driver and listing its devices, on libuv's thread pool. */
+struct survey {
+    uv_work_t work;
+    struct dcp_list requests; /* the acquisitions that wait for it */
+    struct dcd_gpu *gpus;
+    int count;
+    struct dcp_error error;
+};
+
+struct dcd_devices {
+    uv_async_t wake;
+    struct dcd_mailbox finished;
+    size_t outstanding; /* requests that have not been delivered */
+    struct survey survey;
+    struct dcd_gpu *gpus; /* by CUDA ordinal; NULL until a survey has succeeded */
+    int count;
+    bool keep_contexts, closing;
+    dcd_device_done *broken; /* NULL once it has been called */
+    void *broken_argument;
+};
+
+/* Any thread. */
+static void finish(void *owner, struct dcd_request *request) {
+    struct dcd_devices *devices = owner;
+    dcd_mailbox_put(&devices->finished, request);
+    uv_async_send(&devices->wake);
+}
+
+/* Without memory for even a request, the only way left to answer is at once. */
+static struct dcd_request *new_request(struct dcd_devices *devices, enum dcd_request_kind kind,
+                                       dcd_device_done *done, void *argument) {
+    struct dcd_request *request = calloc(1, sizeof *request);
+    if (request) {
+        request->kind = kind;
+        request->done = done;
+        request->argument = argument;
+        request->device = DCP_ON_HOST;
+        devices->outstanding++;
+    } else if (done) {
+        struct dcp_error error;
+        (void)dcp_fail_memory(&error);
+        done(argument, &error);
+    }
+    return request;
+}
+
+static void post(struct dcd_devices *devices, int32_t index, struct dcd_request *request) {
+    request->device = index;
+    dc_status status = index >= 0 && index < devices->count
+                           ? dcd_gpu_post(&devices->gpus[index], request)
+                           : dcp_fail(&request->error, DC_ERR_INVALID, "no CUDA device is open");
+    if (status == DC_OK)
+        return;
+    if (request->kind == DCD_IMPORT && request->import.fd >= 0)
+        close(request->import.fd);
+    finish(devices, request);
+}
+
+/* ---- Finding devices */
+
+static dc_status identify(struct dcd_gpu *gpu, int ordinal, struct dcp_error *error) {
+    CUuuid uuid;
+    gpu->index = ordinal;
+    DCP_TRY(DCP_CUDA(error, cuDeviceGet, &gpu->device, ordinal));
+    DCP_TRY(DCP_CUDA(error, cuDeviceGetUuid, &uuid, gpu->device));
+    memcpy(gpu->facts.uuid, uuid.bytes, sizeof gpu->facts.uuid);
+    int mps = 0; /* stays so with a driver too old to say */
+    dcp_cuda.cuDeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, gpu->device);
+    gpu->facts.mps = mps;
+    return DCP_CUDA(error, cuDeviceGetName, gpu->facts.name, sizeof gpu->facts.name - 1,
+                    gpu->device);
+}
+
+static dc_status list_devices(struct survey *survey) {
+    DCP_TRY(dcp_cuda_load(&survey->error));
+    DCP_TRY(DCP_CUDA(&survey->error, cuDeviceGetCount, &survey->count));
+    survey->gpus = calloc((size_t)survey->count + 1, sizeof *survey->gpus);
+    if (!survey->gpus)
+        return dcp_fail_memory(&survey->error);
+    for (int i = 0; i < survey->count; i++)
+        DCP_TRY(identify(&survey->gpus[i], i, &survey->error));
+    return DC_OK;
+}
+
+static void run_survey(uv_work_t *work) {
+    struct survey *survey = DCP_CONTAINER(work, struct survey, work);
+    if (list_devices(survey) == DC_OK)
+        return;
+    dcp_error_set(&survey->error, DC_ERR_DEVICE, "the daemon cannot use CUDA: %s",
+                  survey->error.text);
+    free(survey->gpus);
+    survey->gpus = NULL;
+    survey->count = 0;
+}
+
+static void acquire_by_uuid(struct dcd_devices *devices, struct dcd_request *request) {
+    for (int i = 0; i < devices->count; i++)
+        if (!memcmp(devices->gpus[i].facts.uuid, request->acquire.uuid, sizeof(CUuuid))) {
+            post(devices, i, request);
+            return;
+        }
+    char uuid[DCP_UUID_TEXT_SIZE];
+    dcp_cuda_uuid_text(request->acquire.uuid, uuid);
+    if (devices->gpus)
+        dcp_error_set(&request->error, DC_ERR_DEVICE,
+                      "%s is not among the %d devices that the daemon sees; check the daemon's "
+                      "CUDA_VISIBLE_DEVICES and its access to /dev/nvidia*",
+                      uuid, devices->count);
+    else
+        request->error = devices->survey.error;
+    finish(devices, request);
+}
+
+static void after_survey(uv_work_t *work, int status) {
+    (void)status;
+    struct dcd_devices *devices = DCP_CONTAINER(work, struct dcd_devices, survey.work);
+    devices->gpus = devices->survey.gpus;
+    devices->count = devices->survey.count;
+    for (int i = 0; i < devices->count; i++) {
+        devices->gpus[i].keep_context = devices->keep_contexts;
+        devices->gpus[i].finish = finish;
+        devices->gpus[i].owner = devices;
+    }
+    DCP_EACH (struct dcd_request, request, &devices->survey.requests) {
+        dcp_list_remove(&request->link);
+        acquire_by_uuid(devices, request);
+    }
+}
+
+void dcd_device_acquire(struct dcd_devices *devices, const uint8_t uuid[16], int32_t *index,
+                        dcd_device_done *done, void *argument) {
+    *index = DCP_ON_HOST;
+    struct dcd_request *request = new_request(devices, DCD_ACQUIRE, done, argument);
+    if (!request)
+        return;
+    memcpy(request->acquire.uuid, uuid, sizeof request->acquire.uuid);
+    request->acquire.index = index;
+    if (devices->gpus) {
+        acquire_by_uuid(devices, request);
+        return;
+    }
+    if (dcp_list_empty(&devices->survey.requests))
+        uv_queue_work(devices->wake.loop, &devices->survey.work, run_survey, after_survey);
+    dcp_list_append(&devices->survey.requests, &request->link);
+}
+
+/* ---- Requests */
+
+void dcd_device_release(struct dcd_devices *devices, int32_t index) {
+    struct dcd_request *request = new_request(devices, DCD_RELEASE, NULL, NULL);
+    if (request)
+        post(devices, index, request);
+}
+
+void dcd_device_import(struct dcd_devices *devices, int32_t index, const struct dcp_arena_add *what,
+                       int fd, struct dcd_device_memory *memory, dcd_device_done *done,
+                       void *argument) {
+    struct dcd_request *request = new_request(devices, DCD_IMPORT, done, argument);
+    if (!request) {
+        if (fd >= 0)
+            close(fd);
+        return;
+    }
+    request->import.what = *what;
+    request->import.fd = fd;
+    request->import.memory = memory;
+    post(devices, index, request);
+}
+
+void dcd_device_unimport(struct dcd_devices *devices, const struct dcd_device_memory *memory) {
+    struct dcd_request *request = new_request(devices, DCD_UNIMPORT, NULL, NULL);
+    if (!request)
+        return;
+    request->unimport = memory->handle;
+    post(devices, memory->device, request);
+}
+
+/* Sends the job to the lowest of its devices that it has not visited. False if there is none. */
+static bool move_on(struct dcd_devices *devices, struct dcd_request *request) {
+    int32_t next = INT32_MAX;
+    for (size_t i = 0; i < request->job.count; i++) {
+        int32_t device = dcd_work_device(&request->job.works[i]);
+        if (device > request->device && device < next)
+            next = device;
+    }
+    if (next != INT32_MAX)
+        post(devices, next, request);
+    return next != INT32_MAX;
+}
+
+void dcd_device_run(struct dcd_devices *devices, const struct dcd_device_job *job) {
+    struct dcd_request *request = new_request(devices, DCD_RUN, job->done, job->argument);
+    if (!request)
+        return;
+    request->job = *job;
+    for (size_t i = 0; i < job->count; i++)
+        if (dcd_work_device(&job->works[i]) == DCP_ON_HOST)
+            dcp_error_set(&request->error, DC_ERR_INVALID, "a device was given the host's work");
+    if (request->error.status != DC_OK || !move_on(devices, request))
+        finish(devices, request);
+}
+
+void dcd_device_unpin(struct dcd_devices *devices, char *start, size_t size, dcd_device_done *done,
+                      void *argument) {
+    struct dcd_request *request = new_request(devices, DCD_UNPIN, done, argument);
+    if (!request)
+        return;
+    request->unpin.start = start;
+    request->unpin.size = size;
+    /* Any device's thread can do it, and without one nothing is pinned. */
+    for (int i = 0; i < devices->count; i++)
+        if (devices->gpus[i].thread) {
+            post(devices, i, request);
+            return;
+        }
+    finish(devices, request);
+}
+
+/* ---- Answers */
+
+static void report_fault(struct dcd_devices *devices, int32_t index) {
+    if (!devices->broken || index < 0 || index >= devices->count || !devices->gpus[index].broken)
+        return;
+    dcd_device_done *broken = devices->broken;
+    devices->broken = NULL;
+    broken(devices->broken_argument, &devices->gpus[index].fault);
+}
+
+static void deliver(struct dcd_devices *devices, struct dcd_request *request) {
+    bool failed = request->error.status != DC_OK;
+    if (!failed && request->kind == DCD_RUN && move_on(devices, request))
+        return;
+    if (!failed && request->kind == DCD_ACQUIRE)
+        *request->acquire.index = request->device;
+    if (request->done)
+        request->done(request->argument, failed ? &request->error : NULL);
+    report_fault(devices, request->device);
+    devices->outstanding--;
+    free(request);
+}
+
+bool dcd_devices_poll(struct dcd_devices *devices) {
+    bool any = false;
+    for (struct dcd_request *request; (request = dcd_mailbox_take(&devices->finished)); any = true)
+        deliver(devices, request);
+    return any;
+}
+
+static void on_closed(uv_handle_t *wake) {
+    free(wake->data);
+}
+
+static void on_wake(uv_async_t *wake) {
+    struct dcd_devices *devices = wake->data;
+    dcd_devices_poll(devices);
+    if (!devices->closing || devices->outstanding)
+        return;
+    for (int i = 0; i < devices->count; i++)
+        dcd_gpu_stop(&devices->gpus[i]);
+    free(devices->gpus);
+    devices->gpus = NULL;
+    devices->count = 0;
+    uv_close((uv_handle_t *)wake, on_closed);
+}
+
+struct dcd_devices *dcd_devices_create(uv_loop_t *loop, const struct dcd_config *config,
+                                       dcd_device_done *broken, void *argument) {
+    struct dcd_devices *devices = calloc(1, sizeof *devices);
+    if (!devices || uv_async_init(loop, &devices->wake, on_wake) != 0) {
+        free(devices);
+        return NULL;
+    }
+    devices->wake.data = devices;
+    dcd_mailbox_init(&devices->finished);
+    dcp_list_init(&devices->survey.requests);
+    devices->keep_contexts = config->cuda.keep_contexts;
+    devices->broken = broken;
+    devices->broken_argument = argument;
+    return devices;
+}
+
+void dcd_devices_close(struct dcd_devices *devices) {
+    devices->closing = true;
+    uv_async_send(&devices->wake);
+}
+
+bool dcd_devices_supported(void) {
+    return true;
+}
+
+cJSON *dcd_devices_describe(const struct dcd_devices *devices) {
+    cJSON *array = cJSON_CreateArray();
+    for (int i = 0; array && i < devices->count; i++) {
+        const struct dcd_gpu_facts *facts = &devices->gpus[i].facts;
+        if (!facts->has_context)
+            continue;
+        char uuid[DCP_UUID_TEXT_SIZE];
+        dcp_cuda_uuid_text(facts->uuid, uuid);
+        cJSON *object = cJSON_CreateObject();
+        cJSON_AddItemToArray(array, object);
+        cJSON_AddNumberToObject(object, "index", i);
+        cJSON_AddStringToObject(object, "uuid", uuid);
+        cJSON_AddStringToObject(object, "name", facts->name);
+        cJSON_AddBoolToObject(object, "mps", facts->mps);
+        cJSON_AddNumberToObject(object, "clients", (double)facts->users);
+        cJSON_AddNumberToObject(object, "mappings", (double)facts->imports);
+        cJSON_AddNumberToObject(object, "mapped_bytes", (double)facts->imported_bytes);
+        cJSON_AddNumberToObject(object, "kernel_launches", (double)facts->launches);
+        cJSON_AddNumberToObject(object, "engine_copies", (double)facts->copies);
+    }
+    return array;
+}

@@ -1,0 +1,91 @@
+/* Copies between a device and the host. The copy engines run beside a client's kernels, where a
+ * kernel of ours would have to take turns with them. */
+#include "daemon/device/cuda/lane.h"
+#include "proto/base/types.h"
+
+/* The engines spend about the same on a row whatever its width, so narrow rows crawl. */
+#define NARROWEST_ROW 64
+
+static bool has_wide_rows(const struct dcd_lane *lane, const struct dcp_box *box, uint64_t size) {
+    return box->ndim == 2 && box->stride[1] == 1 && box->shape[1] * size >= NARROWEST_ROW &&
+           box->stride[0] >= (int64_t)box->shape[1] &&
+           (uint64_t)box->stride[0] <= lane->max_pitch / size;
+}
+
+bool dcd_engines_can(const struct dcd_lane *lane, const struct dcp_work *work) {
+    if (work->fold.reduction)
+        return false;
+    const struct dcp_place *from = work->places;
+    for (const struct dcp_place *to = from + 1; to <= from + work->targets; to++) {
+        if ((from->device == DCP_ON_HOST) == (to->device == DCP_ON_HOST))
+            return false;
+        const struct dcp_place *host = from->device == DCP_ON_HOST ? from : to;
+        const struct dcp_place *device = host == from ? to : from;
+        if (!dcd_place_is_flat(host) ||
+            !(dcd_place_is_flat(device) ||
+              has_wide_rows(lane, device->box, dcp_type_size(work->fold.source_type))))
+            return false;
+    }
+    return true;
+}
+
+/* Rows that lie `pitch` bytes apart on the device and back to back on the host. */
+struct rows {
+    CUdeviceptr device;
+    char *host;
+    uint64_t width, height, pitch;
+    bool to_host;
+};
+
+static dc_status copy_rows(struct dcd_lane *lane, struct rows rows, struct dcp_error *error) {
+    lane->gpu->facts.copies++;
+    if (rows.height == 1 && rows.to_host)
+        return DCP_CUDA(error, cuMemcpyDtoHAsync, rows.host, rows.device, rows.width, lane->stream);
+    if (rows.height == 1)
+        return DCP_CUDA(error, cuMemcpyHtoDAsync, rows.device, rows.host, rows.width, lane->stream);
+    CUDA_MEMCPY2D copy = {
+        .srcMemoryType = rows.to_host ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST,
+        .dstMemoryType = rows.to_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE,
+        .srcPitch = rows.to_host ? rows.pitch : rows.width,
+        .dstPitch = rows.to_host ? rows.width : rows.pitch,
+        .srcDevice = rows.device,
+        .dstDevice = rows.device,
+        .srcHost = rows.host,
+        .dstHost = rows.host,
+        .WidthInBytes = rows.width,
+        .Height = rows.height,
+    };
+    return DCP_CUDA(error, cuMemcpy2DAsync, &copy, lane->stream);
+}
+
+/* At most three copies: the rest of the first row, whole rows, and the start of the last. */
+static dc_status copy_place(struct dcd_lane *lane, const struct dcp_work *work,
+                            const struct dcp_place *device, const struct dcp_place *host,
+                            struct dcp_error *error) {
+    uint64_t size = dcp_type_size(work->fold.source_type);
+    uint64_t at = device->start * size, end = at + work->count * size;
+    uint64_t width = dcd_place_is_flat(device) ? end : device->box->shape[1] * size;
+    struct rows rows = {
+        .host = host->address + host->start * size,
+        .pitch = dcd_place_is_flat(device) ? end : (uint64_t)device->box->stride[0] * size,
+        .to_host = device == work->places,
+    };
+    while (at < end) {
+        rows.device = (CUdeviceptr)device->address + at / width * rows.pitch + at % width;
+        rows.width = dcp_min(width - at % width, end - at);
+        rows.height = rows.width == width ? (end - at) / width : 1;
+        DCP_TRY(copy_rows(lane, rows, error));
+        at += rows.width * rows.height;
+        rows.host += rows.width * rows.height;
+    }
+    return DC_OK;
+}
+
+dc_status dcd_engines_copy(struct dcd_lane *lane, const struct dcp_work *work,
+                           struct dcp_error *error) {
+    const struct dcp_place *from = work->places;
+    for (const struct dcp_place *to = from + 1; to <= from + work->targets; to++)
+        DCP_TRY(from->device == DCP_ON_HOST ? copy_place(lane, work, to, from, error)
+                                            : copy_place(lane, work, from, to, error));
+    return DC_OK;
+}

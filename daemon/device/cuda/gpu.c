@@ -1,0 +1,319 @@
+#include "daemon/device/cuda/gpu.h"
+
+#include "daemon/device/cuda/imports.h"
+#include "daemon/device/cuda/lane.h"
+#include "daemon/device/cuda/pins.h"
+#include "daemon/device/cuda/table.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* The null stream, and dedicated streams so that copies in and out and a kernel can overlap. */
+#define LANES 4
+
+/* After progress the thread polls for this long before it naps or sleeps. */
+#define POLL_TIME (200 * DCP_MICROSECOND)
+#define NAP (50 * DCP_MICROSECOND)
+
+extern const unsigned char dcd_kernel_image[];
+
+struct dcd_gpu_thread {
+    struct dcd_gpu *gpu;
+    pthread_t id;
+    struct dcd_mailbox inbox;
+    sem_t wake;
+    atomic_bool stopping;
+
+    /* The rest belongs to the thread. */
+    CUcontext context;
+    CUmodule module;
+    struct dcd_lane lanes[LANES];
+    struct dcp_list imports;
+    struct dcp_list jobs;   /* that wait for a lane */
+    struct dcp_list unpins; /* that wait for a job */
+};
+
+void dcd_mailbox_init(struct dcd_mailbox *mailbox) {
+    *mailbox = (struct dcd_mailbox){.lock = PTHREAD_MUTEX_INITIALIZER};
+    dcp_list_init(&mailbox->requests);
+}
+
+void dcd_mailbox_put(struct dcd_mailbox *mailbox, struct dcd_request *request) {
+    pthread_mutex_lock(&mailbox->lock);
+    dcp_list_append(&mailbox->requests, &request->link);
+    mailbox->filled = true;
+    pthread_mutex_unlock(&mailbox->lock);
+}
+
+struct dcd_request *dcd_mailbox_take(struct dcd_mailbox *mailbox) {
+    if (!mailbox->filled)
+        return NULL;
+    pthread_mutex_lock(&mailbox->lock);
+    struct dcd_request *request = DCP_FIRST(struct dcd_request, &mailbox->requests);
+    if (request)
+        dcp_list_remove(&request->link);
+    mailbox->filled = !dcp_list_empty(&mailbox->requests);
+    pthread_mutex_unlock(&mailbox->lock);
+    return request;
+}
+
+static void finish(struct dcd_gpu_thread *self, struct dcd_request *request) {
+    if (self->gpu->broken)
+        request->error = self->gpu->fault;
+    self->gpu->finish(self->gpu->owner, request);
+}
+
+/* Whether the stream is empty. A query fails only when the whole context has. */
+static bool drained(struct dcd_gpu *gpu, CUstream stream) {
+    CUresult result = dcp_cuda.cuStreamQuery(stream);
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY && !gpu->broken) {
+        char uuid[DCP_UUID_TEXT_SIZE];
+        dcp_cuda_uuid_text(gpu->facts.uuid, uuid);
+        dcp_cuda_explain(result, uuid, &gpu->fault);
+        dcp_error_set(&gpu->fault, DC_ERR_DEVICE, "the daemon's context failed on %s",
+                      gpu->fault.text);
+        gpu->broken = true;
+    }
+    return result != CUDA_ERROR_NOT_READY;
+}
+
+/* ---- The context */
+
+static void close_context(struct dcd_gpu_thread *self) {
+    DCP_EACH (struct dcd_import, import, &self->imports) {
+        import->references = 1;
+        dcd_import_close(self->gpu, import);
+    }
+    for (int i = 0; i < LANES; i++)
+        dcd_lane_close(&self->lanes[i]);
+    if (self->module)
+        dcp_cuda.cuModuleUnload(self->module);
+    dcp_cuda.cuCtxPopCurrent(&self->context);
+    dcp_cuda.cuDevicePrimaryCtxRelease(self->gpu->device);
+    self->context = NULL;
+    self->module = NULL;
+    self->gpu->facts.has_context = false;
+}
+
+static dc_status furnish_context(struct dcd_gpu_thread *self, struct dcp_error *error) {
+    CUfunction kernel = NULL;
+    DCP_TRY(DCP_CUDA(error, cuCtxPushCurrent, self->context));
+    DCP_TRY(DCP_CUDA(error, cuModuleLoadData, &self->module, dcd_kernel_image));
+    /* Asking for the function loads it, so that its first launch does not. */
+    DCP_TRY(DCP_CUDA(error, cuModuleGetFunction, &kernel, self->module, DCD_KERNEL_NAME));
+    for (int i = 0; i < LANES; i++)
+        DCP_TRY(dcd_lane_open(&self->lanes[i], self->gpu, kernel, i > 0, error));
+    return DC_OK;
+}
+
+static dc_status need_context(struct dcd_gpu_thread *self, struct dcp_error *error) {
+    if (self->context)
+        return DC_OK;
+    CUcontext context = NULL;
+    DCP_TRY(DCP_CUDA(error, cuDevicePrimaryCtxRetain, &context, self->gpu->device));
+    self->context = context;
+    dc_status status = furnish_context(self, error);
+    if (status == DC_OK)
+        self->gpu->facts.has_context = true;
+    else
+        close_context(self);
+    return status;
+}
+
+static bool context_unwanted(const struct dcd_gpu_thread *self) {
+    const struct dcd_gpu *gpu = self->gpu;
+    return self->context && (self->stopping || (!gpu->keep_context && !gpu->facts.users &&
+                                                dcp_list_empty(&self->imports)));
+}
+
+/* ---- Requests */
+
+static void import_memory(struct dcd_gpu_thread *self, struct dcd_request *request) {
+    struct dcd_import *import = NULL;
+    if (need_context(self, &request->error) == DC_OK &&
+        dcd_import_open(self->gpu, &self->imports, &request->import.what, request->import.fd,
+                        &import, &request->error) == DC_OK)
+        *request->import.memory = (struct dcd_device_memory){.address = (char *)import->address,
+                                                             .size = import->size,
+                                                             .device = self->gpu->index,
+                                                             .handle = import};
+    else if (self->context)
+        drained(self->gpu, NULL);
+    if (request->import.fd >= 0)
+        close(request->import.fd);
+}
+
+static void serve(struct dcd_gpu_thread *self, struct dcd_request *request) {
+    switch (request->kind) {
+    case DCD_ACQUIRE:
+        if (need_context(self, &request->error) == DC_OK)
+            self->gpu->facts.users++;
+        break;
+    case DCD_RELEASE:
+        self->gpu->facts.users--;
+        break;
+    case DCD_IMPORT:
+        import_memory(self, request);
+        break;
+    case DCD_UNIMPORT:
+        dcd_import_close(self->gpu, request->unimport);
+        break;
+    case DCD_RUN:
+        dcp_list_append(&self->jobs, &request->link);
+        return;
+    case DCD_UNPIN:
+        dcp_list_append(&self->unpins, &request->link);
+        return;
+    }
+    finish(self, request);
+}
+
+static bool touches_host(const struct dcd_device_job *job) {
+    for (const struct dcp_work *work = job->works; work < job->works + job->count; work++)
+        for (uint32_t i = 0; i < work->sources + work->targets; i++)
+            if (work->places[i].device == DCP_ON_HOST)
+                return true;
+    return false;
+}
+
+/* Gives the idle lane the next job. True if that job left the queue. */
+static bool start_job(struct dcd_gpu_thread *self, struct dcd_lane *lane) {
+    struct dcd_request *request = DCP_FIRST(struct dcd_request, &self->jobs);
+    if (!request)
+        return false;
+    const struct dcd_device_job *job = &request->job;
+    dc_status status = self->gpu->broken ? DC_ERR_DEVICE : need_context(self, &request->error);
+    if (status == DC_OK && touches_host(job))
+        status = dcd_pin_take(self->context, job->scratch, job->scratch_size, &lane->pin,
+                              &request->error);
+    if (status == DC_PENDING)
+        return false;
+    dcp_list_remove(&request->link);
+    if (status != DC_OK) {
+        if (self->context)
+            drained(self->gpu, NULL);
+        finish(self, request);
+        return true;
+    }
+    lane->request = request;
+    lane->next_work = 0;
+    dcd_lane_enqueue(lane, &request->error);
+    return true;
+}
+
+/* A job ends only once its stream is empty, even if enqueueing it failed. */
+static bool continue_job(struct dcd_gpu_thread *self, struct dcd_lane *lane) {
+    struct dcd_request *request = lane->request;
+    if (!drained(self->gpu, lane->stream))
+        return false;
+    if (request->error.status == DC_OK && !self->gpu->broken &&
+        lane->next_work < request->job.count) {
+        dcd_lane_enqueue(lane, &request->error);
+        return true;
+    }
+    if (lane->pin)
+        dcd_pin_give(lane->pin);
+    lane->pin = NULL;
+    lane->request = NULL;
+    finish(self, request);
+    return true;
+}
+
+static bool step(struct dcd_gpu_thread *self) {
+    struct dcd_request *arrived = dcd_mailbox_take(&self->inbox);
+    bool progress = arrived != NULL;
+    if (arrived)
+        serve(self, arrived);
+    for (struct dcd_lane *lane = self->lanes; lane < self->lanes + LANES; lane++)
+        progress |= lane->request ? continue_job(self, lane) : start_job(self, lane);
+    DCP_EACH (struct dcd_request, request, &self->unpins)
+        if (dcd_pins_drop_range(request->unpin.start, request->unpin.size)) {
+            dcp_list_remove(&request->link);
+            finish(self, request);
+        }
+    return progress;
+}
+
+static bool busy(const struct dcd_gpu_thread *self) {
+    for (int i = 0; i < LANES; i++)
+        if (self->lanes[i].request)
+            return true;
+    return self->inbox.filled || !dcp_list_empty(&self->jobs) || !dcp_list_empty(&self->unpins);
+}
+
+static void rest(struct dcd_gpu_thread *self, bool briefly) {
+    uint64_t until = dcp_now() + NAP;
+    struct timespec deadline = {(time_t)(until / DCP_SECOND), (long)(until % DCP_SECOND)};
+    if (briefly)
+        sem_clockwait(&self->wake, CLOCK_MONOTONIC, &deadline);
+    else
+        sem_wait(&self->wake);
+    while (sem_trywait(&self->wake) == 0)
+        continue;
+}
+
+static void *run(void *argument) {
+    struct dcd_gpu_thread *self = argument;
+    for (uint64_t last_progress = dcp_now();;) {
+        bool stopping = self->stopping; /* read first: nothing is posted after it is set */
+        if (step(self)) {
+            last_progress = dcp_now();
+        } else if (!stopping && dcp_now() - last_progress < POLL_TIME) {
+            sched_yield();
+        } else if (busy(self)) {
+            rest(self, true);
+        } else if (context_unwanted(self)) {
+            if (dcd_pins_drop_context(self->context))
+                close_context(self);
+            else
+                rest(self, true);
+        } else if (stopping) {
+            return NULL;
+        } else {
+            rest(self, false);
+        }
+    }
+}
+
+static dc_status start_thread(struct dcd_gpu *gpu, struct dcp_error *error) {
+    struct dcd_gpu_thread *self = calloc(1, sizeof *self);
+    if (!self)
+        return dcp_fail_memory(error);
+    self->gpu = gpu;
+    dcd_mailbox_init(&self->inbox);
+    sem_init(&self->wake, 0, 0);
+    dcp_list_init(&self->imports);
+    dcp_list_init(&self->jobs);
+    dcp_list_init(&self->unpins);
+    errno = pthread_create(&self->id, NULL, run, self);
+    if (errno) {
+        dc_status status = dcp_fail_errno(error, "starting a device's thread");
+        free(self);
+        return status;
+    }
+    pthread_setname_np(self->id, "dcd-gpu");
+    gpu->thread = self;
+    return DC_OK;
+}
+
+dc_status dcd_gpu_post(struct dcd_gpu *gpu, struct dcd_request *request) {
+    if (!gpu->thread)
+        DCP_TRY(start_thread(gpu, &request->error));
+    dcd_mailbox_put(&gpu->thread->inbox, request);
+    sem_post(&gpu->thread->wake);
+    return DC_OK;
+}
+
+void dcd_gpu_stop(struct dcd_gpu *gpu) {
+    if (!gpu->thread)
+        return;
+    gpu->thread->stopping = true;
+    sem_post(&gpu->thread->wake);
+    pthread_join(gpu->thread->id, NULL);
+    sem_destroy(&gpu->thread->wake);
+    free(gpu->thread);
+    gpu->thread = NULL;
+}

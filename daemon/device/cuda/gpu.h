@@ -1,0 +1,86 @@
+/* One device: a thread that owns its context and serves requests in order. */
+#ifndef DCD_CUDA_GPU_H
+#define DCD_CUDA_GPU_H
+
+#include "daemon/device/device.h"
+#include "proto/base/list.h"
+#include "proto/cuda/driver.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+enum dcd_request_kind {
+    DCD_ACQUIRE,
+    DCD_RELEASE,
+    DCD_IMPORT,
+    DCD_UNIMPORT,
+    DCD_RUN,
+    DCD_UNPIN,
+};
+
+/* Made and freed on the loop's thread. In between it belongs to the list that it is on. */
+struct dcd_request {
+    struct dcp_list link;
+    enum dcd_request_kind kind;
+    dcd_device_done *done; /* or NULL */
+    void *argument;
+    struct dcp_error error; /* its status stays DC_OK on success */
+    union {
+        struct {
+            uint8_t uuid[16];
+            int32_t *index;
+        } acquire;
+        struct {
+            struct dcp_arena_add what;
+            int fd;
+            struct dcd_device_memory *memory;
+        } import;
+        struct dcd_import *unimport;
+        struct dcd_device_job job; /* a job visits each of its devices in turn */
+        struct {
+            char *start;
+            size_t size;
+        } unpin;
+    };
+    int32_t device;
+};
+
+/* Requests on their way between threads. */
+struct dcd_mailbox {
+    pthread_mutex_t lock;
+    struct dcp_list requests;
+    atomic_bool filled; /* lets a poller skip the lock */
+};
+
+void dcd_mailbox_init(struct dcd_mailbox *mailbox);
+void dcd_mailbox_put(struct dcd_mailbox *mailbox, struct dcd_request *request);
+struct dcd_request *dcd_mailbox_take(struct dcd_mailbox *mailbox);
+
+/* What a device shows of itself. Its thread writes the counters, and anyone reads them. */
+struct dcd_gpu_facts {
+    uint8_t uuid[16];
+    char name[128];
+    bool mps;
+    atomic_bool has_context;
+    _Atomic uint64_t users, imports, imported_bytes, launches, copies;
+};
+
+struct dcd_gpu {
+    int32_t index;
+    CUdevice device;
+    struct dcd_gpu_facts facts;
+    bool keep_context;
+    void (*finish)(void *owner, struct dcd_request *request); /* called on the device's thread */
+    void *owner;
+    atomic_bool broken; /* publishes `fault` */
+    struct dcp_error fault;
+    struct dcd_gpu_thread *thread; /* NULL until the first request */
+};
+
+/* Starts the thread if need be. After DC_OK, the request ends in `finish`. */
+dc_status dcd_gpu_post(struct dcd_gpu *gpu, struct dcd_request *request);
+
+/* Waits for what is queued, and destroys the context. */
+void dcd_gpu_stop(struct dcd_gpu *gpu);
+
+#endif

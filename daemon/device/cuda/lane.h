@@ -1,0 +1,44 @@
+/* One of a device's streams, which runs one job at a time. It is never made to wait for anything,
+ * so whatever it holds will end. All calls need the device's context current. */
+#ifndef DCD_CUDA_LANE_H
+#define DCD_CUDA_LANE_H
+
+#include "daemon/device/cuda/gpu.h"
+
+/* A job whose description is larger takes several launches. */
+#define DCD_TABLE_BYTES (256 * DCP_KIB)
+
+struct dcd_lane {
+    CUstream stream;
+    CUfunction kernel;
+    struct dcd_gpu *gpu;
+    uint64_t max_pitch;
+    char *table; /* pinned */
+    CUdeviceptr device_table;
+
+    struct dcd_request *request; /* NULL: idle */
+    struct dcd_pin *pin;
+    size_t next_work;
+};
+
+dc_status dcd_lane_open(struct dcd_lane *lane, struct dcd_gpu *gpu, CUfunction kernel,
+                        bool dedicated, struct dcp_error *error);
+void dcd_lane_close(struct dcd_lane *lane);
+
+/* Enqueues the job's works on this device, from `next_work` and as far as one table goes. The
+ * stream must be empty. After a failure it may still hold some of them. */
+dc_status dcd_lane_enqueue(struct dcd_lane *lane, struct dcp_error *error);
+
+/* The device that a work touches, or DCP_ON_HOST. */
+int32_t dcd_work_device(const struct dcp_work *work);
+
+/* Whether the copy engines can do the work: a copy of rows between the device and the host. */
+bool dcd_engines_can(const struct dcd_lane *lane, const struct dcp_work *work);
+dc_status dcd_engines_copy(struct dcd_lane *lane, const struct dcp_work *work,
+                           struct dcp_error *error);
+
+static inline bool dcd_place_is_flat(const struct dcp_place *place) {
+    return !place->box || place->box->ndim == 0;
+}
+
+#endif

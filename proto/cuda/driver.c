@@ -1,0 +1,86 @@
+#include "proto/cuda/driver.h"
+
+#include "proto/base/text.h"
+#include "proto/base/util.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <string.h>
+
+struct dcp_cuda dcp_cuda;
+
+#define QUOTED(name) #name
+#define ENTRY(name) {QUOTED(name), offsetof(struct dcp_cuda, name)},
+
+static dc_status resolve(struct dcp_error *error) {
+    static const struct {
+        const char *name;
+        size_t offset;
+    } entries[] = {DCP_CUDA_ENTRIES(ENTRY)};
+
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        return dcp_fail(error, DC_ERR_DEVICE,
+                        "no CUDA driver (%s); install NVIDIA's driver, or use DC_HOST", dlerror());
+    for (size_t i = 0; i < DCP_LENGTH(entries); i++) {
+        void *entry = dlsym(library, entries[i].name);
+        if (!entry) {
+            dlclose(library);
+            return dcp_fail(error, DC_ERR_DEVICE,
+                            "the CUDA driver lacks %s; install one for CUDA %d or later",
+                            entries[i].name, CUDA_VERSION / 1000);
+        }
+        memcpy((char *)&dcp_cuda + entries[i].offset, &entry, sizeof entry);
+    }
+    return DC_OK;
+}
+
+dc_status dcp_cuda_load(struct dcp_error *error) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static bool resolved;
+    pthread_mutex_lock(&lock);
+    dc_status status = resolved ? DC_OK : resolve(error);
+    resolved = status == DC_OK;
+    pthread_mutex_unlock(&lock);
+    return status == DC_OK ? DCP_CUDA(error, cuInit, 0) : status;
+}
+
+void dcp_cuda_explain(CUresult result, const char *what, struct dcp_error *error) {
+    const char *name = NULL, *meaning = NULL;
+    dcp_cuda.cuGetErrorName(result, &name);
+    dcp_cuda.cuGetErrorString(result, &meaning);
+    dc_status status = result == CUDA_ERROR_OUT_OF_MEMORY ? DC_ERR_NO_MEMORY : DC_ERR_DEVICE;
+    if (name && meaning)
+        dcp_error_set(error, status, "%s: %s (%s)", what, meaning, name);
+    else
+        dcp_error_set(error, status, "%s: CUDA error %d", what, (int)result);
+}
+
+dc_status dcp_cuda_map(CUmemGenericAllocationHandle allocation, uint64_t size, CUdevice device,
+                       CUdeviceptr *address, struct dcp_error *error) {
+    DCP_TRY(DCP_CUDA(error, cuMemAddressReserve, address, size, 0, 0, 0));
+    dc_status status = DCP_CUDA(error, cuMemMap, *address, size, 0, allocation, 0);
+    if (status != DC_OK) {
+        dcp_cuda.cuMemAddressFree(*address, size);
+        return status;
+    }
+    CUmemAccessDesc access = {.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
+                              .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    status = DCP_CUDA(error, cuMemSetAccess, *address, size, &access, 1);
+    if (status != DC_OK)
+        dcp_cuda_unmap(*address, size);
+    return status;
+}
+
+void dcp_cuda_unmap(CUdeviceptr address, uint64_t size) {
+    dcp_cuda.cuMemUnmap(address, size);
+    dcp_cuda.cuMemAddressFree(address, size);
+}
+
+void dcp_cuda_uuid_text(const uint8_t uuid[16], char text[DCP_UUID_TEXT_SIZE]) {
+    memcpy(text, "GPU", sizeof "GPU");
+    for (int i = 0; i < 16; i++) {
+        bool starts_field = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
+        dcp_text_append(text, DCP_UUID_TEXT_SIZE, "%s%02x", starts_field ? "-" : "", uuid[i]);
+    }
+}

@@ -1,0 +1,102 @@
+/* The CUDA driver, loaded on first use so that nothing links against it. */
+#ifndef DCP_CUDA_DRIVER_H
+#define DCP_CUDA_DRIVER_H
+
+#include "proto/base/error.h"
+
+#include <cuda.h>
+
+/* cuda.h turns each name into its current version, such as cuMemAlloc_v2, here and at each use. */
+#define DCP_CUDA_ENTRIES(X)                   \
+    X(cuCtxPopCurrent)                        \
+    X(cuCtxPushCurrent)                       \
+    X(cuDeviceGet)                            \
+    X(cuDeviceGetAttribute)                   \
+    X(cuDeviceGetCount)                       \
+    X(cuDeviceGetName)                        \
+    X(cuDeviceGetUuid)                        \
+    X(cuDevicePrimaryCtxRelease)              \
+    X(cuDevicePrimaryCtxRetain)               \
+    X(cuEventCreate)                          \
+    X(cuEventDestroy)                         \
+    X(cuEventRecord)                          \
+    X(cuGetErrorName)                         \
+    X(cuGetErrorString)                       \
+    X(cuInit)                                 \
+    X(cuIpcCloseMemHandle)                    \
+    X(cuIpcGetMemHandle)                      \
+    X(cuIpcOpenMemHandle)                     \
+    X(cuLaunchKernel)                         \
+    X(cuMemAddressFree)                       \
+    X(cuMemAddressReserve)                    \
+    X(cuMemAlloc)                             \
+    X(cuMemCreate)                            \
+    X(cuMemExportToShareableHandle)           \
+    X(cuMemFree)                              \
+    X(cuMemFreeHost)                          \
+    X(cuMemGetAddressRange)                   \
+    X(cuMemGetAllocationGranularity)          \
+    X(cuMemGetAllocationPropertiesFromHandle) \
+    X(cuMemHostAlloc)                         \
+    X(cuMemHostGetDevicePointer)              \
+    X(cuMemHostRegister)                      \
+    X(cuMemHostUnregister)                    \
+    X(cuMemImportFromShareableHandle)         \
+    X(cuMemMap)                               \
+    X(cuMemRelease)                           \
+    X(cuMemSetAccess)                         \
+    X(cuMemUnmap)                             \
+    X(cuMemcpy2DAsync)                        \
+    X(cuMemcpyAsync)                          \
+    X(cuMemcpyDtoHAsync)                      \
+    X(cuMemcpyHtoDAsync)                      \
+    X(cuModuleGetFunction)                    \
+    X(cuModuleLoadData)                       \
+    X(cuModuleUnload)                         \
+    X(cuPointerGetAttributes)                 \
+    X(cuStreamBatchMemOp)                     \
+    X(cuStreamCreateWithPriority)             \
+    X(cuStreamDestroy)                        \
+    X(cuStreamGetCtx)                         \
+    X(cuStreamIsCapturing)                    \
+    X(cuStreamQuery)                          \
+    X(cuStreamWaitEvent)                      \
+    X(cuThreadExchangeStreamCaptureMode)
+
+struct dcp_cuda {
+#define DCP_CUDA_MEMBER(name) __typeof__(name) *name; // NOLINT(bugprone-macro-parentheses)
+    DCP_CUDA_ENTRIES(DCP_CUDA_MEMBER)
+#undef DCP_CUDA_MEMBER
+};
+
+/* Valid once dcp_cuda_load has succeeded. */
+extern struct dcp_cuda dcp_cuda;
+
+/* Loads and initialises the driver, which makes no context. Thread-safe, and may be repeated. */
+dc_status dcp_cuda_load(struct dcp_error *error);
+
+/* Fills in `error` for a result other than CUDA_SUCCESS. */
+void dcp_cuda_explain(CUresult result, const char *what, struct dcp_error *error);
+
+static inline dc_status dcp_cuda_check(CUresult result, const char *what, struct dcp_error *error) {
+    if (result == CUDA_SUCCESS)
+        return DC_OK;
+    dcp_cuda_explain(result, what, error);
+    return result == CUDA_ERROR_OUT_OF_MEMORY ? DC_ERR_NO_MEMORY : DC_ERR_DEVICE;
+}
+
+/* Calls the driver, and turns its result into a status. */
+#define DCP_CUDA(error, name, ...) dcp_cuda_check(dcp_cuda.name(__VA_ARGS__), #name, error)
+
+/* Maps all `size` bytes of an allocation at a new address, for `device` to read and write. The
+ * mapping keeps the allocation alive. */
+dc_status dcp_cuda_map(CUmemGenericAllocationHandle allocation, uint64_t size, CUdevice device,
+                       CUdeviceptr *address, struct dcp_error *error);
+void dcp_cuda_unmap(CUdeviceptr address, uint64_t size);
+
+#define DCP_UUID_TEXT_SIZE 41
+
+/* As nvidia-smi prints it. */
+void dcp_cuda_uuid_text(const uint8_t uuid[16], char text[DCP_UUID_TEXT_SIZE]);
+
+#endif
