@@ -1,0 +1,182 @@
+#include "client/lib/cuda/context.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define WATCH_PERIOD (250 * DCP_MILLISECOND)
+
+struct dcc_visit dcc_visit_begin(const struct dcc_device *device) {
+    struct dcc_visit visit = {.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    visit.pushed = dcp_cuda.cuCtxPushCurrent(device->context) == CUDA_SUCCESS;
+    dcp_cuda.cuThreadExchangeStreamCaptureMode(&visit.mode);
+    return visit;
+}
+
+void dcc_visit_end(struct dcc_visit *visit) {
+    CUcontext ours = NULL;
+    dcp_cuda.cuThreadExchangeStreamCaptureMode(&visit->mode);
+    if (visit->pushed)
+        dcp_cuda.cuCtxPopCurrent(&ours);
+}
+
+static void *watch(void *argument) {
+    struct dcc_device *device = argument;
+    DCC_VISIT(device);
+    for (;;) {
+        uint64_t until = dcp_now() + WATCH_PERIOD;
+        struct timespec deadline = {(time_t)(until / DCP_SECOND), (long)(until % DCP_SECOND)};
+        if (sem_clockwait(&device->stop, CLOCK_MONOTONIC, &deadline) == 0)
+            return NULL;
+        CUresult result = dcp_cuda.cuStreamQuery(device->probe);
+        if (result == CUDA_SUCCESS)
+            dcc_mappings_sweep(device);
+        else if (result != CUDA_ERROR_NOT_READY)
+            device->fault = result;
+    }
+}
+
+static dc_status start_watcher(struct dcc_device *device, struct dcp_error *error) {
+    DCC_VISIT(device);
+    DCP_TRY(DCP_CUDA(error, cuStreamCreateWithPriority, &device->probe, CU_STREAM_NON_BLOCKING, 0));
+    /* The program's signals are for the program's threads. */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int failure = pthread_create(&device->watcher, NULL, watch, device);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    errno = failure;
+    if (failure)
+        return dcp_fail_errno(error, "starting a thread");
+    pthread_setname_np(device->watcher, "dc-cuda-watch");
+    device->watching = true;
+    return DC_OK;
+}
+
+static dc_status find_device(int ordinal, CUdevice *device, struct dcp_device_open *name,
+                             struct dcp_error *error) {
+    int count = 0;
+    CUuuid uuid;
+    DCP_TRY(dcp_cuda_load(error));
+    DCP_TRY(DCP_CUDA(error, cuDeviceGetCount, &count));
+    if (ordinal < 0 || ordinal >= count)
+        return dcp_fail(error, DC_ERR_INVALID,
+                        "there is no CUDA device %d: this process sees %d (CUDA_VISIBLE_DEVICES)",
+                        ordinal, count);
+    DCP_TRY(DCP_CUDA(error, cuDeviceGet, device, ordinal));
+    DCP_TRY(DCP_CUDA(error, cuDeviceGetUuid, &uuid, *device));
+    memcpy(name->uuid, uuid.bytes, sizeof name->uuid);
+    return DC_OK;
+}
+
+dc_status dcc_device_open(struct dcp_connection *daemon, int ordinal, struct dcc_device **device,
+                          struct dcp_error *error) {
+    CUdevice found = 0;
+    struct dcp_device_open name;
+    DCP_TRY(find_device(ordinal, &found, &name, error));
+    struct dcp_call call = {.type = DCP_DEVICE, .body = &name, .size = sizeof name};
+    DCP_TRY(dcp_call(daemon, &call, error));
+
+    struct dcc_device *fresh = malloc(sizeof *fresh);
+    if (!fresh)
+        return dcp_fail_memory(error);
+    *fresh = (struct dcc_device){.daemon = daemon,
+                                 .ordinal = ordinal,
+                                 .device = found,
+                                 .mappings.lock = PTHREAD_MUTEX_INITIALIZER,
+                                 .pinned.lock = PTHREAD_MUTEX_INITIALIZER,
+                                 .retired_lock = PTHREAD_MUTEX_INITIALIZER};
+    dcp_list_init(&fresh->retired);
+    dcp_list_init(&fresh->mappings.list);
+    sem_init(&fresh->stop, 0, 0);
+    dc_status status = DCP_CUDA(error, cuDevicePrimaryCtxRetain, &fresh->context, found);
+    if (status != DC_OK) {
+        free(fresh);
+        return status;
+    }
+    status = start_watcher(fresh, error);
+    if (status == DC_OK)
+        *device = fresh;
+    else
+        dcc_device_close(fresh);
+    return status;
+}
+
+static void empty_context(struct dcc_device *device) {
+    DCC_VISIT(device);
+    dcc_mappings_clear(device);
+    dcc_streams_clear(device);
+    dcc_pinned_clear(&device->pinned);
+    if (device->probe)
+        dcp_cuda.cuStreamDestroy(device->probe);
+}
+
+void dcc_device_close(struct dcc_device *device) {
+    sem_post(&device->stop);
+    if (device->watching)
+        pthread_join(device->watcher, NULL);
+    sem_destroy(&device->stop);
+    empty_context(device);
+    dcp_cuda.cuDevicePrimaryCtxRelease(device->device);
+    free(device);
+}
+
+dc_status dcc_device_share(struct dcc_device *device, const struct dcp_arena_add *what,
+                           const int *fd, struct dcp_arena_info *info, struct dcp_error *error) {
+    struct dcp_call call = {.type = DCP_ARENA_ADD,
+                            .body = what,
+                            .size = sizeof *what,
+                            .fd = fd,
+                            .reply = info,
+                            .reply_size = sizeof *info};
+    return dcp_call(device->daemon, &call, error);
+}
+
+/* ---- Arenas */
+
+static dc_status share_allocation(struct dcc_device *device,
+                                  CUmemGenericAllocationHandle allocation, uint64_t size,
+                                  struct dcp_arena_info *info, struct dcp_error *error) {
+    int fd = -1;
+    DCP_TRY(DCP_CUDA(error, cuMemExportToShareableHandle, &fd, allocation,
+                     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+    struct dcp_arena_add what = {.kind = DCP_ARENA_CUDA_FD, .size = size};
+    dc_status status = dcc_device_share(device, &what, &fd, info, error);
+    close(fd);
+    return status;
+}
+
+dc_status dcc_device_arena_create(struct dcc_device *device, uint64_t size, char **base,
+                                  struct dcp_arena_info *info, struct dcp_error *error) {
+    DCC_VISIT(device);
+    CUmemAllocationProp properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device->device}};
+    size_t granule = 0;
+    DCP_TRY(DCP_CUDA(error, cuMemGetAllocationGranularity, &granule, &properties,
+                     CU_MEM_ALLOC_GRANULARITY_RECOMMENDED));
+    size = dcp_round_up(size, granule);
+    CUmemGenericAllocationHandle allocation = 0;
+    CUdeviceptr address = 0;
+    DCP_TRY(DCP_CUDA(error, cuMemCreate, &allocation, size, &properties, 0));
+    dc_status status = dcp_cuda_map(allocation, size, device->device, &address, error);
+    if (status == DC_OK) {
+        status = share_allocation(device, allocation, size, info, error);
+        if (status != DC_OK)
+            dcp_cuda_unmap(address, size);
+    }
+    dcp_cuda.cuMemRelease(allocation);
+    *base = (char *)address;
+    return status;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the memory goes away
+void dcc_device_arena_destroy(struct dcc_device *device, char *base,
+                              const struct dcp_arena_info *info) {
+    DCC_VISIT(device);
+    dcp_notify(device->daemon, DCP_ARENA_DROP, info, sizeof *info);
+    dcp_cuda_unmap((CUdeviceptr)base, info->size);
+}

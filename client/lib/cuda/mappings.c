@@ -1,0 +1,155 @@
+/* Memory that the program allocated itself. Opening an IPC handle costs far more than a small
+ * operation, so the daemon keeps each allocation mapped until it is freed or crowded out. */
+#include "client/lib/cuda/context.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_MAPPINGS 1024
+
+struct allocation {
+    unsigned long long id; /* unlike the address, never reused; 0: not CUDA's memory */
+    CUdeviceptr base;
+    size_t size;
+    unsigned type, managed, exportable;
+    int ordinal;
+};
+
+struct mapping {
+    struct dcp_list link;
+    struct allocation allocation;
+    struct dcp_arena_info info;
+    atomic_uint views; /* rises only under the lock */
+};
+
+static dc_status identify(CUdeviceptr address, struct allocation *allocation,
+                          struct dcp_error *error) {
+    *allocation = (struct allocation){0};
+    CUpointer_attribute attributes[] = {
+        CU_POINTER_ATTRIBUTE_BUFFER_ID,      CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+        CU_POINTER_ATTRIBUTE_RANGE_SIZE,     CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+        CU_POINTER_ATTRIBUTE_IS_MANAGED,     CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+    };
+    void *values[] = {&allocation->id,     &allocation->base,    &allocation->size,
+                      &allocation->type,   &allocation->managed, &allocation->exportable,
+                      &allocation->ordinal};
+    return DCP_CUDA(error, cuPointerGetAttributes, DCP_LENGTH(values), attributes, values, address);
+}
+
+static bool is_freed(const struct mapping *mapping) {
+    struct allocation now;
+    struct dcp_error ignored;
+    return identify(mapping->allocation.base, &now, &ignored) == DC_OK &&
+           now.id != mapping->allocation.id;
+}
+
+static void drop(struct dcc_device *device, struct mapping *mapping) {
+    if (mapping->info.arena)
+        dcp_notify(device->daemon, DCP_ARENA_DROP, &mapping->info, sizeof mapping->info);
+    dcp_list_remove(&mapping->link);
+    device->mappings.count--;
+    free(mapping);
+}
+
+/* Drops the oldest until `keep` are left, and those of the rest that are freed. */
+static void trim(struct dcc_device *device, size_t keep) {
+    DCP_EACH (struct mapping, mapping, &device->mappings.list)
+        if (!mapping->views && (device->mappings.count > keep || is_freed(mapping)))
+            drop(device, mapping);
+}
+
+void dcc_mappings_sweep(struct dcc_device *device) {
+    pthread_mutex_lock(&device->mappings.lock);
+    trim(device, MAX_MAPPINGS);
+    pthread_mutex_unlock(&device->mappings.lock);
+}
+
+void dcc_mappings_clear(struct dcc_device *device) {
+    DCP_EACH (struct mapping, mapping, &device->mappings.list)
+        drop(device, mapping);
+}
+
+static dc_status share(struct dcc_device *device, struct mapping *mapping,
+                       struct dcp_error *error) {
+    CUipcMemHandle handle;
+    memset(&handle, 0, sizeof handle);
+    DCP_TRY(DCP_CUDA(error, cuIpcGetMemHandle, &handle, mapping->allocation.base));
+    struct dcp_arena_add what = {.kind = DCP_ARENA_CUDA_IPC, .size = mapping->allocation.size};
+    memcpy(what.handle, &handle, sizeof what.handle);
+    return dcc_device_share(device, &what, NULL, &mapping->info, error);
+}
+
+static dc_status find_or_add(struct dcc_device *device, const struct allocation *allocation,
+                             struct mapping **found, struct dcp_error *error) {
+    struct dcp_list *list = &device->mappings.list;
+    for (struct dcp_list *link = list->previous; link != list; link = link->previous) {
+        *found = DCP_CONTAINER(link, struct mapping, link);
+        if ((*found)->allocation.id == allocation->id) {
+            dcp_list_remove(link);
+            dcp_list_append(list, link);
+            return DC_OK;
+        }
+    }
+    trim(device, MAX_MAPPINGS - 1);
+    struct mapping *mapping = calloc(1, sizeof *mapping);
+    if (!mapping)
+        return dcp_fail_memory(error);
+    mapping->allocation = *allocation;
+    dc_status status = share(device, mapping, error);
+    if (status != DC_OK) {
+        free(mapping);
+        return status;
+    }
+    dcp_list_append(list, &mapping->link);
+    device->mappings.count++;
+    *found = mapping;
+    return DC_OK;
+}
+
+static dc_status check_range(const struct dcc_device *device, const struct allocation *allocation,
+                             const char *start, uint64_t size, struct dcp_error *error) {
+    uint64_t offset = (CUdeviceptr)start - allocation->base;
+    if (!dcp_within(offset, size, allocation->size))
+        return dcp_fail(error, DC_ERR_INVALID,
+                        "%llu bytes at offset %llu leave their CUDA allocation of %zu bytes",
+                        (unsigned long long)size, (unsigned long long)offset, allocation->size);
+    if (!allocation->managed && allocation->ordinal != device->ordinal)
+        return dcp_fail(error, DC_ERR_INVALID,
+                        "the buffer is on CUDA device %d, and the context on device %d",
+                        allocation->ordinal, device->ordinal);
+    return DC_OK;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the daemon writes through the view
+dc_status dcc_device_view(struct dcc_device *device, char *start, uint64_t size,
+                          struct dcc_device_view *view, struct dcp_error *error) {
+    DCC_VISIT(device);
+    struct allocation allocation;
+    *view = (struct dcc_device_view){.device = -1};
+    DCP_TRY(identify((CUdeviceptr)start, &allocation, error));
+    if (allocation.type != CU_MEMORYTYPE_DEVICE && !allocation.managed)
+        return DC_OK;
+    DCP_TRY(check_range(device, &allocation, start, size, error));
+
+    struct mapping *mapping = NULL;
+    pthread_mutex_lock(&device->mappings.lock);
+    dc_status status = find_or_add(device, &allocation, &mapping, error);
+    if (status == DC_OK) {
+        mapping->views++;
+        *view = (struct dcc_device_view){.arena = mapping->info.arena,
+                                         .offset = (CUdeviceptr)start - allocation.base,
+                                         .device = mapping->info.device,
+                                         .handle = mapping};
+    }
+    pthread_mutex_unlock(&device->mappings.lock);
+    return status;
+}
+
+void dcc_device_view_release(struct dcc_device *device, struct dcc_device_view *view) {
+    (void)device;
+    struct mapping *mapping = view->handle;
+    if (mapping)
+        mapping->views--;
+    view->handle = NULL;
+}

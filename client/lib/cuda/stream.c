@@ -1,0 +1,202 @@
+/* CUDA streams, the gates in them, and events. */
+#include "client/lib/cuda/context.h"
+
+#include <stdlib.h>
+
+/* Gates are numbered, and each counter holds the latest. Comparisons wrap, as the driver's do. */
+struct counters {
+    _Alignas(64) _Atomic uint32_t ready; /* written by the stream */
+    _Alignas(64) _Atomic uint32_t done;  /* written by the host */
+};
+
+struct dcc_device_stream {
+    struct dcp_list link; /* among the retired */
+    struct dcc_device *device;
+    CUstream native;
+    bool owned;
+    uint32_t last_gate;
+    struct counters *counters; /* pinned */
+};
+
+struct dcc_device_event {
+    struct dcc_device *device;
+    CUevent native;
+};
+
+/* A stream looks at *done* some time after its gate opens, and a failed operation's gate may open
+ * before it is reached. So counters are never reset: once nothing is left to write *ready*, the
+ * next stream goes on from where they stand. */
+static struct dcc_device_stream *reuse(struct dcc_device *device) {
+    struct dcc_device_stream *found = NULL;
+    pthread_mutex_lock(&device->retired_lock);
+    DCP_EACH (struct dcc_device_stream, stream, &device->retired)
+        if (dcc_gate_reached(stream, stream->last_gate)) {
+            dcp_list_remove(&stream->link);
+            found = stream;
+            break;
+        }
+    pthread_mutex_unlock(&device->retired_lock);
+    return found;
+}
+
+static dc_status make(struct dcc_device *device, struct dcc_device_stream **stream,
+                      struct dcp_error *error) {
+    void *counters = NULL;
+    DCP_TRY(dcc_device_pinned_take(device, sizeof(struct counters), &counters, error));
+    *stream = malloc(sizeof **stream);
+    if (!*stream) {
+        dcc_device_pinned_give(device, counters);
+        return dcp_fail_memory(error);
+    }
+    **stream = (struct dcc_device_stream){.device = device, .counters = counters};
+    (*stream)->counters->ready = (*stream)->counters->done = 0;
+    return DC_OK;
+}
+
+dc_status dcc_device_stream_adopt(struct dcc_device *device, void *native,
+                                  struct dcc_device_stream **stream, struct dcp_error *error) {
+    DCC_VISIT(device);
+    CUcontext owner = NULL;
+    DCP_TRY(DCP_CUDA(error, cuStreamGetCtx, native, &owner));
+    if (owner != device->context)
+        return dcp_fail(error, DC_ERR_INVALID,
+                        "the CUDA stream does not belong to the primary context of device %d",
+                        device->ordinal);
+    *stream = reuse(device);
+    if (!*stream)
+        DCP_TRY(make(device, stream, error));
+    (*stream)->native = native;
+    (*stream)->owned = false;
+    return DC_OK;
+}
+
+dc_status dcc_device_stream_create(struct dcc_device *device, int priority,
+                                   struct dcc_device_stream **stream, struct dcp_error *error) {
+    DCC_VISIT(device);
+    CUstream native = NULL;
+    /* CUDA serves lower numbers first, and clamps them to the device's range. */
+    DCP_TRY(DCP_CUDA(error, cuStreamCreateWithPriority, &native, CU_STREAM_NON_BLOCKING,
+                     priority > 0 ? -priority : 0));
+    dc_status status = dcc_device_stream_adopt(device, native, stream, error);
+    if (status == DC_OK)
+        (*stream)->owned = true;
+    else
+        dcp_cuda.cuStreamDestroy(native);
+    return status;
+}
+
+void dcc_device_stream_destroy(struct dcc_device_stream *stream) {
+    struct dcc_device *device = stream->device;
+    DCC_VISIT(device);
+    if (stream->owned)
+        dcp_cuda.cuStreamDestroy(stream->native);
+    pthread_mutex_lock(&device->retired_lock);
+    dcp_list_append(&device->retired, &stream->link);
+    pthread_mutex_unlock(&device->retired_lock);
+}
+
+void dcc_streams_clear(struct dcc_device *device) {
+    DCP_EACH (struct dcc_device_stream, stream, &device->retired)
+        free(stream);
+}
+
+void *dcc_device_stream_native(const struct dcc_device_stream *stream) {
+    return stream->native;
+}
+
+dc_status dcc_device_stream_check(struct dcc_device_stream *stream, struct dcp_error *error) {
+    return dcp_cuda_check(stream->device->fault, "this process's CUDA context failed", error);
+}
+
+/* ---- Gates */
+
+static dc_status refuse_capture(const struct dcc_device_stream *stream, struct dcp_error *error) {
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    DCP_TRY(DCP_CUDA(error, cuStreamIsCapturing, stream->native, &capture));
+    if (capture == CU_STREAM_CAPTURE_STATUS_NONE)
+        return DC_OK;
+    return dcp_fail(error, DC_ERR_INVALID,
+                    "the stream is being captured, and operations cannot be part of a CUDA graph; "
+                    "submit them between graphs");
+}
+
+static CUstreamBatchMemOpParams wait_for(_Atomic uint32_t *counter, uint32_t value) {
+    return (CUstreamBatchMemOpParams){.waitValue = {.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32,
+                                                    .address = (CUdeviceptr)counter,
+                                                    .value = value,
+                                                    .flags = CU_STREAM_WAIT_VALUE_GEQ}};
+}
+
+dc_status dcc_gate_enqueue(struct dcc_device_stream *stream, bool holds, uint32_t *gate,
+                           struct dcp_error *error) {
+    DCC_VISIT(stream->device);
+    DCP_TRY(refuse_capture(stream, error));
+    uint32_t next = stream->last_gate + 1;
+    CUstreamBatchMemOpParams steps[3];
+    unsigned count = 0;
+    /* This handle means another stream in each thread, and *ready* must rise in order. */
+    if (stream->native == CU_STREAM_PER_THREAD)
+        steps[count++] = wait_for(&stream->counters->ready, stream->last_gate);
+    /* By default, a barrier ahead of the write publishes what the stream has stored. */
+    steps[count++] =
+        (CUstreamBatchMemOpParams){.writeValue = {.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32,
+                                                  .address = (CUdeviceptr)&stream->counters->ready,
+                                                  .value = next,
+                                                  .flags = CU_STREAM_WRITE_VALUE_DEFAULT}};
+    if (holds)
+        steps[count++] = wait_for(&stream->counters->done, next);
+    DCP_TRY(DCP_CUDA(error, cuStreamBatchMemOp, stream->native, count, steps, 0));
+    *gate = stream->last_gate = next;
+    return DC_OK;
+}
+
+bool dcc_gate_reached(const struct dcc_device_stream *stream, uint32_t gate) {
+    uint32_t ready = atomic_load_explicit(&stream->counters->ready, memory_order_acquire);
+    return (int32_t)(ready - gate) >= 0;
+}
+
+void dcc_gate_open(struct dcc_device_stream *stream, uint32_t gate) {
+    /* A full fence: the stream may go on to read what this thread wrote past the cache. */
+    atomic_store(&stream->counters->done, gate);
+}
+
+dc_status dcc_device_copy(struct dcc_device_stream *stream, void *to, const void *from, size_t size,
+                          struct dcp_error *error) {
+    DCC_VISIT(stream->device);
+    DCP_TRY(refuse_capture(stream, error));
+    return DCP_CUDA(error, cuMemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, size, stream->native);
+}
+
+/* ---- Events */
+
+dc_status dcc_device_event_create(struct dcc_device *device, struct dcc_device_event **event,
+                                  struct dcp_error *error) {
+    DCC_VISIT(device);
+    CUevent native = NULL;
+    DCP_TRY(DCP_CUDA(error, cuEventCreate, &native, CU_EVENT_DISABLE_TIMING));
+    *event = malloc(sizeof **event);
+    if (!*event) {
+        dcp_cuda.cuEventDestroy(native);
+        return dcp_fail_memory(error);
+    }
+    **event = (struct dcc_device_event){.device = device, .native = native};
+    return DC_OK;
+}
+
+void dcc_device_event_destroy(struct dcc_device_event *event) {
+    DCC_VISIT(event->device);
+    dcp_cuda.cuEventDestroy(event->native);
+    free(event);
+}
+
+dc_status dcc_device_event_record(struct dcc_device_event *event, struct dcc_device_stream *stream,
+                                  struct dcp_error *error) {
+    DCC_VISIT(stream->device);
+    return DCP_CUDA(error, cuEventRecord, event->native, stream->native);
+}
+
+dc_status dcc_device_stream_wait(struct dcc_device_stream *stream, struct dcc_device_event *event,
+                                 struct dcp_error *error) {
+    DCC_VISIT(stream->device);
+    return DCP_CUDA(error, cuStreamWaitEvent, stream->native, event->native, 0);
+}
