@@ -29,3 +29,7 @@ test('log',
   executable('log_test', 'unit/log_test.c', daemon_service_sources,
     dependencies: [proto, cmocka, daemon_service_deps]),
   suite: 'unit')
+
+if have_cuda
+  subdir('cuda')
+endif

@@ -1,0 +1,345 @@
+/* The daemon's device layer, on whichever driver the loader finds. */
+#include "daemon/device/device.h"
+#include "proto/base/types.h"
+#include "proto/base/util.h"
+#include "tests/unit/kernels/trial.h"
+#include "tests/unit/unit.h"
+
+#include <cuda.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#define POOL_BYTES (8 * DCP_MIB)
+#define GUARD 64
+#define MAX_PLACES 16
+
+#define CU(call) assert_int_equal(call, CUDA_SUCCESS)
+
+static uv_loop_t loop;
+static struct dcd_devices *devices;
+static struct dcp_error fault;
+static CUuuid uuid;
+static int32_t gpu;
+static char *scratch, *pool;
+
+static void note(void *argument, const struct dcp_error *error) {
+    *(struct dcp_error *)argument = error ? *error : (struct dcp_error){0};
+}
+
+static dc_status await(const struct dcp_error *outcome) {
+    while (outcome->status == DC_PENDING)
+        uv_run(&loop, UV_RUN_ONCE);
+    return outcome->status;
+}
+
+static void start(const struct dcp_work *works, size_t count, struct dcp_error *outcome) {
+    outcome->status = DC_PENDING;
+    dcd_device_run(devices,
+                   &(struct dcd_device_job){works, count, scratch, POOL_BYTES, note, outcome});
+}
+
+static void run(const struct dcp_work *works, size_t count) {
+    struct dcp_error outcome;
+    start(works, count, &outcome);
+    if (await(&outcome) != DC_OK)
+        fail_msg("%s", outcome.text);
+}
+
+static uint64_t counter(const char *name) {
+    cJSON *description = dcd_devices_describe(devices);
+    double value = cJSON_GetNumberValue(cJSON_GetObjectItem(description->child, name));
+    cJSON_Delete(description);
+    return (uint64_t)value;
+}
+
+static void copy(void *to, const void *from, size_t size) {
+    CU(cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, size, NULL));
+    CU(cuStreamSynchronize(NULL));
+}
+
+static int open_device(void **state) {
+    (void)state;
+    static struct dcd_config config;
+    CUcontext context = NULL;
+    CU(cuInit(0));
+    CU(cuDeviceGetUuid(&uuid, 0));
+    CU(cuDevicePrimaryCtxRetain(&context, 0));
+    CU(cuCtxPushCurrent(context));
+    CU(cuMemAlloc((CUdeviceptr *)&pool, POOL_BYTES));
+    scratch = mmap(NULL, POOL_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    uv_loop_init(&loop);
+    devices = dcd_devices_create(&loop, &config, note, &fault);
+    struct dcp_error outcome = {.status = DC_PENDING};
+    dcd_device_acquire(devices, (uint8_t *)uuid.bytes, &gpu, note, &outcome);
+    return (int)await(&outcome);
+}
+
+static int close_device(void **state) {
+    (void)state;
+    dcd_devices_close(devices);
+    uv_run(&loop, UV_RUN_DEFAULT);
+    CU(cuCtxPopCurrent(NULL));
+    CU(cuDevicePrimaryCtxRelease(0));
+    return uv_loop_close(&loop);
+}
+
+/* ---- Works against the reference */
+
+/* Bit i puts place i into the scratch. The rest are on the device. */
+static unsigned on_host;
+
+/* Runs a trial's work on copies of its buffers, with their guards and their alignment. */
+static void run_mirrored(const struct dcp_work *work) {
+    struct dcp_place places[MAX_PLACES];
+    struct {
+        char *original, *copy;
+        size_t size;
+    } mirrors[MAX_PLACES] = {0};
+    uint32_t total = work->sources + work->targets;
+    for (size_t i = 0, used = 0; i < total; i++) {
+        size_t first = 0;
+        while (work->places[first].address != work->places[i].address)
+            first++;
+        places[i] = first < i ? places[first] : work->places[i];
+        if (first < i)
+            continue;
+        int64_t size = (int64_t)dcp_type_size(i < work->sources ? work->fold.source_type
+                                                                : work->fold.target_type);
+        uint64_t elements = 0;
+        int64_t low = 0, high = (int64_t)(places[i].start + work->count);
+        if (places[i].box && places[i].box->ndim)
+            dcp_box_measure(places[i].box, &elements, &low, &high);
+        bool host = on_host >> i & 1;
+        mirrors[i].original = places[i].address + low * size - GUARD;
+        mirrors[i].size = (size_t)((high - low + 1) * size) + 2 * GUARD;
+        used = dcp_round_up(used, 64) + (uintptr_t)mirrors[i].original % 64;
+        mirrors[i].copy = (host ? scratch : pool) + used;
+        used += mirrors[i].size;
+        assert_true(used <= POOL_BYTES);
+        places[i].address = mirrors[i].copy + (places[i].address - mirrors[i].original);
+        places[i].device = host ? DCP_ON_HOST : gpu;
+        copy(mirrors[i].copy, mirrors[i].original, mirrors[i].size);
+    }
+    struct dcp_work mirrored = *work;
+    mirrored.places = places;
+    run(&mirrored, 1);
+    for (uint32_t i = 0; i < total; i++)
+        if (mirrors[i].size)
+            copy(mirrors[i].original, mirrors[i].copy, mirrors[i].size);
+}
+
+static void try_fold(struct dcp_fold fold) {
+    static const uint64_t limits[] = {4, 40, 700, 5000};
+    struct trial trial = {.fold = fold,
+                          .count = 1 + trial_random(limits[trial_random(DCP_LENGTH(limits))]),
+                          .sources = fold.reduction ? 1 + trial_random(5) : 1,
+                          .targets = 1 + trial_random(3),
+                          .misaligned = trial_random(2),
+                          .strided = trial_random(2),
+                          .in_place = trial_random(3) == 0,
+                          .run = run_mirrored};
+    trial.fold.divisor = 1 + trial_random(9);
+    on_host = trial_random(2) * trial_random(256);
+    on_host &= ~(1U << trial_random(trial.sources + (trial.in_place ? 0 : trial.targets)));
+    trial_run(trial);
+}
+
+TEST(every_type_and_reduction_gives_the_reference_bits) {
+    for (unsigned type = 1; type <= DCP_LAST_TYPE; type++)
+        for (unsigned reduction = 1; reduction <= DCP_LAST_REDUCTION; reduction++)
+            for (int round = 0; round < 4 && dcp_reduction_takes(reduction, type); round++) {
+                try_fold((struct dcp_fold){type, type, reduction, 0, 0});
+                if (dcp_type_is_float(type) && dcp_type_size(type) < 4) {
+                    try_fold((struct dcp_fold){type, DC_FLOAT32, reduction, 0, 0});
+                    try_fold((struct dcp_fold){DC_FLOAT32, type, reduction, 0, 0});
+                }
+            }
+}
+
+TEST(boxes_are_packed_and_unpacked) {
+    for (int round = 0; round < 400; round++) {
+        uint8_t type = 1 + trial_random(DCP_LAST_TYPE);
+        try_fold((struct dcp_fold){type, type, 0, 0, 0});
+    }
+}
+
+TEST(rows_to_and_from_the_host_need_no_kernel) {
+    uint64_t launches = counter("kernel_launches");
+    for (unsigned round = 0; round < 100; round++) {
+        struct dcp_box rows = {2, {40, 16 + trial_random(50)}, {70 + trial_random(9), 1}};
+        bool upload = round % 2;
+        const struct dcp_box *boxes[] = {upload ? NULL : &rows, upload ? &rows : NULL};
+        uint64_t first = trial_random(200), count = 1 + trial_random(40 * 16 - first);
+        struct dcp_place places[] = {{upload ? scratch : pool, boxes[0], first, upload ? -1 : gpu},
+                                     {upload ? pool : scratch, boxes[1], first, upload ? gpu : -1}};
+        static uint32_t image[2][4000], got[4000];
+        for (size_t i = 0; i < DCP_LENGTH(got); i++)
+            for (int side = 0; side < 2; side++)
+                image[side][i] = (uint32_t)trial_random(UINT32_MAX);
+        for (int side = 0; side < 2; side++)
+            copy(places[side].address, image[side], sizeof got);
+        run(&(struct dcp_work){{DC_INT32, DC_INT32, 0, 0, 0}, count, 1, 1, places}, 1);
+        for (uint64_t i = first; i < first + count; i++) {
+            uint64_t strided = i / rows.shape[1] * (uint64_t)rows.stride[0] + i % rows.shape[1];
+            image[1][upload ? strided : i] = image[0][upload ? i : strided];
+        }
+        copy(got, places[1].address, sizeof got);
+        assert_memory_equal(got, image[1], sizeof got);
+    }
+    assert_int_equal(counter("kernel_launches"), launches);
+}
+
+/* Reverses the order of `count` blocks, with a work for each. Returns the launches that it took. */
+static uint64_t reverse_blocks(size_t count, size_t block) {
+    struct dcp_work *works = calloc(count, sizeof *works);
+    struct dcp_place *places = calloc(2 * count, sizeof *places);
+    char *in = malloc(count * block), *out = malloc(count * block);
+    if (!works || !places || !in || !out)
+        abort();
+    for (size_t i = 0; i < count * block; i++)
+        in[i] = (char)trial_random(256);
+    for (size_t i = 0; i < count; i++) {
+        places[2 * i] = (struct dcp_place){pool, NULL, i * block, gpu};
+        places[2 * i + 1] = (struct dcp_place){pool, NULL, (2 * count - 1 - i) * block, gpu};
+        works[i] = (struct dcp_work){{DC_UINT8, DC_UINT8, 0, 0, 0}, block, 1, 1, &places[2 * i]};
+    }
+    uint64_t before = counter("kernel_launches");
+    copy(pool, in, count * block);
+    run(works, count);
+    copy(out, pool + count * block, count * block);
+    for (size_t i = 0; i < count; i++)
+        assert_memory_equal(out + (count - 1 - i) * block, in + i * block, block);
+    free(works), free(places), free(in), free(out);
+    return counter("kernel_launches") - before;
+}
+
+TEST(a_job_is_one_launch_until_its_table_is_full) {
+    assert_int_equal(reverse_blocks(9, 50001), 1);
+    assert_int_equal(reverse_blocks(1024, 77), 1);
+    assert_int_equal(reverse_blocks(4000, 5), 2);
+}
+
+TEST(more_jobs_than_streams_all_finish) {
+    enum {
+        JOBS = 20,
+        BYTES = 30000
+    };
+    struct dcp_place places[JOBS][2];
+    struct dcp_work works[JOBS];
+    struct dcp_error outcomes[JOBS];
+    for (size_t i = 0; i < (size_t)JOBS * BYTES; i++)
+        scratch[i] = (char)trial_random(256);
+    for (int i = 0; i < JOBS; i++) {
+        places[i][0] = (struct dcp_place){scratch, NULL, (uint64_t)i * BYTES, DCP_ON_HOST};
+        places[i][1] = (struct dcp_place){pool, NULL, (uint64_t)i * BYTES, gpu};
+        works[i] = (struct dcp_work){{DC_UINT8, DC_UINT8, 0, 0, 0}, BYTES, 1, 1, places[i]};
+        start(&works[i], 1, &outcomes[i]);
+    }
+    for (int i = 0; i < JOBS; i++)
+        assert_int_equal(await(&outcomes[i]), DC_OK);
+    copy(scratch + POOL_BYTES / 2, pool, (size_t)JOBS * BYTES);
+    assert_memory_equal(scratch + POOL_BYTES / 2, scratch, (size_t)JOBS * BYTES);
+}
+
+TEST(indices_and_strides_have_64_bits) {
+    const uint64_t far = ((uint64_t)1 << 32) + 8;
+    char *big = NULL, got[6];
+    CU(cuMemAlloc((CUdeviceptr *)&big, 2 * far));
+    copy(big + far - 3, "abc", 3);
+    copy(big + far + 5, "def", 3);
+    struct dcp_box rows = {2, {2, far}, {(int64_t)far + 5, 1}};
+    struct dcp_place places[] = {{big, &rows, far - 3, gpu}, {pool, NULL, 0, gpu}};
+    run(&(struct dcp_work){{DC_UINT8, DC_UINT8, 0, 0, 0}, 6, 1, 1, places}, 1);
+    copy(got, pool, 6);
+    assert_memory_equal(got, "abcdef", 6);
+    CU(cuMemFree((CUdeviceptr)big));
+}
+
+/* ---- Memory and devices */
+
+static dc_status import(struct dcp_arena_add what, int fd, struct dcd_device_memory *memory) {
+    struct dcp_error outcome = {.status = DC_PENDING};
+    dcd_device_import(devices, gpu, &what, fd, memory, note, &outcome);
+    return await(&outcome);
+}
+
+TEST(an_import_cannot_claim_more_than_there_is) {
+    CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                      .requestedHandleTypes =
+                                          CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                      .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    CUmemGenericAllocationHandle allocation = 0;
+    CU(cuMemCreate(&allocation, 2 * DCP_MIB, &properties, 0));
+    struct dcd_device_memory memory = {0};
+    for (uint64_t size = 4 * DCP_MIB; size >= 2 * DCP_MIB; size /= 2) {
+        int fd = -1;
+        CU(cuMemExportToShareableHandle(&fd, allocation, properties.requestedHandleTypes, 0));
+        dc_status status =
+            import((struct dcp_arena_add){.kind = DCP_ARENA_CUDA_FD, .size = size}, fd, &memory);
+        assert_int_equal(status, size == 2 * DCP_MIB ? DC_OK : DC_ERR_DEVICE);
+    }
+    CU(cuMemRelease(allocation));
+    assert_int_equal(memory.size, 2 * DCP_MIB);
+    assert_int_equal(counter("mapped_bytes"), 2 * DCP_MIB);
+    dcd_device_unimport(devices, &memory);
+
+    struct dcp_arena_add by_descriptor = {.kind = DCP_ARENA_CUDA_FD, .size = 2 * DCP_MIB};
+    assert_int_equal(import(by_descriptor, memfd_create("host", 0), &memory), DC_ERR_DEVICE);
+    assert_int_equal(import(by_descriptor, -1, &memory), DC_ERR_INVALID);
+    assert_int_equal(import((struct dcp_arena_add){.kind = DCP_ARENA_CUDA_IPC}, -1, &memory),
+                     DC_ERR_DEVICE);
+    assert_int_equal(counter("mappings"), 0);
+    assert_int_equal(fault.status, DC_OK);
+}
+
+TEST(scratch_is_pinned_until_it_is_unpinned) {
+    struct dcp_place places[] = {{scratch, NULL, 0, DCP_ON_HOST}, {pool, NULL, 0, gpu}};
+    run(&(struct dcp_work){{DC_UINT8, DC_UINT8, 0, 0, 0}, 8, 1, 1, places}, 1);
+    CUdeviceptr alias = 0;
+    CU(cuMemHostGetDevicePointer(&alias, scratch, 0));
+    struct dcp_error outcome = {.status = DC_PENDING};
+    dcd_device_unpin(devices, scratch, POOL_BYTES, note, &outcome);
+    assert_int_equal(await(&outcome), DC_OK);
+    assert_int_not_equal(cuMemHostGetDevicePointer(&alias, scratch, 0), CUDA_SUCCESS);
+}
+
+TEST(an_unknown_device_is_named) {
+    struct dcp_error outcome = {.status = DC_PENDING};
+    int32_t index = 0;
+    dcd_device_acquire(devices, (uint8_t[16]){0xab, [15] = 1}, &index, note, &outcome);
+    assert_int_equal(await(&outcome), DC_ERR_DEVICE);
+    assert_non_null(strstr(outcome.text, "GPU-ab000000-0000-0000-0000-000000000001"));
+}
+
+/* Last, since nothing works after it. */
+TEST(a_fault_fails_every_later_job_and_is_reported) {
+    if (getenv("DCD_TEST_NO_FAULTS")) /* compute-sanitizer would report it */
+        skip();
+    struct dcp_place places[] = {{pool, NULL, 0, gpu}, {(char *)4096, NULL, 0, gpu}};
+    struct dcp_work work = {{DC_UINT8, DC_UINT8, 0, 0, 0}, 8, 1, 1, places};
+    for (int attempt = 0; attempt < 2; attempt++, places[1].address = pool + 64) {
+        struct dcp_error outcome;
+        start(&work, 1, &outcome);
+        assert_int_equal(await(&outcome), DC_ERR_DEVICE);
+        assert_non_null(strstr(outcome.text, "CUDA_ERROR_ILLEGAL_ADDRESS"));
+        assert_string_equal(fault.text, outcome.text);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_type_and_reduction_gives_the_reference_bits),
+        cmocka_unit_test(boxes_are_packed_and_unpacked),
+        cmocka_unit_test(rows_to_and_from_the_host_need_no_kernel),
+        cmocka_unit_test(a_job_is_one_launch_until_its_table_is_full),
+        cmocka_unit_test(more_jobs_than_streams_all_finish),
+        cmocka_unit_test(indices_and_strides_have_64_bits),
+        cmocka_unit_test(an_import_cannot_claim_more_than_there_is),
+        cmocka_unit_test(scratch_is_pinned_until_it_is_unpinned),
+        cmocka_unit_test(an_unknown_device_is_named),
+        cmocka_unit_test(a_fault_fails_every_later_job_and_is_reported),
+    };
+    trial_seed(1);
+    return cmocka_run_group_tests(tests, open_device, close_device);
+}

@@ -1,0 +1,222 @@
+/* Devices, their primary contexts, and errors. */
+#include "tests/cuda/double/double.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define MAX_DEPTH 16
+
+pthread_mutex_t double_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static struct CUctx_st contexts[MAX_DEVICES];
+static int device_count;
+static _Atomic bool initialised, forked;
+static _Thread_local CUcontext stack[MAX_DEPTH];
+static _Thread_local int depth;
+
+uint64_t double_setting(const char *name, uint64_t otherwise) {
+    const char *text = getenv(name);
+    return text && *text ? strtoull(text, NULL, 10) : otherwise;
+}
+
+void *double_alloc(size_t size) {
+    void *memory = calloc(1, size);
+    if (!memory)
+        abort();
+    return memory;
+}
+
+static void after_fork(void) {
+    forked = true;
+}
+
+static void find_devices(void) {
+    long machine = (long)dcp_min(double_setting("CUDA_DOUBLE_DEVICES", 2), MAX_DEVICES);
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    for (list = list ? list : "0,1,2,3,4,5,6,7"; device_count < machine; device_count++) {
+        char *end = NULL;
+        long physical = strtol(list, &end, 10);
+        if (end == list || physical < 0 || physical >= machine)
+            break;
+        contexts[device_count].ordinal = device_count;
+        contexts[device_count].physical = (int)physical;
+        list = end + (*end == ',');
+    }
+    pthread_atfork(NULL, NULL, after_fork);
+    initialised = device_count > 0;
+}
+
+CUresult cuInit(unsigned Flags) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    REQUIRE(Flags == 0, INVALID_VALUE);
+    REQUIRE(!forked, NOT_INITIALIZED);
+    pthread_once(&once, find_devices);
+    return initialised ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+CUresult double_device(CUdevice device, CUcontext *context) {
+    REQUIRE(initialised && !forked, NOT_INITIALIZED);
+    REQUIRE(device >= 0 && device < device_count, INVALID_DEVICE);
+    *context = &contexts[device];
+    return CUDA_SUCCESS;
+}
+
+CUresult double_current(CUcontext *context) {
+    REQUIRE(initialised && !forked, NOT_INITIALIZED);
+    REQUIRE(depth > 0, INVALID_CONTEXT);
+    *context = stack[depth - 1];
+    REQUIRE((*context)->references, CONTEXT_IS_DESTROYED);
+    return (*context)->fault;
+}
+
+CUresult cuDeviceGetCount(int *count) {
+    REQUIRE(initialised && !forked, NOT_INITIALIZED);
+    *count = device_count;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+    CUcontext context = NULL;
+    CHECK(double_device(ordinal, &context));
+    *device = ordinal;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int len, CUdevice dev) {
+    CUcontext context = NULL;
+    CHECK(double_device(dev, &context));
+    snprintf(name, (size_t)len, "CUDA test double");
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice dev) {
+    CUcontext context = NULL;
+    CHECK(double_device(dev, &context));
+    memset(uuid->bytes, 0xdc, sizeof uuid->bytes);
+    uuid->bytes[15] = (char)context->physical;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev) {
+    CUcontext context = NULL;
+    CHECK(double_device(dev, &context));
+    if (attrib == CU_DEVICE_ATTRIBUTE_MAX_PITCH)
+        *pi = MAX_PITCH;
+    else if (attrib == CU_DEVICE_ATTRIBUTE_MPS_ENABLED)
+        *pi = (int)double_setting("CUDA_DOUBLE_MPS", 0);
+    else
+        return CUDA_ERROR_INVALID_VALUE;
+    return CUDA_SUCCESS;
+}
+
+/* ---- Contexts */
+
+static pthread_mutex_t lifetime_lock = PTHREAD_MUTEX_INITIALIZER;
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
+    CHECK(double_device(dev, pctx));
+    CUcontext context = *pctx;
+    pthread_mutex_lock(&lifetime_lock);
+    if (!context->references) {
+        char name[64];
+        snprintf(name, sizeof name, CONTEXT_NAME "%d", context->physical);
+        int fd = memfd_create(name, MFD_CLOEXEC);
+        context->marker = mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0);
+        close(fd);
+        context->fault = CUDA_SUCCESS;
+        double_streams_open(context);
+    }
+    context->references++;
+    pthread_mutex_unlock(&lifetime_lock);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice dev) {
+    CUcontext context = NULL;
+    CHECK(double_device(dev, &context));
+    pthread_mutex_lock(&lifetime_lock);
+    bool retained = context->references > 0;
+    if (retained && --context->references == 0) {
+        double_streams_close(context);
+        double_memory_close(context);
+        munmap(context->marker, 1);
+    }
+    pthread_mutex_unlock(&lifetime_lock);
+    return retained ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuCtxPushCurrent(CUcontext ctx) {
+    REQUIRE(initialised && !forked, NOT_INITIALIZED);
+    REQUIRE(ctx >= contexts && ctx < contexts + device_count, INVALID_CONTEXT);
+    REQUIRE(depth < MAX_DEPTH, INVALID_VALUE);
+    stack[depth++] = ctx;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *pctx) {
+    REQUIRE(depth > 0, INVALID_CONTEXT);
+    depth--;
+    if (pctx)
+        *pctx = stack[depth];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *pctx) {
+    *pctx = depth ? stack[depth - 1] : NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize(void) {
+    CUcontext context = NULL;
+    CHECK(double_current(&context));
+    return double_synchronize(context);
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+    static _Thread_local CUstreamCaptureMode current;
+    REQUIRE(*mode <= CU_STREAM_CAPTURE_MODE_RELAXED, INVALID_VALUE);
+    CUstreamCaptureMode before = current;
+    current = *mode;
+    *mode = before;
+    return CUDA_SUCCESS;
+}
+
+/* ---- Errors */
+
+CUresult cuGetErrorName(CUresult error, const char **pStr) {
+#define NAME(name) [CUDA_ERROR_##name] = "CUDA_ERROR_" #name
+    static const char *const names[] = {
+        NAME(CONTEXT_IS_DESTROYED),
+        NAME(ECC_UNCORRECTABLE),
+        NAME(HOST_MEMORY_ALREADY_REGISTERED),
+        NAME(HOST_MEMORY_NOT_REGISTERED),
+        NAME(ILLEGAL_ADDRESS),
+        NAME(ILLEGAL_STATE),
+        NAME(INVALID_CONTEXT),
+        NAME(INVALID_DEVICE),
+        NAME(INVALID_HANDLE),
+        NAME(INVALID_IMAGE),
+        NAME(INVALID_VALUE),
+        NAME(LAUNCH_FAILED),
+        NAME(MAP_FAILED),
+        NAME(MISALIGNED_ADDRESS),
+        NAME(NOT_FOUND),
+        NAME(NOT_INITIALIZED),
+        NAME(NOT_READY),
+        NAME(NOT_SUPPORTED),
+        NAME(NO_DEVICE),
+        NAME(OUT_OF_MEMORY),
+        NAME(STREAM_CAPTURE_UNSUPPORTED),
+    };
+    *pStr = (size_t)error < DCP_LENGTH(names) ? names[error] : NULL;
+    return *pStr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGetErrorString(CUresult error, const char **pStr) {
+    CHECK(cuGetErrorName(error, pStr));
+    *pStr = "refused by the test double";
+    return CUDA_SUCCESS;
+}

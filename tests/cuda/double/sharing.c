@@ -1,0 +1,221 @@
+/* Memory that other processes can map: IPC handles, and virtual memory with descriptors. */
+#include "tests/cuda/double/double.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define GRANULE (2 * DCP_MIB)
+
+/* The importer opens the exporter's descriptor through /proc. */
+struct handle {
+    uint64_t inode;
+    int pid, fd;
+};
+
+CUresult cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr) {
+    CUcontext context = NULL;
+    CHECK(double_current(&context));
+    MEMORY_LOCKED(rd);
+    struct region *region = double_region_at(dptr);
+    REQUIRE(region && region->kind == REGION_ALLOCATED, INVALID_VALUE);
+    struct handle handle = {.pid = getpid(), .fd = region->fd};
+    size_t size = 0;
+    CHECK(double_memory_identify(region->fd, &context, &size, &handle.inode));
+    memset(pHandle, 0, sizeof *pHandle);
+    memcpy(pHandle, &handle, sizeof handle);
+    return CUDA_SUCCESS;
+}
+
+static CUresult open_memory(CUcontext context, struct handle handle, int fd, CUdeviceptr *address) {
+    CUcontext owner = NULL;
+    size_t size = 0;
+    uint64_t inode = 0;
+    REQUIRE(double_memory_identify(fd, &owner, &size, &inode) == CUDA_SUCCESS &&
+                inode == handle.inode,
+            INVALID_HANDLE);
+    MEMORY_LOCKED(wr);
+    struct region *region = NULL;
+    DCP_EACH (struct region, known, &double_regions)
+        if (known->kind == REGION_OPENED && known->inode == inode)
+            region = known;
+    REQUIRE(owner == context, MAP_FAILED); /* these devices have no peer access */
+    region = region ? region : double_memory_map(context, REGION_OPENED, fd, 0, size);
+    REQUIRE(region, MAP_FAILED);
+    region->inode = inode;
+    region->references++;
+    *address = region->address;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuIpcOpenMemHandle(CUdeviceptr *pdptr, CUipcMemHandle handle, unsigned Flags) {
+    CUcontext context = NULL;
+    CHECK(double_current(&context));
+    REQUIRE(Flags == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, INVALID_VALUE);
+    REQUIRE(!double_setting("CUDA_DOUBLE_NO_IPC", 0), MAP_FAILED);
+    struct handle ours;
+    memcpy(&ours, &handle, sizeof ours);
+    REQUIRE(ours.pid != getpid(), INVALID_CONTEXT);
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", ours.pid, ours.fd);
+    int fd = open(path, O_RDWR | O_CLOEXEC);
+    REQUIRE(fd >= 0, INVALID_HANDLE);
+    CUresult result = open_memory(context, ours, fd, pdptr);
+    close(fd);
+    return result;
+}
+
+CUresult cuIpcCloseMemHandle(CUdeviceptr dptr) {
+    CHECK(cuCtxSynchronize());
+    MEMORY_LOCKED(wr);
+    struct region *region = double_region_at(dptr);
+    REQUIRE(region && region->kind == REGION_OPENED && region->address == dptr, INVALID_VALUE);
+    if (--region->references == 0)
+        double_region_remove(region);
+    return CUDA_SUCCESS;
+}
+
+/* ---- Virtual memory */
+
+struct allocation {
+    int fd;
+    size_t size;
+    CUcontext owner;
+    CUmemAllocationHandleType exports;
+};
+
+static CUmemGenericAllocationHandle handle_of(struct allocation allocation) {
+    struct allocation *copy = double_alloc(sizeof *copy);
+    *copy = allocation;
+    return (uintptr_t)copy;
+}
+
+static CUresult owner_of(const CUmemAllocationProp *properties, CUcontext *owner) {
+    REQUIRE(properties->type == CU_MEM_ALLOCATION_TYPE_PINNED &&
+                properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE,
+            INVALID_VALUE);
+    return double_device(properties->location.id, owner);
+}
+
+CUresult cuMemGetAllocationGranularity(size_t *granularity, const CUmemAllocationProp *prop,
+                                       CUmemAllocationGranularity_flags option) {
+    (void)option;
+    CUcontext owner = NULL;
+    *granularity = GRANULE;
+    return owner_of(prop, &owner);
+}
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
+                     const CUmemAllocationProp *prop, unsigned long long flags) {
+    struct allocation allocation = {.size = size, .exports = prop->requestedHandleTypes};
+    CHECK(owner_of(prop, &allocation.owner));
+    REQUIRE(size && size % GRANULE == 0 && flags == 0, INVALID_VALUE);
+    allocation.fd = double_memory_create(allocation.owner, size);
+    REQUIRE(allocation.fd >= 0, OUT_OF_MEMORY);
+    *handle = handle_of(allocation);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
+    struct allocation *allocation = (struct allocation *)handle;
+    REQUIRE(allocation, INVALID_VALUE);
+    close(allocation->fd);
+    free(allocation);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemExportToShareableHandle(void *shareableHandle, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType handleType,
+                                      unsigned long long flags) {
+    const struct allocation *allocation = (struct allocation *)handle;
+    REQUIRE(flags == 0 && handleType == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR &&
+                allocation->exports == handleType,
+            INVALID_VALUE);
+    *(int *)shareableHandle = fcntl(allocation->fd, F_DUPFD_CLOEXEC, 0);
+    return *(int *)shareableHandle >= 0 ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *osHandle,
+                                        CUmemAllocationHandleType shHandleType) {
+    REQUIRE(shHandleType == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, INVALID_VALUE);
+    struct allocation allocation = {.fd = (int)(intptr_t)osHandle};
+    uint64_t inode = 0;
+    CHECK(double_memory_identify(allocation.fd, &allocation.owner, &allocation.size, &inode));
+    allocation.fd = fcntl(allocation.fd, F_DUPFD_CLOEXEC, 0);
+    REQUIRE(allocation.fd >= 0, OUT_OF_MEMORY);
+    *handle = handle_of(allocation);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *prop,
+                                                CUmemGenericAllocationHandle handle) {
+    const struct allocation *allocation = (struct allocation *)handle;
+    *prop = (CUmemAllocationProp){
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = allocation->exports,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = allocation->owner->ordinal}};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CUdeviceptr addr,
+                             unsigned long long flags) {
+    REQUIRE(size && size % GRANULE == 0 && !addr && !flags, INVALID_VALUE);
+    MEMORY_LOCKED(wr);
+    *ptr = double_reserve(size, dcp_max(alignment, GRANULE));
+    return *ptr ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static bool any_mapped(CUdeviceptr address, size_t size) {
+    DCP_EACH (struct region, region, &double_regions)
+        if (region->address < address + size && address < region->address + region->size)
+            return true;
+    return false;
+}
+
+CUresult cuMemAddressFree(CUdeviceptr ptr, size_t size) {
+    MEMORY_LOCKED(wr);
+    REQUIRE(double_is_reserved(ptr, size) && !any_mapped(ptr, size) && double_unreserve(ptr),
+            INVALID_VALUE);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
+                  unsigned long long flags) {
+    const struct allocation *allocation = (struct allocation *)handle;
+    REQUIRE(!offset && !flags && ptr % GRANULE == 0 && size <= allocation->size, INVALID_VALUE);
+    REQUIRE(size == allocation->size, NOT_SUPPORTED);
+    MEMORY_LOCKED(wr);
+    REQUIRE(double_is_reserved(ptr, size) && !any_mapped(ptr, size), INVALID_VALUE);
+    struct region *region =
+        double_memory_map(allocation->owner, REGION_MAPPED, allocation->fd, ptr, size);
+    REQUIRE(region, OUT_OF_MEMORY);
+    region->denied = true;
+    return CUDA_SUCCESS;
+}
+
+static struct region *mapping_at(CUdeviceptr address, size_t size) {
+    struct region *region = double_region_at(address);
+    bool whole = region && region->address == address && region->size == size;
+    return whole && region->kind == REGION_MAPPED ? region : NULL;
+}
+
+CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc, size_t count) {
+    MEMORY_LOCKED(wr);
+    struct region *region = mapping_at(ptr, size);
+    REQUIRE(region && count == 1 && desc->location.type == CU_MEM_LOCATION_TYPE_DEVICE,
+            INVALID_VALUE);
+    REQUIRE(desc->location.id == region->context->ordinal, INVALID_DEVICE);
+    region->denied = desc->flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    return CUDA_SUCCESS;
+}
+
+/* It waits for nothing, so work that is still queued faults. */
+CUresult cuMemUnmap(CUdeviceptr ptr, size_t size) {
+    MEMORY_LOCKED(wr);
+    struct region *region = mapping_at(ptr, size);
+    REQUIRE(region, INVALID_VALUE);
+    double_region_remove(region);
+    return CUDA_SUCCESS;
+}

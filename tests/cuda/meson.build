@@ -1,0 +1,9 @@
+# The programs here link against the double, and run on the real driver where that is found first.
+subdir('double')
+cuda_test_dep = declare_dependency(link_with: cuda_double, dependencies: cuda_headers)
+
+test('device',
+  executable('device_test',
+    'device_test.c', '../unit/kernels/reference.c', '../unit/kernels/trial.c', daemon_device_sources,
+    dependencies: [proto, cmocka, libuv, cjson, daemon_device_deps, cuda_test_dep, cc.find_library('m')]),
+  suite: 'unit', timeout: 120)
