@@ -1,4 +1,4 @@
 client_include = include_directories('include')
 install_headers('include/dcclient.h')
-subdir('lib/cuda')
+subdir('lib')
 subdir('dcctl')

@@ -3,3 +3,35 @@ cjson = dependency('libcjson')
 subdir('config')
 subdir('device')
 subdir('service')
+
+# UCX is loaded at run time, so only its headers are needed here.
+ucx = dependency('ucx', version: '>= 1.13').partial_dependency(compile_args: true, includes: true)
+
+dcd = executable('dcd',
+  'main.c',
+  'client/arena.c',
+  'client/client.c',
+  'client/listener.c',
+  'client/requests.c',
+  'cluster/address.c',
+  'cluster/auth.c',
+  'cluster/cluster.c',
+  'cluster/link.c',
+  'exec/exchange.c',
+  'exec/op.c',
+  'exec/poller.c',
+  'exec/steps.c',
+  'fabric/fabric.c',
+  'fabric/library.c',
+  'group/channel.c',
+  'group/gossip.c',
+  'group/group.c',
+  'group/inquiry.c',
+  'group/join.c',
+  'group/ranges.c',
+  'group/watch.c',
+  'inspect/status.c',
+  daemon_config_sources, daemon_device_sources, daemon_service_sources,
+  dependencies: [proto, libuv, cjson, ucx, libdl, dependency('libsodium'),
+    daemon_config_deps, daemon_device_deps, daemon_service_deps],
+  install: true)

@@ -25,7 +25,6 @@ enum dcp_message_type {
     DCP_JOIN = 6,      /* dcp_join -> dcp_ticket */
     DCP_JOINED = 7,    /* dcp_ticket -> dcp_joined, the group's board; or DC_PENDING */
     DCP_CHANNEL = 8,   /* dcp_address -> the channel's board */
-    DCP_LEAVE = 9,     /* dcp_address -> nothing */
     /* Notices. */
     DCP_ARENA_DROP = 64, /* dcp_arena_info */
     DCP_KICK = 65,       /* dcp_address: the board has work for the sleeping daemon */
@@ -34,7 +33,10 @@ enum dcp_message_type {
     DCP_REFUSED = 68,    /* dcp_report: the library refused this call */
     DCP_FAIL = 69,       /* dcp_report: fail the group */
     DCP_GOODBYE = 70,    /* the process is exiting by itself */
+    DCP_LEAVE = 71,      /* dcp_address */
 };
+
+#define DCP_FIRST_NOTICE DCP_ARENA_DROP
 
 struct dcp_header {
     uint32_t type;

@@ -1,0 +1,122 @@
+#include "client/lib/context/context.h"
+
+#include "client/lib/group/group.h"
+#include "client/lib/stream/stream.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct dcp_list registry = {&registry, &registry};
+
+static void lock_registry(void) {
+    pthread_mutex_lock(&registry_lock);
+}
+
+static void unlock_registry(void) {
+    pthread_mutex_unlock(&registry_lock);
+}
+
+/* A child that kept the sockets open would hide its parent's dc_close from the daemon. */
+static void disown_in_child(void) {
+    DCP_EACH (dc_context, context, &registry) {
+        context->forked = true;
+        dcp_disconnect(&context->daemon);
+    }
+    unlock_registry();
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(lock_registry, unlock_registry, disown_in_child);
+}
+
+/* Returning from main without dc_close is leaving, not dying. */
+__attribute__((destructor)) static void say_goodbye(void) {
+    lock_registry();
+    DCP_EACH (dc_context, context, &registry)
+        if (!context->forked)
+            dcp_hint(&context->daemon, DCP_GOODBYE, NULL, 0);
+    unlock_registry();
+}
+
+static dc_status read_submit_mode(dc_context *context) {
+    const char *mode = secure_getenv("DC_SUBMIT");
+    context->delegates = mode && strcmp(mode, "socket") == 0;
+    if (mode && *mode && !context->delegates && strcmp(mode, "board") != 0)
+        return dcc_invalid("DC_SUBMIT is \"%s\"; use \"board\" or \"socket\"", mode);
+    return DC_OK;
+}
+
+/* A launcher that binds each rank to a core of its own leaves nobody short of cores. */
+static unsigned count_cores(void) {
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) > 1)
+        return (unsigned)CPU_COUNT(&allowed);
+    return (unsigned)sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+static dc_status start(dc_context *context, int device, const dc_context_options *options) {
+    struct dcp_error *error = dcc_error();
+    DCP_TRY(dcc_read_struct(&context->options, sizeof *options, options, "dc_context_options"));
+    DCP_TRY(read_submit_mode(context));
+    DCP_TRY(dcp_connect(&context->daemon, context->options.socket, error));
+    lock_registry();
+    dcp_list_append(&registry, &context->link);
+    unlock_registry();
+    DCP_TRY(dcc_memory_open(context, error));
+    if (device == DC_HOST)
+        return DC_OK;
+    DCP_TRY(dcc_device_open(&context->daemon, device, &context->device, error));
+    return dc_stream_adopt(context, NULL, &context->null_stream);
+}
+
+dc_status dc_open(int device, const dc_context_options *options, dc_context **context) {
+    DCC_REQUIRE(context);
+    *context = NULL;
+    if (device < DC_HOST)
+        return dcc_invalid("dc_open: device %d is neither DC_HOST nor a CUDA ordinal", device);
+    dc_context *made = malloc(sizeof *made);
+    if (!made)
+        return dcp_fail_memory(dcc_error());
+    *made = (dc_context){.cores = count_cores(),
+                         .daemon.socket = -1,
+                         .foreign_lock = PTHREAD_MUTEX_INITIALIZER,
+                         .lock = PTHREAD_MUTEX_INITIALIZER,
+                         .completion_fd = -1,
+                         .progress.wanted = PTHREAD_COND_INITIALIZER};
+    struct dcp_list *lists[] = {&made->link, &made->foreign, &made->groups, &made->events,
+                                &made->streams};
+    for (size_t i = 0; i < DCP_LENGTH(lists); i++)
+        dcp_list_init(lists[i]);
+
+    dc_status status = start(made, device, options);
+    if (status != DC_OK) {
+        struct dcp_error cause = *dcc_error();
+        dc_close(made);
+        return dcc_report(&cause, NULL);
+    }
+    *context = made;
+    return DC_OK;
+}
+
+void dc_close(dc_context *context) {
+    if (!context || context->forked)
+        return;
+    dcc_streams_close(context);
+    DCP_EACH (dc_event, event, &context->events)
+        dc_event_destroy(event);
+    DCP_EACH (dc_group, group, &context->groups)
+        dcc_group_free(group);
+    dcc_memory_close(context);
+    if (context->device)
+        dcc_device_close(context->device);
+    if (context->completion_fd >= 0)
+        close(context->completion_fd);
+    lock_registry();
+    dcp_list_remove(&context->link);
+    dcp_disconnect(&context->daemon);
+    unlock_registry();
+    free(context);
+}

@@ -1,0 +1,112 @@
+#include "client/lib/context/wait.h"
+
+#include "proto/engine/bell.h"
+
+#include <sched.h>
+
+#define SPIN_TIME (20 * DCP_MICROSECOND)
+#define YIELD_TIME DCP_MILLISECOND
+#define CHECK_PERIOD (100 * DCP_MILLISECOND)
+#define LONGEST_POLL (2 * DCP_MILLISECOND)
+#define TURNS_PER_CLOCK 32
+
+struct waiter {
+    dc_context *context;
+    dcc_step *step;
+    void *work;
+    struct dcc_turn turn;
+    uint64_t now, idle_since, next_check, deadline;
+};
+
+static void relax(void) {
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static enum dcc_pulse look(struct waiter *waiter, bool arming) {
+    waiter->turn = (struct dcc_turn){.arming = arming};
+    if (waiter->next_check && waiter->now >= waiter->next_check) {
+        waiter->turn.check = waiter->now;
+        waiter->next_check = waiter->now + CHECK_PERIOD;
+    }
+    return waiter->step(waiter->work, &waiter->turn);
+}
+
+static enum dcc_pulse look_then_sleep(struct waiter *waiter) {
+    dc_context *context = waiter->context;
+    atomic_fetch_add(&context->sleepers, 1);
+    unsigned heard = atomic_load(context->bell);
+    enum dcc_pulse pulse = look(waiter, true);
+    if (pulse == DCC_IDLE) {
+        uint64_t time = dcp_min(waiter->next_check, waiter->deadline) - waiter->now;
+        if (waiter->turn.polls)
+            time = dcp_min(time, dcp_min((waiter->now - waiter->idle_since) / 16, LONGEST_POLL));
+        dcp_bell_wait(context->bell, heard, time);
+    }
+    atomic_fetch_sub(&context->sleepers, 1);
+    return pulse;
+}
+
+static enum dcc_pulse spin(struct waiter *waiter) {
+    enum dcc_pulse pulse = look(waiter, false);
+    for (unsigned i = 0; i < TURNS_PER_CLOCK && pulse == DCC_IDLE && !waiter->turn.crowded; i++) {
+        relax();
+        pulse = look(waiter, false);
+    }
+    return pulse;
+}
+
+static enum dcc_pulse after_idling(struct waiter *waiter) {
+    uint64_t idle = waiter->now - waiter->idle_since;
+    if (idle < SPIN_TIME && !waiter->turn.crowded)
+        return spin(waiter);
+    if (idle >= YIELD_TIME)
+        return look_then_sleep(waiter);
+    sched_yield();
+    return look(waiter, false);
+}
+
+enum dcc_ending dcc_wait(dc_context *context, dcc_step *step, void *work, uint64_t deadline,
+                         bool interruptible) {
+    struct waiter waiter = {.context = context, .step = step, .work = work, .deadline = deadline};
+    /* Most small operations end here, without a look at the clock. */
+    enum dcc_pulse pulse = spin(&waiter);
+    while (pulse != DCC_DONE) {
+        if (waiter.turn.check && interruptible && dcc_interrupted(context))
+            return DCC_INTERRUPTED;
+        waiter.now = dcp_now();
+        if (waiter.now >= deadline)
+            return DCC_EXPIRED;
+        if (pulse == DCC_MOVED || !waiter.idle_since)
+            waiter.idle_since = waiter.now;
+        if (!waiter.next_check)
+            waiter.next_check = waiter.now + 10 * YIELD_TIME;
+        pulse = pulse == DCC_MOVED ? look(&waiter, false) : after_idling(&waiter);
+    }
+    return DCC_FINISHED;
+}
+
+void dcc_signal(dc_context *context) {
+    if (atomic_load(&context->sleepers))
+        dcp_bell_ring(context->bell);
+}
+
+bool dcc_interrupted(const dc_context *context) {
+    const dc_context_options *options = &context->options;
+    return options->interrupted && options->interrupted(options->interrupted_argument);
+}
+
+dc_status dcc_fail_interrupted(struct dcp_error *error) {
+    return dcp_fail(error, DC_ERR_ABORTED, "the call was interrupted");
+}
+
+uint64_t dcc_nanoseconds(double seconds) {
+    return seconds >= 0 && seconds < 1e9 ? (uint64_t)(seconds * 1e9) : DCC_NEVER;
+}
+
+uint64_t dcc_deadline(uint64_t nanoseconds) {
+    return nanoseconds == DCC_NEVER ? DCC_NEVER : dcp_now() + nanoseconds;
+}

@@ -1,0 +1,133 @@
+#include "client/lib/group/group.h"
+#include "proto/engine/bell.h"
+#include "proto/wire/shared.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+static dc_status map_arena(struct dcp_channel *engine, void *user, uint32_t seat, uint64_t arena,
+                           struct dcp_mapping *mapping, struct dcp_error *error) {
+    (void)user;
+    (void)seat;
+    dc_group *group = DCP_CONTAINER(engine, struct dcc_channel, engine)->group;
+    if (dcc_memory_map(group->context, arena, mapping))
+        return DC_OK;
+    return dcc_foreign_map(group->context, &group->foreign, group->joined.group, arena, mapping,
+                           error);
+}
+
+static void wake(struct dcp_channel *engine, uint32_t seat) {
+    dc_group *group = DCP_CONTAINER(engine, struct dcc_channel, engine)->group;
+    if (seat == engine->board.seat_count) {
+        struct dcp_address address = {group->joined.group, engine->id};
+        dcp_hint(&group->context->daemon, DCP_KICK, &address, sizeof address);
+        return;
+    }
+    /* A sleeper whose bell we cannot reach still wakes by itself, ten times a second. */
+    struct dcp_mapping bell;
+    struct dcp_error ignored;
+    if (map_arena(engine, NULL, seat, engine->board.seats[seat].bell, &bell, &ignored) == DC_OK)
+        dcp_bell_ring((atomic_uint *)bell.base);
+}
+
+static const struct dcp_channel_ops channel_ops = {map_arena, wake};
+
+/* Takes `fd`. */
+static dc_status map_board(int fd, char **base, uint64_t *size, struct dcp_error *error) {
+    struct stat file = {0};
+    fstat(fd, &file);
+    *size = (uint64_t)file.st_size;
+    dc_status status = dcp_shared_map(fd, *size, base, error);
+    close(fd);
+    if (status == DC_OK)
+        madvise(*base, *size, MADV_DONTFORK);
+    return status;
+}
+
+/* Takes the mapping. */
+static dc_status attach(dc_group *group, uint64_t id, char *base, uint64_t size,
+                        struct dcc_channel **result, struct dcp_error *error) {
+    struct dcc_channel *channel = calloc(1, sizeof *channel);
+    dc_status status =
+        channel ? dcp_channel_init(&channel->engine, id, &group->roster, &channel_ops, error)
+                : dcp_fail_memory(error);
+    if (status != DC_OK) {
+        free(channel);
+        munmap(base, size);
+        return status;
+    }
+    const struct dcp_placement *placement = &channel->engine.placement;
+    dcp_board_attach(&channel->engine.board, placement->ranks, base);
+    channel->group = group;
+    pthread_mutex_init(&channel->lock, NULL);
+    for (uint32_t end = 0; end < 2; end++) {
+        channel->ends[end].rank = DCP_IS_PAIR(id) ? end : group->join.rank;
+        channel->ends[end].seat = placement->seat_of[channel->ends[end].rank];
+    }
+    *result = channel;
+    return DC_OK;
+}
+
+dc_status dcc_channels_open(dc_group *group, int fd, struct dcp_error *error) {
+    char *base = NULL;
+    uint64_t size = 0;
+    DCP_TRY(map_board(fd, &base, &size, error));
+    struct dcp_board_header *header = (struct dcp_board_header *)base;
+    group->roster.control = header;
+    dc_status status = dcp_placement_init(&group->roster.placement, dcp_board_hosts(header),
+                                          header->ranks, header->this_host, error);
+    if (status == DC_OK)
+        return attach(group, DCP_COLLECTIVES, base, size, &group->collectives, error);
+    munmap(base, size);
+    return status;
+}
+
+static dc_status open_pair(dc_group *group, uint32_t peer, bool receiving,
+                           struct dcc_channel **channel, struct dcp_error *error) {
+    if (!group->pairs)
+        group->pairs = calloc(2 * (size_t)group->join.ranks, sizeof(void *));
+    if (!group->pairs)
+        return dcp_fail_memory(error);
+    uint32_t self = group->join.rank;
+    struct dcc_channel **entry = &group->pairs[2 * peer + (receiving && peer != self)];
+    if (!*entry) {
+        struct dcp_address address = {group->joined.group,
+                                      receiving ? DCP_PAIR(peer, self) : DCP_PAIR(self, peer)};
+        int fd = -1;
+        struct dcp_call call = {
+            .type = DCP_CHANNEL, .body = &address, .size = sizeof address, .reply_fd = &fd};
+        char *base = NULL;
+        uint64_t size = 0;
+        DCP_TRY(dcp_call(&group->context->daemon, &call, error));
+        DCP_TRY(map_board(fd, &base, &size, error));
+        DCP_TRY(attach(group, address.channel, base, size, entry, error));
+    }
+    *channel = *entry;
+    return DC_OK;
+}
+
+dc_status dcc_channel_of_pair(dc_group *group, uint32_t peer, bool receiving,
+                              struct dcc_channel **channel, struct dcp_error *error) {
+    pthread_mutex_lock(&group->lock);
+    dc_status status = open_pair(group, peer, receiving, channel, error);
+    pthread_mutex_unlock(&group->lock);
+    return status;
+}
+
+static void detach(struct dcc_channel *channel) {
+    if (!channel)
+        return;
+    munmap(channel->engine.board.header, channel->engine.board.size);
+    dcp_channel_free(&channel->engine);
+    free(channel);
+}
+
+void dcc_channels_close(dc_group *group) {
+    for (size_t i = 0; group->pairs && i < 2 * (size_t)group->join.ranks; i++)
+        detach(group->pairs[i]);
+    free(group->pairs);
+    detach(group->collectives);
+    dcp_placement_free(&group->roster.placement);
+    dcc_foreign_release(group->context, &group->foreign);
+}

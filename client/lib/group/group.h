@@ -1,0 +1,72 @@
+#ifndef DCC_GROUP_H
+#define DCC_GROUP_H
+
+#include "client/lib/context/context.h"
+#include "client/lib/context/foreign.h"
+
+/* This rank's end of a channel. A rank that sends to itself has both seats. */
+struct dcc_channel {
+    struct dcp_channel engine;
+    dc_group *group;
+    _Atomic uint64_t open_until; /* operations below this were seen to have a free slot */
+    pthread_mutex_t lock;        /* guards the windows */
+    struct dcc_end {
+        uint32_t seat, rank;
+        _Atomic uint64_t next;
+        struct dcp_window window;
+    } ends[2]; /* a collective's is the first; a pair's are the sender's and the receiver's */
+};
+
+struct dc_group {
+    struct dcp_list link;
+    dc_context *context;
+    struct dcp_join join;
+    struct dcp_joined joined;
+    int id;
+    bool crowded; /* more processes than cores take part in its operations here */
+    struct dcp_roster roster;
+    struct dcc_channel *collectives;
+    struct dcc_foreign_set foreign;
+    _Atomic uint64_t timeout; /* nanoseconds */
+    atomic_uint pending;      /* operations submitted and not ended */
+    atomic_uint splits;
+    atomic_bool entered; /* the join is complete */
+    atomic_bool failed;  /* publishes `failure` */
+    struct dcp_error failure;
+
+    pthread_mutex_t lock;       /* guards the rest */
+    struct dcc_channel **pairs; /* for each peer: to it, and from it */
+    dc_stream *stream;
+};
+
+static inline dc_status dcc_group_check(const dc_group *group) {
+    if (!group)
+        return dcc_invalid("the group is NULL; join one with dc_group_join");
+    return dcc_context_check(group->context);
+}
+
+/* `join` has the job, rank, size, lineage and flags, and `options` are read already. */
+dc_status dcc_group_join(dc_context *context, struct dcp_join *join,
+                         const dc_group_options *options, dc_group **group);
+
+/* Leaves and frees a group that has no work and no stream. */
+void dcc_group_free(dc_group *group);
+
+/* The group's failure, if its cause is known yet. */
+const struct dcp_error *dcc_group_failure(dc_group *group);
+
+/* Fails the group on every rank, unless it has failed already. */
+void dcc_group_fail(dc_group *group, const struct dcp_error *error);
+
+/* Fails the group if the daemon has gone. Makes a system call. */
+void dcc_group_check_daemon(dc_group *group);
+
+/* Maps the group's first board, and from it learns where the ranks are. Takes `fd`. */
+dc_status dcc_channels_open(dc_group *group, int fd, struct dcp_error *error);
+void dcc_channels_close(dc_group *group);
+
+/* The channel to or from `peer`, which the daemon makes on first use. */
+dc_status dcc_channel_of_pair(dc_group *group, uint32_t peer, bool receiving,
+                              struct dcc_channel **channel, struct dcp_error *error);
+
+#endif

@@ -1,0 +1,13 @@
+/* What the launcher's environment says about this process. */
+#ifndef DCC_LAUNCHER_H
+#define DCC_LAUNCHER_H
+
+#include "proto/wire/messages.h"
+
+/* Sets the job, rank and number of ranks, and DCP_JOIN_THIS_NODE where it applies. */
+dc_status dcc_launcher_identify(struct dcp_join *join, struct dcp_error *error);
+
+/* DC_TIMEOUT in seconds, or its default. Negative for no limit. */
+dc_status dcc_launcher_timeout(double *seconds, struct dcp_error *error);
+
+#endif

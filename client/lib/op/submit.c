@@ -1,0 +1,151 @@
+#include "client/lib/op/submit.h"
+
+#include "client/lib/stream/stream.h"
+
+#include <stdlib.h>
+
+static dc_status refuse_on(dc_status status, const char *call, dc_group *group,
+                           const struct dcc_channel *channel, const struct dcc_end *end) {
+    struct dcp_error *error = dcc_error();
+    dcp_error_set(error, status, "%s in %s, on rank %u: %s", call, group->roster.title,
+                  group->join.rank, error->text);
+    error->rank = (int32_t)group->join.rank;
+    if (channel) {
+        struct dcp_report report = {{group->joined.group, channel->engine.id}, *error};
+        report.error.sequence = atomic_load(&end->next);
+        dcp_notify(&group->context->daemon, DCP_REFUSED, &report, sizeof report);
+    }
+    return status;
+}
+
+dc_status dcc_refuse(dc_status status, const char *call, dc_group *group) {
+    return refuse_on(status, call, group, group->collectives, &group->collectives->ends[0]);
+}
+
+static dc_status refuse_task(dc_status status, const dc_op *op, const struct dcc_task *task) {
+    bool paired = op->kind == DC_OP_SEND || op->kind == DC_OP_RECV;
+    char call[128];
+    snprintf(call, sizeof call, "%s%s%.63s%s",
+             dcp_kind_name(paired             ? DCP_OP_MESSAGE
+                           : task->extra.kind ? task->extra.kind
+                                              : op->kind),
+             op->label ? " \"" : "", op->label ? op->label : "", op->label ? "\"" : "");
+    if (!task->channel && !paired)
+        return dcc_refuse(status, call, op->group);
+    return refuse_on(status, call, op->group, task->channel, task->end);
+}
+
+static dc_status check_op(const dc_op *op, dc_context *context) {
+    DCP_TRY(dcc_group_check(op->group));
+    if (op->group->context != context)
+        return dcc_invalid("dc_submit: the operations' groups belong to different contexts");
+    return DC_OK;
+}
+
+static void release_extras(const struct dcc_extra *extras, size_t first, size_t count) {
+    for (size_t i = first; extras && i < count; i++)
+        if (extras[i].release)
+            extras[i].release(extras[i].state);
+}
+
+/* Encodes all the operations, or none. */
+static dc_status encode(struct dcc_batch *batch, dc_context *context, const dc_op *ops,
+                        const struct dcc_extra *extras) {
+    dc_status status = DC_OK;
+    size_t encoded = 0;
+    while (status == DC_OK && encoded < batch->count) {
+        const dc_op *op = &ops[encoded];
+        struct dcc_task *task = &batch->tasks[encoded];
+        status = check_op(op, context);
+        if (status != DC_OK)
+            break;
+        status = dcc_task_encode(task, op, extras ? &extras[encoded] : NULL, dcc_error());
+        encoded++;
+        if (dcp_channel_halted(&op->group->collectives->engine) && dcc_group_failure(op->group))
+            status = dcc_report(&op->group->failure, NULL);
+        else if (status != DC_OK)
+            refuse_task(status, op, task);
+    }
+    for (size_t i = 0; status != DC_OK && i < encoded; i++)
+        dcc_task_discard(&batch->tasks[i], context);
+    if (status != DC_OK)
+        release_extras(extras, encoded, batch->count);
+    return status;
+}
+
+static dc_status run_batch(dc_context *context, struct dcc_batch *batch) {
+    dcc_batch_enlist(batch);
+    if (dcc_wait(context, dcc_batch_advance, batch, DCC_NEVER, true) != DCC_FINISHED) {
+        for (size_t i = 0; i < batch->count; i++)
+            if (!dcc_task_ended(&batch->tasks[i]))
+                dc_group_abort(batch->tasks[i].channel->group, "its call was interrupted");
+        dcc_wait(context, dcc_batch_advance, batch, DCC_NEVER, false);
+    }
+    return dcc_batch_retire(batch, dcc_error());
+}
+
+/* `stream` NULL is the calling thread. */
+static dc_status submit(dc_context *context, const dc_op *ops, const struct dcc_extra *extras,
+                        size_t count, dc_stream *stream) {
+    if (!stream && count == 1) {
+        struct dcc_task task;
+        struct dcc_batch batch = {.tasks = &task, .count = 1};
+        DCP_TRY(encode(&batch, context, ops, extras));
+        return run_batch(context, &batch);
+    }
+    struct dcc_batch *batch = dcc_batch_create(count);
+    if (!batch) {
+        release_extras(extras, 0, count);
+        return dcp_fail_memory(dcc_error());
+    }
+    dc_status status = encode(batch, context, ops, extras);
+    if (status == DC_OK && stream)
+        return dcc_stream_push(stream, batch, NULL);
+    if (status == DC_OK)
+        status = run_batch(context, batch);
+    free(batch);
+    return status;
+}
+
+dc_status dcc_submit(const dc_op *ops, const struct dcc_extra *extras, size_t count,
+                     dc_stream *stream) {
+    if (count == 0)
+        return DC_OK;
+    dc_status status = dcc_group_check(ops->group);
+    if (status == DC_OK)
+        status = dcc_stream_resolve(ops->group->context, &stream);
+    if (status == DC_OK)
+        return submit(ops->group->context, ops, extras, count, stream);
+    release_extras(extras, 0, count);
+    return status;
+}
+
+dc_status dcc_submit_here(const dc_op *ops, const struct dcc_extra *extras, size_t count) {
+    return submit(ops->group->context, ops, extras, count, NULL);
+}
+
+/* For a caller built with another version of the header. */
+static dc_status submit_resized(const dc_op *ops, size_t count, dc_stream *stream) {
+    dc_op *resized = calloc(count, sizeof *resized);
+    if (!resized)
+        return dcp_fail_memory(dcc_error());
+    dc_status status = DC_OK;
+    for (size_t i = 0; status == DC_OK && i < count; i++)
+        status = dcc_read_struct(&resized[i], sizeof *resized, (const char *)ops + i * ops->size,
+                                 "dc_op");
+    if (status == DC_OK)
+        status = dcc_submit(resized, NULL, count, stream);
+    free(resized);
+    return status;
+}
+
+dc_status dc_submit(const dc_op *ops, size_t count, dc_stream *stream) {
+    if (count == 0)
+        return DC_OK;
+    DCC_REQUIRE(ops);
+    if (ops->size % alignof(dc_op))
+        return dcc_invalid("dc_op.size is %zu; set it to sizeof(dc_op)", ops->size);
+    if (ops->size != sizeof *ops)
+        return submit_resized(ops, count, stream);
+    return dcc_submit(ops, NULL, count, stream);
+}

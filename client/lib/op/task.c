@@ -1,0 +1,323 @@
+#include "client/lib/op/task.h"
+
+#include "proto/base/text.h"
+#include "proto/engine/small.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* How long a failed operation waits for a step in progress, before it gives up its memory. */
+#define RANK_PATIENCE (500 * DCP_MILLISECOND)
+#define DAEMON_PATIENCE (10 * DCP_SECOND)
+/* How long the daemon has to word a failure, before the library does. */
+#define WORDING_TIME (3 * DCP_SECOND)
+
+static struct dcp_channel *engine_of(const struct dcc_task *task) {
+    return &task->channel->engine;
+}
+
+static dc_context *context_of(const struct dcc_task *task) {
+    return task->channel->group->context;
+}
+
+static struct dcp_address address_of(const struct dcc_task *task) {
+    return (struct dcp_address){task->channel->group->joined.group, engine_of(task)->id};
+}
+
+static void describe(const struct dcc_task *task, char what[DCP_WHAT_SIZE]) {
+    dcp_channel_describe(engine_of(task)->id, task->sequence, task->record->signature.kind,
+                         task->record->label, what, DCP_WHAT_SIZE);
+}
+
+static bool fail(struct dcc_task *task, struct dcp_error *error) {
+    char what[DCP_WHAT_SIZE];
+    describe(task, what);
+    dcp_channel_explain(engine_of(task), task->sequence, what, error);
+    dcc_group_fail(task->channel->group, error);
+    return true;
+}
+
+static bool succeed(struct dcc_task *task) {
+    pthread_mutex_lock(&task->channel->lock);
+    dcp_channel_retire(engine_of(task), task->end->seat, &task->end->window, task->sequence);
+    pthread_mutex_unlock(&task->channel->lock);
+    dcp_channel_wake(engine_of(task), false);
+    task->state = DCC_SUCCEEDED;
+    return true;
+}
+
+void dcc_task_enlist(struct dcc_task *task) {
+    atomic_fetch_add(&task->channel->group->pending, 1);
+    task->sequence = atomic_fetch_add(&task->end->next, 1);
+}
+
+static bool slot_is_free(struct dcc_task *task) {
+    if (task->sequence < atomic_load_explicit(&task->channel->open_until, memory_order_acquire))
+        return true;
+    uint64_t open_until = dcp_channel_oldest(engine_of(task)) + engine_of(task)->board.depth;
+    atomic_store_explicit(&task->channel->open_until, open_until, memory_order_release);
+    return task->sequence < open_until;
+}
+
+static bool has_inline_input(const struct dcp_record *record) {
+    return record->buffers[DCP_IN] && dcp_record_buffers(record, DCP_IN)->space == DCP_INLINE;
+}
+
+static bool is_eager(const struct dcc_task *task) {
+    return DCP_IS_PAIR(engine_of(task)->id) && has_inline_input(task->record);
+}
+
+static void pack_payload(struct dcc_task *task, char *payload) {
+    struct dcp_buffer *input = dcp_record_buffers(task->record, DCP_IN);
+    uint8_t type = task->record->signature.type;
+    struct dcp_place places[] = {
+        {task->holds[0].address, input->box.ndim ? &input->box : NULL, 0, DCP_ON_HOST},
+        {payload, NULL, 0, DCP_ON_HOST}};
+    struct dcp_work copy = {{.source_type = type, .target_type = type}, input->count, 1, 1, places};
+    if (copy.count)
+        dcp_work_run(&copy);
+    if (input->box.ndim)
+        input->box = (struct dcp_box){0};
+}
+
+static void fill_slot(struct dcc_task *task, struct dcp_slot *slot) {
+    struct dcp_location at = {0};
+    if (task->record_memory)
+        at = dcc_location(task->record_memory, task->record_memory->start);
+    if (has_inline_input(task->record))
+        pack_payload(task, slot->payload);
+    dcp_slot_fill(slot, task->sequence, task->record, at);
+}
+
+__attribute__((noinline)) static void post_by_socket(struct dcc_task *task) {
+    struct dcp_slot slot = {0};
+    struct dcp_submit submit = {address_of(task), task->sequence, task->end->seat, 0};
+    char message[sizeof submit + sizeof slot];
+    fill_slot(task, &slot);
+    memcpy(message, &submit, sizeof submit);
+    memcpy(message + sizeof submit, &slot, sizeof slot);
+    dcp_notify(&context_of(task)->daemon, DCP_SUBMIT, message, sizeof message);
+}
+
+static bool post(struct dcc_task *task, struct dcp_error *error) {
+    struct dcp_channel *engine = engine_of(task);
+    struct dcp_record *record = task->record;
+    if (!slot_is_free(task))
+        return false;
+    if (task->extra.complete && task->extra.complete(task->extra.state, record, error) != DC_OK)
+        return fail(task, error);
+    if (!is_eager(task)) {
+        if (dcc_staging_take(context_of(task), &task->staging, error) != DC_OK)
+            return fail(task, error);
+        record->staging = dcc_location(task->staging, task->staging->start);
+    }
+    if (record->flags & DCP_DELEGATED) {
+        post_by_socket(task);
+    } else {
+        struct dcp_slot *slot = dcp_board_slot(&engine->board, task->end->seat, task->sequence);
+        fill_slot(task, slot);
+        dcp_slot_stamp(slot, task->sequence);
+        dcp_channel_wake(engine, engine->placement.nodes > 1);
+    }
+    task->state = DCC_POSTED;
+    return is_eager(task) ? succeed(task) : true;
+}
+
+static bool all_arrived(struct dcc_task *task) {
+    const struct dcp_board *board = &engine_of(task)->board;
+    while (task->arrived < board->seat_count &&
+           dcp_board_posted(board, task->arrived, task->sequence))
+        task->arrived++;
+    return task->arrived == board->seat_count;
+}
+
+static bool open_run(struct dcc_task *task, struct dcp_error *error) {
+    struct dcp_channel *engine = engine_of(task);
+    const struct dcp_record *record = task->record;
+    if (!all_arrived(task))
+        return false;
+    if (record->flags & DCP_SMALL &&
+        dcp_small_applies(engine, task->sequence, &record->signature)) {
+        char *out = record->buffers[DCP_OUT] ? task->holds[record->buffers[DCP_IN]].address : NULL;
+        dcp_small_run(engine, task->sequence, task->end->seat, record, out);
+        return succeed(task);
+    }
+    const struct dcp_placement *group = &engine->roster->placement;
+    task->run = (struct dcp_run){.channel = engine,
+                                 .sequence = task->sequence,
+                                 .lane = task->end->seat,
+                                 .owner = group->seat_of[task->channel->group->join.rank] + 1};
+    task->state = DCC_OPENED;
+    if (dcp_run_open(&task->run, error) != DC_OK)
+        return fail(task, error);
+    dcp_channel_wake(engine, dcp_run_needs_daemon(&task->run));
+    return true;
+}
+
+static bool start_run(struct dcc_task *task, struct dcp_error *error) {
+    const struct dcp_board *board = &engine_of(task)->board;
+    struct dcp_verdict verdict = {0};
+    if (dcp_run_needs_daemon(&task->run)) {
+        if (!dcp_board_posted(board, board->seat_count, task->sequence))
+            return false;
+        verdict = dcp_board_slot(board, board->seat_count, task->sequence)->verdict;
+    }
+    task->run.scratch = dcp_board_region(board, verdict.region);
+    if (dcp_run_plan(&task->run, verdict.rounds, error) != DC_OK ||
+        dcp_run_bind(&task->run, error) != DC_OK)
+        return fail(task, error);
+    task->places = malloc((task->run.plan->widest + 1) * sizeof *task->places);
+    if (!task->places) {
+        (void)dcp_fail_memory(error);
+        return fail(task, error);
+    }
+    task->state = DCC_RUNNING;
+    return true;
+}
+
+static bool run_step(struct dcc_task *task) {
+    struct dcp_run *run = &task->run;
+    unsigned reach = DCP_OWN_LANE | (task->record->flags & DCP_DELEGATED ? 0 : DCP_SHARED_LANES);
+    struct dcp_claim claim;
+    if (dcp_run_claim(run, reach, &claim)) {
+        dcp_run_execute(run, &claim, task->places);
+        dcp_run_release(run, &claim, true);
+        return true;
+    }
+    uint64_t before = task->completed;
+    task->completed = dcp_run_completed(run);
+    return task->completed == run->plan->rounds ? succeed(task) : task->completed > before;
+}
+
+/* An operation that had all it needed before the group halted is not lost with it. */
+static bool finishes_anyway(struct dcc_task *task) {
+    if (task->state == DCC_RUNNING)
+        return dcp_run_completed(&task->run) == task->run.plan->rounds && succeed(task);
+    struct dcp_error unused;
+    return task->state == DCC_POSTED && task->record->flags & DCP_SMALL && all_arrived(task) &&
+           dcp_small_applies(engine_of(task), task->sequence, &task->record->signature) &&
+           open_run(task, &unused);
+}
+
+/* Ends the task once the cause is known and nobody is in the middle of one of its steps. */
+static bool wind_down(struct dcc_task *task, struct dcc_turn *turn, struct dcp_error *error) {
+    if (finishes_anyway(task))
+        return true;
+    uint64_t now = dcp_now();
+    if (!task->halted_at)
+        task->halted_at = now;
+    if (!dcc_group_failure(task->channel->group)) {
+        if (now - task->halted_at < WORDING_TIME)
+            return false;
+        dcp_error_set(error, DC_ERR_ABORTED,
+                      "another rank failed the group, and the daemon has not said why");
+        fail(task, error);
+    }
+    task->straggler =
+        task->state == DCC_QUEUED ? 0 : dcp_channel_straggler(engine_of(task), task->sequence);
+    if (task->straggler == DCP_DAEMON_OWNER && atomic_load(&context_of(task)->daemon.lost))
+        task->straggler = 0;
+    uint64_t patience = task->straggler == DCP_DAEMON_OWNER ? DAEMON_PATIENCE : RANK_PATIENCE;
+    if (task->straggler && now - task->halted_at < patience) {
+        turn->polls = true;
+        return false;
+    }
+    task->state = task->straggler ? DCC_ABANDONED : DCC_FAILED;
+    return true;
+}
+
+static bool take_step(struct dcc_task *task, struct dcc_turn *turn) {
+    struct dcp_error error;
+    if (dcp_channel_halted(engine_of(task)))
+        return wind_down(task, turn, &error);
+    switch (task->state) {
+    case DCC_QUEUED:
+        return post(task, &error);
+    case DCC_POSTED:
+        return open_run(task, &error);
+    case DCC_OPENED:
+        return start_run(task, &error);
+    default:
+        return run_step(task);
+    }
+}
+
+bool dcc_task_advance(struct dcc_task *task, struct dcc_turn *turn) {
+    turn->crowded |= task->channel->group->crowded;
+    if (turn->arming)
+        dcp_channel_mark_asleep(engine_of(task), task->end->seat);
+    return take_step(task, turn);
+}
+
+void dcc_task_check(struct dcc_task *task, uint64_t waited, bool tell_daemon) {
+    dc_group *group = task->channel->group;
+    struct dcp_connection *daemon = &group->context->daemon;
+    uint64_t timeout = atomic_load(&group->timeout);
+    /* Without a slot, it is waiting for the operation that holds it. */
+    uint64_t sequence =
+        task->state == DCC_QUEUED ? dcp_channel_oldest(engine_of(task)) : task->sequence;
+    struct dcp_waiting waiting = {address_of(task), sequence, waited, waited >= timeout, 0};
+    dcc_group_check_daemon(group);
+    if (tell_daemon || (waiting.expired && !task->expired))
+        dcp_hint(daemon, DCP_WAITING, &waiting, sizeof waiting);
+    task->expired = waiting.expired;
+    if (waiting.expired && waited - timeout > WORDING_TIME) {
+        struct dcp_error error;
+        dcp_error_set(&error, DC_ERR_TIMEOUT,
+                      "timed out after %.1f s, and the daemon (pid %u) does not answer",
+                      (double)waited / 1e9, daemon->welcome.pid);
+        fail(task, &error);
+    }
+}
+
+void dcc_task_error(const struct dcc_task *task, struct dcp_error *error) {
+    const struct dcp_error *failure = &task->channel->group->failure;
+    char what[DCP_WHAT_SIZE];
+    describe(task, what);
+    *error = *failure;
+    if (strncmp(failure->text, what, strlen(what)) != 0) {
+        snprintf(error->text, sizeof error->text, "%s failed: %s", what, failure->text);
+        if (failure->sequence == DCP_NO_SEQUENCE)
+            error->sequence = task->sequence;
+    }
+    const struct dcp_placement *group = &engine_of(task)->roster->placement;
+    if (task->straggler == DCP_DAEMON_OWNER)
+        dcp_text_append(error->text, sizeof error->text,
+                        "; the daemon is stuck in a step and may still write the output");
+    else if (task->straggler && task->straggler <= group->seats)
+        dcp_text_append(error->text, sizeof error->text,
+                        "; rank %u is stopped in a step and may still write the output",
+                        dcp_rank_at(group, task->straggler - 1));
+    dcp_text_sanitize(error->text, sizeof error->text);
+}
+
+void dcc_task_discard(struct dcc_task *task, dc_context *context) {
+    if (task->state != DCC_ABANDONED) {
+        for (uint32_t i = 0; i < task->hold_count; i++) {
+            dcc_memory_release(context, task->holds[i].allocation);
+            if (task->holds[i].view.arena)
+                dcc_device_view_release(context->device, &task->holds[i].view);
+        }
+        dcc_staging_give(context, task->staging);
+    }
+    if (task->run.channel) {
+        dcp_run_close(&task->run);
+        free(task->places);
+    }
+    if (task->holds != task->usual_holds)
+        free(task->holds);
+    if (task->record_memory)
+        dcc_memory_release(context, task->record_memory);
+    else if ((char *)task->record != task->usual_record)
+        free(task->record);
+    if (task->extra.release)
+        task->extra.release(task->extra.state);
+}
+
+void dcc_task_retire(struct dcc_task *task) {
+    dc_group *group = task->channel->group;
+    dc_context *context = group->context;
+    dcc_task_discard(task, context);
+    if (atomic_fetch_sub(&group->pending, 1) == 1)
+        dcc_signal(context);
+}

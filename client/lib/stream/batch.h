@@ -1,0 +1,37 @@
+/* What a stream holds: operations that start together, or a point that is marked or waited for. */
+#ifndef DCC_BATCH_H
+#define DCC_BATCH_H
+
+#include "client/lib/op/task.h"
+
+/* A point in a stream. Guarded by the context's lock. */
+struct dcc_mark {
+    unsigned references;
+    dc_stream *stream; /* NULL once the stream has got there */
+    uint64_t position; /* of its batch in the stream */
+    bool for_event;
+    struct dcp_error failure;
+};
+
+struct dcc_batch {
+    struct dcp_list link;
+    struct dcc_task *tasks;
+    size_t count;
+    size_t ended; /* all tasks before this one */
+    bool moved;   /* since the last check */
+    uint64_t still_since, last_report;
+    struct dcc_mark *awaits, *completes;
+    uint32_t gate; /* on a CUDA stream */
+};
+
+/* With room for `count` tasks. Free it with free(). */
+struct dcc_batch *dcc_batch_create(size_t count);
+void dcc_batch_enlist(struct dcc_batch *batch);
+
+/* A dcc_step. */
+enum dcc_pulse dcc_batch_advance(void *work, struct dcc_turn *turn);
+
+/* Retires the ended tasks. Returns the first one's failure, if there is any. */
+dc_status dcc_batch_retire(struct dcc_batch *batch, struct dcp_error *error);
+
+#endif

@@ -1,0 +1,198 @@
+/* Driving streams: by the progress thread, and by callers that wait. */
+#include "client/lib/stream/stream.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+
+static void keep_first(struct dcp_error *kept, const struct dcp_error *failure) {
+    if (kept->status == DC_OK)
+        *kept = *failure;
+}
+
+/* A stream whose device has failed never reaches its gate, so its operations fail instead. */
+static bool gate_is_passed(dc_stream *stream, struct dcc_batch *batch, struct dcc_turn *turn,
+                           struct dcp_error *error) {
+    if (!stream->device || dcc_gate_reached(stream->device, batch->gate))
+        return true;
+    turn->polls = turn->crowded = true;
+    if (!turn->check || dcc_device_stream_check(stream->device, error) == DC_OK)
+        return false;
+    for (size_t i = 0; i < batch->count; i++)
+        dcc_group_fail(batch->tasks[i].channel->group, error);
+    return true;
+}
+
+/* Without the lock. On DCC_DONE, `error` holds the batch's status. */
+static enum dcc_pulse work_on(dc_stream *stream, struct dcc_batch *batch, struct dcc_turn *turn,
+                              struct dcp_error *error) {
+    error->status = DC_OK;
+    if (!gate_is_passed(stream, batch, turn, error))
+        return DCC_IDLE;
+    enum dcc_pulse pulse = dcc_batch_advance(batch, turn);
+    if (pulse != DCC_DONE)
+        return pulse;
+    if (stream->device)
+        dcc_gate_open(stream->device, batch->gate);
+    dcc_batch_retire(batch, error);
+    return DCC_DONE;
+}
+
+static void finish(dc_stream *stream, struct dcc_batch *batch, const struct dcp_error *error) {
+    if (batch->count && stream->recorded)
+        stream->since_event.status = DC_OK;
+    stream->recorded &= batch->count == 0;
+    if (error->status != DC_OK) {
+        keep_first(&stream->since_sync, error);
+        keep_first(&stream->since_event, error);
+    }
+    if (batch->completes && batch->completes->for_event) {
+        if (stream->since_event.status != DC_OK)
+            batch->completes->failure = stream->since_event;
+        stream->recorded = true;
+    }
+    if (batch->completes)
+        dcc_mark_complete(stream->context, batch->completes);
+    dcc_mark_release(batch->completes);
+    dcc_mark_release(batch->awaits);
+    dcp_list_remove(&batch->link);
+    free(batch);
+    stream->finished++;
+    dcc_signal(stream->context);
+}
+
+/* With the lock, which it drops meanwhile. True if anything moved. */
+static bool drive(dc_stream *stream, struct dcc_turn *turn) {
+    struct dcc_batch *batch = DCP_FIRST(struct dcc_batch, &stream->queue);
+    if (!batch || stream->driven || (batch->awaits && batch->awaits->stream)) {
+        /* The thread that drives it now may leave without asking to be woken for it. */
+        turn->polls |= batch && stream->driven;
+        turn->crowded |= batch != NULL;
+        return false;
+    }
+    struct dcp_error error;
+    stream->driven = true;
+    pthread_mutex_unlock(&stream->context->lock);
+    enum dcc_pulse pulse = work_on(stream, batch, turn, &error);
+    pthread_mutex_lock(&stream->context->lock);
+    stream->driven = false;
+    if (pulse == DCC_DONE)
+        finish(stream, batch, &error);
+    return pulse != DCC_IDLE;
+}
+
+struct errand {
+    dc_stream *stream;
+    uint64_t position;
+};
+
+static enum dcc_pulse help_step(void *work, struct dcc_turn *turn) {
+    const struct errand *errand = work;
+    dc_stream *stream = errand->stream;
+    pthread_mutex_lock(&stream->context->lock);
+    bool moved = stream->finished < errand->position && drive(stream, turn);
+    bool done = stream->finished >= errand->position;
+    pthread_mutex_unlock(&stream->context->lock);
+    if (done)
+        return DCC_DONE;
+    return moved ? DCC_MOVED : DCC_IDLE;
+}
+
+enum dcc_ending dcc_stream_help(dc_stream *stream, uint64_t position, uint64_t deadline,
+                                bool interruptible) {
+    dc_context *context = stream->context;
+    struct errand errand = {stream, position};
+    if (stream->finished >= position)
+        return DCC_FINISHED;
+    /* Waits shorter than this would keep the stream from the thread that sees to its time-outs. */
+    bool takes_over = deadline == DCC_NEVER || deadline > dcp_now() + 50 * DCP_MILLISECOND;
+    stream->helpers += takes_over;
+    stream->visitors++;
+    pthread_mutex_unlock(&context->lock);
+    enum dcc_ending ending = dcc_wait(context, help_step, &errand, deadline, interruptible);
+    pthread_mutex_lock(&context->lock);
+    stream->visitors--;
+    stream->helpers -= takes_over;
+    if (!dcp_list_empty(&stream->queue))
+        dcc_progress_wanted(context);
+    return ending;
+}
+
+static bool is_unattended(const dc_stream *stream) {
+    return !stream->helpers && !dcp_list_empty(&stream->queue);
+}
+
+static bool any_unattended(dc_context *context) {
+    DCP_EACH (dc_stream, stream, &context->streams)
+        if (is_unattended(stream))
+            return true;
+    return false;
+}
+
+static enum dcc_pulse progress_step(void *work, struct dcc_turn *turn) {
+    dc_context *context = work;
+    bool moved = false;
+    int served = 0;
+    /* This thread shares its cores with the program's own work. */
+    turn->crowded = true;
+    pthread_mutex_lock(&context->lock);
+    /* Not DCP_EACH: the next stream may be freed while the lock is dropped. */
+    for (dc_stream *stream = DCP_FIRST(dc_stream, &context->streams);
+         stream && (!moved || turn->check || stream->priority == served);
+         stream = DCP_NEXT(dc_stream, stream, &context->streams)) {
+        if (is_unattended(stream) && drive(stream, turn)) {
+            moved = true;
+            served = stream->priority;
+        }
+    }
+    bool more = any_unattended(context);
+    pthread_mutex_unlock(&context->lock);
+    if (!more)
+        return DCC_DONE;
+    return moved ? DCC_MOVED : DCC_IDLE;
+}
+
+static void *progress_main(void *argument) {
+    dc_context *context = argument;
+    pthread_setname_np(pthread_self(), "dc-progress");
+    pthread_mutex_lock(&context->lock);
+    while (!context->progress.stopping) {
+        if (!any_unattended(context)) {
+            pthread_cond_wait(&context->progress.wanted, &context->lock);
+            continue;
+        }
+        pthread_mutex_unlock(&context->lock);
+        dcc_wait(context, progress_step, context, DCC_NEVER, false);
+        pthread_mutex_lock(&context->lock);
+    }
+    pthread_mutex_unlock(&context->lock);
+    return NULL;
+}
+
+dc_status dcc_progress_start(dc_context *context, struct dcp_error *error) {
+    if (context->progress.started)
+        return DC_OK;
+    /* Signals are for the program's threads. */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    errno = pthread_create(&context->progress.thread, NULL, progress_main, context);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    context->progress.started = errno == 0;
+    return errno ? dcp_fail_errno(error, "starting the progress thread") : DC_OK;
+}
+
+void dcc_progress_wanted(dc_context *context) {
+    pthread_cond_signal(&context->progress.wanted);
+    dcc_signal(context);
+}
+
+void dcc_progress_stop(dc_context *context) {
+    if (!context->progress.started)
+        return;
+    context->progress.stopping = true;
+    dcc_progress_wanted(context);
+    pthread_mutex_unlock(&context->lock);
+    pthread_join(context->progress.thread, NULL);
+    pthread_mutex_lock(&context->lock);
+}

@@ -1,0 +1,175 @@
+#include "client/lib/stream/stream.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+#define QUEUE_LIMIT 1024
+
+static dc_status add_stream(dc_context *context, int priority, struct dcc_device_stream *device,
+                            dc_stream **result) {
+    dc_stream *stream = malloc(sizeof *stream);
+    pthread_mutex_lock(&context->lock);
+    dc_status status =
+        stream ? dcc_progress_start(context, dcc_error()) : dcp_fail_memory(dcc_error());
+    if (status == DC_OK) {
+        *stream = (dc_stream){.context = context,
+                              .priority = priority,
+                              .device = device,
+                              .push_lock = PTHREAD_MUTEX_INITIALIZER};
+        dcp_list_init(&stream->queue);
+        struct dcp_list *next = context->streams.next;
+        while (next != &context->streams &&
+               DCP_CONTAINER(next, dc_stream, link)->priority >= priority)
+            next = next->next;
+        dcp_list_append(next, &stream->link);
+        *result = stream;
+    }
+    pthread_mutex_unlock(&context->lock);
+    if (status != DC_OK)
+        free(stream);
+    if (status != DC_OK && device)
+        dcc_device_stream_destroy(device);
+    return status;
+}
+
+dc_status dc_stream_create(dc_context *context, const dc_stream_options *options,
+                           dc_stream **stream) {
+    DCC_REQUIRE(stream);
+    *stream = NULL;
+    DCP_TRY(dcc_context_check(context));
+    dc_stream_options read;
+    DCP_TRY(dcc_read_struct(&read, sizeof read, options, "dc_stream_options"));
+    struct dcc_device_stream *device = NULL;
+    if (context->device)
+        DCP_TRY(dcc_device_stream_create(context->device, read.priority, &device, dcc_error()));
+    return add_stream(context, read.priority, device, stream);
+}
+
+dc_status dc_stream_adopt(dc_context *context, void *cuda_stream, dc_stream **stream) {
+    DCC_REQUIRE(stream);
+    *stream = NULL;
+    DCP_TRY(dcc_context_check(context));
+    if (!context->device)
+        return dcc_invalid("dc_stream_adopt: a host context has no CUDA streams");
+    struct dcc_device_stream *device = NULL;
+    DCP_TRY(dcc_device_stream_adopt(context->device, cuda_stream, &device, dcc_error()));
+    return add_stream(context, 0, device, stream);
+}
+
+dc_status dc_stream_native(dc_context *context, dc_stream *stream, void **cuda_stream) {
+    DCC_REQUIRE(cuda_stream);
+    DCP_TRY(dcc_context_check(context));
+    DCP_TRY(dcc_stream_resolve(context, &stream));
+    if (!context->device)
+        return dcc_invalid("dc_stream_native: a host context has no CUDA streams");
+    *cuda_stream = dcc_device_stream_native(stream->device);
+    return DC_OK;
+}
+
+static dc_status make_room(dc_stream *stream) {
+    pthread_mutex_lock(&stream->context->lock);
+    uint64_t position = stream->pushed < QUEUE_LIMIT ? 0 : stream->pushed - QUEUE_LIMIT + 1;
+    enum dcc_ending ending = dcc_stream_help(stream, position, DCC_NEVER, true);
+    pthread_mutex_unlock(&stream->context->lock);
+    return ending == DCC_FINISHED ? DC_OK : dcc_fail_interrupted(dcc_error());
+}
+
+dc_status dcc_stream_push(dc_stream *stream, struct dcc_batch *batch, uint64_t *position) {
+    dc_context *context = stream->context;
+    dc_status status = make_room(stream);
+    pthread_mutex_lock(&stream->push_lock);
+    if (status == DC_OK && stream->device)
+        status = dcc_gate_enqueue(stream->device, batch->count > 0, &batch->gate, dcc_error());
+    pthread_mutex_lock(&context->lock);
+    if (status == DC_OK) {
+        dcc_batch_enlist(batch);
+        if (dcp_list_empty(&stream->queue))
+            dcc_progress_wanted(context);
+        dcp_list_append(&stream->queue, &batch->link);
+        stream->pushed++;
+        if (batch->completes)
+            batch->completes->position = stream->pushed;
+        if (position)
+            *position = stream->pushed;
+    } else {
+        dcc_mark_release(batch->awaits);
+        dcc_mark_release(batch->completes);
+    }
+    pthread_mutex_unlock(&context->lock);
+    pthread_mutex_unlock(&stream->push_lock);
+    for (size_t i = 0; status != DC_OK && i < batch->count; i++)
+        dcc_task_discard(&batch->tasks[i], context);
+    if (status != DC_OK)
+        free(batch);
+    return status;
+}
+
+dc_status dc_stream_sync(dc_context *context, dc_stream *stream) {
+    DCP_TRY(dcc_context_check(context));
+    DCP_TRY(dcc_stream_resolve(context, &stream));
+    if (!stream)
+        return DC_OK;
+    if (stream->device) {
+        /* An empty batch stands for the work that the program queued by itself. */
+        struct dcc_batch *marker = dcc_batch_create(0);
+        DCP_TRY(marker ? dcc_stream_push(stream, marker, NULL) : dcp_fail_memory(dcc_error()));
+    }
+    pthread_mutex_lock(&context->lock);
+    dc_status status = DC_OK;
+    if (dcc_stream_help(stream, stream->pushed, DCC_NEVER, true) == DCC_FINISHED) {
+        status = dcc_report(&stream->since_sync, NULL);
+        stream->since_sync.status = DC_OK;
+    } else {
+        status = dcc_fail_interrupted(dcc_error());
+    }
+    pthread_mutex_unlock(&context->lock);
+    return status;
+}
+
+/* Returns with the context's lock held. */
+static void drain(dc_stream *stream) {
+    pthread_mutex_lock(&stream->context->lock);
+    dcc_stream_help(stream, stream->pushed, DCC_NEVER, false);
+    /* A thread that waited for one of its events is on its way out. */
+    while (stream->visitors) {
+        pthread_mutex_unlock(&stream->context->lock);
+        sched_yield();
+        pthread_mutex_lock(&stream->context->lock);
+    }
+}
+
+void dcc_stream_free(dc_stream *stream) {
+    drain(stream);
+    dcp_list_remove(&stream->link);
+    pthread_mutex_unlock(&stream->context->lock);
+    if (stream->device)
+        dcc_device_stream_destroy(stream->device);
+    free(stream);
+}
+
+dc_status dc_stream_destroy(dc_context *context, dc_stream *stream) {
+    DCP_TRY(dcc_context_check(context));
+    DCC_REQUIRE(stream);
+    DCP_TRY(dcc_stream_resolve(context, &stream));
+    if (stream->borrowed)
+        return dcc_invalid(
+            "dc_stream_destroy: this stream is a group's; destroy the group instead");
+    drain(stream);
+    dc_status status = dcc_report(&stream->since_sync, NULL);
+    pthread_mutex_unlock(&context->lock);
+    dcc_stream_free(stream);
+    return status;
+}
+
+void dcc_streams_close(dc_context *context) {
+    /* All are drained first: freeing a CUDA stream may wait for the others. */
+    DCP_EACH (dc_stream, stream, &context->streams) {
+        drain(stream);
+        pthread_mutex_unlock(&context->lock);
+    }
+    DCP_EACH (dc_stream, stream, &context->streams)
+        dcc_stream_free(stream);
+    pthread_mutex_lock(&context->lock);
+    dcc_progress_stop(context);
+    pthread_mutex_unlock(&context->lock);
+}

@@ -1,0 +1,156 @@
+#include "daemon/client/arena.h"
+
+#include "proto/wire/shared.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define SMALLEST_ARENA (4 * DCP_KIB)
+#define MOST_ARENAS 4096 /* of one client */
+#define MOST_HOST_ARENAS 128
+
+struct unmapping {
+    uv_work_t work;
+    void *base;
+    size_t size;
+    int fd;
+};
+
+static void unmap(uv_work_t *work) {
+    const struct unmapping *job = (struct unmapping *)work;
+    munmap(job->base, job->size);
+    close(job->fd);
+}
+
+static void free_unmapping(uv_work_t *work, int status) {
+    (void)status;
+    free(work);
+}
+
+void dcd_unmap_later(uv_loop_t *loop, void *base, size_t size, int fd) {
+    struct unmapping now = {.base = base, .size = size, .fd = fd}, *later = malloc(sizeof *later);
+    if (!later) {
+        unmap(&now.work);
+        return;
+    }
+    *later = now;
+    uv_queue_work(loop, &later->work, unmap, free_unmapping);
+}
+
+struct dcp_arena_info dcd_arena_info(const struct dcd_arena *arena) {
+    return (struct dcp_arena_info){arena->id, arena->memory.size, arena->memory.device, 0};
+}
+
+void dcd_arena_release(struct dcd_arena *arena) {
+    if (--arena->references)
+        return;
+    if (arena->memory.device == DCP_ON_HOST)
+        dcd_unmap_later(arena->dcd->loop, arena->memory.address, arena->memory.size, arena->fd);
+    else
+        dcd_device_unimport(arena->dcd->devices, &arena->memory);
+    free(arena);
+}
+
+void dcd_arena_drop(struct dcd_arena *arena) {
+    arena->client->mapped_bytes -= arena->memory.size;
+    arena->client = NULL;
+    dcp_list_remove(&arena->link);
+    dcd_arena_release(arena);
+}
+
+void dcd_arenas_drop(struct dcd_client *client, bool host_too) {
+    DCP_EACH (struct dcd_arena, arena, &client->arenas)
+        if (host_too || arena->memory.device != DCP_ON_HOST)
+            dcd_arena_drop(arena);
+}
+
+struct dcd_arena *dcd_arena_find(const struct dcd_client *client, uint64_t id) {
+    DCP_EACH (struct dcd_arena, arena, &client->arenas)
+        if (arena->id == id)
+            return arena;
+    return NULL;
+}
+
+static void on_mapped(void *argument, const struct dcp_error *error) {
+    struct dcd_arena *arena = argument;
+    struct dcd_client *client = arena->client;
+    if (error) {
+        dcd_client_reply_error(client, error);
+        free(arena);
+    } else {
+        struct dcp_arena_info info = dcd_arena_info(arena);
+        dcp_list_append(&client->arenas, &arena->link);
+        client->mapped_bytes += info.size;
+        if (!client->bell && info.device == DCP_ON_HOST) {
+            client->bell = (atomic_uint *)arena->memory.address;
+            client->bell_arena = arena->id;
+        }
+        dcd_client_reply(client, &info, sizeof info, -1);
+    }
+    dcd_client_release(client);
+}
+
+static dc_status check_quota(const struct dcd_client *client, const struct dcp_arena_add *what,
+                             struct dcp_error *error) {
+    uint64_t mapped = 0, limit = client->dcd->config.per_user.mapped_bytes;
+    unsigned alike = 0;
+    bool host = what->kind == DCP_ARENA_HOST;
+    DCP_EACH (struct dcd_client, other, &client->dcd->clients)
+        mapped += other->uid == client->uid ? other->mapped_bytes : 0;
+    DCP_EACH (struct dcd_arena, arena, &client->arenas)
+        alike += (arena->memory.device == DCP_ON_HOST) == host;
+    if (!dcp_within(mapped, what->size, limit))
+        return dcp_fail(error, DC_ERR_LIMIT,
+                        "%" PRIu64 " more bytes would take user %u past the daemon's "
+                        "per_user.mapped_bytes of %" PRIu64,
+                        what->size, client->uid, limit);
+    if (alike >= (host ? MOST_HOST_ARENAS : MOST_ARENAS))
+        return dcp_fail(error, DC_ERR_LIMIT, "a context shares at most %u such allocations", alike);
+    return DC_OK;
+}
+
+static dc_status check(const struct dcd_client *client, const struct dcp_arena_add *what, int fd,
+                       struct dcp_error *error) {
+    bool on_device = what->kind == DCP_ARENA_CUDA_FD || what->kind == DCP_ARENA_CUDA_IPC;
+    if (on_device ? client->device == DCP_ON_HOST : what->kind != DCP_ARENA_HOST)
+        return dcp_fail(error, DC_ERR_INVALID, "this context cannot have memory of kind %u",
+                        what->kind);
+    if (fd < 0 && what->kind != DCP_ARENA_CUDA_IPC)
+        return dcp_fail(
+            error, DC_ERR_LIMIT,
+            "the memory's descriptor did not arrive; raise the daemon's descriptor limit");
+    if (!on_device && (what->size < SMALLEST_ARENA || !dcp_shared_is_sound(fd, what->size)))
+        return dcp_fail(error, DC_ERR_INVALID,
+                        "host memory must be a sealed memfd of the stated size");
+    return check_quota(client, what, error);
+}
+
+void dcd_arena_add(struct dcd_client *client, const struct dcp_arena_add *what, int fd) {
+    struct dcd *dcd = client->dcd;
+    struct dcp_error error;
+    struct dcd_arena *arena = malloc(sizeof *arena);
+    dc_status status = arena ? check(client, what, fd, &error) : dcp_fail_memory(&error);
+    char *base = NULL;
+    if (status == DC_OK && what->kind == DCP_ARENA_HOST)
+        status = dcp_shared_map(fd, what->size, &base, &error);
+    if (status != DC_OK) {
+        if (fd >= 0)
+            close(fd);
+        free(arena);
+        dcd_client_reply_error(client, &error);
+        return;
+    }
+    *arena = (struct dcd_arena){.client = client,
+                                .dcd = dcd,
+                                .id = ++dcd->last_id,
+                                .references = 1,
+                                .fd = base ? fd : -1,
+                                .memory = {base, what->size, DCP_ON_HOST, NULL}};
+    client->references++;
+    if (base)
+        on_mapped(arena, NULL);
+    else
+        dcd_device_import(dcd->devices, client->device, what, fd, &arena->memory, on_mapped, arena);
+}

@@ -1,0 +1,180 @@
+#include "daemon/client/client.h"
+
+#include "daemon/client/arena.h"
+#include "daemon/group/join.h"
+#include "proto/base/text.h"
+#include "proto/engine/bell.h"
+#include "proto/wire/socket.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MESSAGES_PER_TURN 32
+
+void dcd_client_release(struct dcd_client *client) {
+    if (--client->references)
+        return;
+    dcd_arenas_drop(client, true);
+    dcp_list_remove(&client->link);
+    free(client);
+}
+
+void dcd_client_ring(const struct dcd_client *client) {
+    if (client->bell)
+        dcp_bell_ring(client->bell);
+}
+
+static void on_closed(uv_handle_t *handle) {
+    struct dcd_client *client = handle->data;
+    close(handle == (uv_handle_t *)&client->socket_poll ? client->socket : client->pidfd);
+    dcd_client_release(client);
+}
+
+static void disconnect(struct dcd_client *client) {
+    if (client->closed)
+        return;
+    client->closed = true;
+    dcd_joins_cancel(client);
+    DCP_EACH (struct dcd_member, member, &client->members)
+        dcd_member_leave(member, client->said_goodbye ? DCD_EXITED : DCD_DIED);
+    dcd_arenas_drop(client, false);
+    if (client->device != DCP_ON_HOST)
+        dcd_device_release(client->dcd->devices, client->device);
+    uv_close((uv_handle_t *)&client->socket_poll, on_closed);
+    if (client->pidfd >= 0)
+        uv_close((uv_handle_t *)&client->death_poll, on_closed);
+}
+
+void dcd_clients_close(struct dcd *dcd) {
+    DCP_EACH (struct dcd_client, client, &dcd->clients)
+        disconnect(client);
+}
+
+/* A client that leaves its replies unread is cut off, when the loop sees the shutdown. */
+static void send_reply(struct dcd_client *client, dc_status status, const void *body, size_t size,
+                       int fd) {
+    struct dcp_header header = {client->request, status};
+    client->request = 0;
+    if (!client->closed && dcp_socket_send(client->socket, header, body, size, fd, MSG_DONTWAIT))
+        shutdown(client->socket, SHUT_RDWR);
+}
+
+void dcd_client_reply(struct dcd_client *client, const void *body, size_t size, int fd) {
+    send_reply(client, DC_OK, body, size, fd);
+}
+
+void dcd_client_reply_pending(struct dcd_client *client) {
+    send_reply(client, DC_PENDING, NULL, 0, -1);
+}
+
+void dcd_client_reply_error(struct dcd_client *client, const struct dcp_error *error) {
+    send_reply(client, (dc_status)error->status, error, sizeof *error, -1);
+}
+
+/* False when there is nothing more to read. */
+static bool receive(struct dcd_client *client) {
+    struct dcp_header header = {0};
+    _Alignas(8) char body[DCP_MESSAGE_SIZE];
+    int fd = -1;
+    ssize_t size =
+        dcp_socket_receive(client->socket, &header, body, sizeof body, &fd, MSG_DONTWAIT);
+    int number = errno;
+    if (size < 0 && (number == EAGAIN || number == EINTR))
+        return false;
+    bool served = size >= 0 && dcd_client_serve(client, header.type, body, (size_t)size, &fd);
+    if (fd >= 0)
+        close(fd);
+    if (!served && (size >= 0 || number == EBADMSG))
+        dcd_log(DCD_WARNING, "disconnecting pid %u: its message of type %u breaks the protocol",
+                client->pid, header.type);
+    if (!served)
+        disconnect(client);
+    return served;
+}
+
+static void on_readable(uv_poll_t *poll, int status, int events) {
+    (void)events;
+    for (int i = 0; i < MESSAGES_PER_TURN && receive(poll->data);)
+        i++;
+    if (status < 0)
+        disconnect(poll->data);
+}
+
+/* A forked child can keep the socket open, so the end of the process is watched by itself. What it
+ * wrote before it ended still counts. */
+static void on_death(uv_poll_t *poll, int status, int events) {
+    (void)status;
+    (void)events;
+    struct dcd_client *client = poll->data;
+    shutdown(client->socket, SHUT_RD);
+    uv_poll_stop(poll);
+}
+
+static void read_command(struct dcd_client *client) {
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%u/comm", client->pid);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    if (read(fd, client->command, sizeof client->command - 1) > 0)
+        client->command[strcspn(client->command, "\n")] = '\0';
+    dcp_text_sanitize(client->command, sizeof client->command);
+    close(fd);
+}
+
+static void watch(struct dcd_client *client, uv_poll_t *poll, int fd, uv_poll_cb callback) {
+    uv_poll_init(client->dcd->loop, poll, fd);
+    poll->data = client;
+    uv_poll_start(poll, UV_READABLE, callback);
+    client->references++;
+}
+
+void dcd_client_refuse(int socket, const struct dcp_error *error) {
+    struct dcp_header header = {DCP_HELLO, (uint32_t)error->status};
+    dcd_log(DCD_WARNING, "%s", error->text);
+    dcp_socket_send(socket, header, error, sizeof *error, -1, MSG_DONTWAIT);
+    close(socket);
+}
+
+static dc_status admit(const struct dcd *dcd, int socket, struct ucred *peer,
+                       struct dcp_error *error) {
+    socklen_t size = sizeof *peer;
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, peer, &size) < 0)
+        return dcp_fail_errno(error, "reading a client's credentials");
+    uint64_t connections = 0;
+    DCP_EACH (struct dcd_client, other, &dcd->clients)
+        connections += other->uid == peer->uid && !other->closed;
+    if (connections >= dcd->config.per_user.connections)
+        return dcp_fail(error, DC_ERR_LIMIT,
+                        "user %u has %" PRIu64 " connections, the daemon's per_user.connections",
+                        peer->uid, connections);
+    return DC_OK;
+}
+
+void dcd_client_accept(struct dcd *dcd, int socket) {
+    struct ucred peer;
+    struct dcp_error error;
+    struct dcd_client *client = NULL;
+    if (admit(dcd, socket, &peer, &error) == DC_OK && !(client = malloc(sizeof *client)))
+        (void)dcp_fail_memory(&error);
+    if (!client) {
+        dcd_client_refuse(socket, &error);
+        return;
+    }
+    *client = (struct dcd_client){.dcd = dcd,
+                                  .socket = socket,
+                                  .pidfd = (int)syscall(SYS_pidfd_open, peer.pid, 0),
+                                  .pid = (uint32_t)peer.pid,
+                                  .uid = peer.uid,
+                                  .device = DCP_ON_HOST};
+    dcp_list_init(&client->arenas);
+    dcp_list_init(&client->members);
+    dcp_list_append(&dcd->clients, &client->link);
+    read_command(client);
+    watch(client, &client->socket_poll, socket, on_readable);
+    if (client->pidfd >= 0)
+        watch(client, &client->death_poll, client->pidfd, on_death);
+}

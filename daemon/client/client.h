@@ -1,0 +1,43 @@
+/* A context's connection. It outlives its socket while a group still needs its arenas. */
+#ifndef DCD_CLIENT_H
+#define DCD_CLIENT_H
+
+#include "daemon/daemon.h"
+#include "daemon/device/device.h"
+
+#include <stdatomic.h>
+
+struct dcd_client {
+    struct dcp_list link;
+    struct dcd *dcd;
+    unsigned references;
+    int socket, pidfd;
+    uv_poll_t socket_poll, death_poll;
+    uint32_t pid, uid;
+    char command[16];
+    bool greeted, said_goodbye, closed;
+    uint32_t request; /* the one being served, or 0 */
+    int32_t device;   /* or DCP_ON_HOST */
+    struct dcp_list arenas, members;
+    uint64_t mapped_bytes;
+    atomic_uint *bell;
+    uint64_t bell_arena;
+};
+
+/* Both take the socket. */
+void dcd_client_accept(struct dcd *dcd, int socket);
+void dcd_client_refuse(int socket, const struct dcp_error *error);
+
+void dcd_clients_close(struct dcd *dcd);
+void dcd_client_release(struct dcd_client *client);
+void dcd_client_ring(const struct dcd_client *client);
+
+/* Each request gets exactly one of these, now or later. `fd` stays the caller's. */
+void dcd_client_reply(struct dcd_client *client, const void *body, size_t size, int fd);
+void dcd_client_reply_pending(struct dcd_client *client);
+void dcd_client_reply_error(struct dcd_client *client, const struct dcp_error *error);
+
+/* Serves one message, and may take *fd. False if it breaks the protocol. */
+bool dcd_client_serve(struct dcd_client *client, uint32_t type, void *body, size_t size, int *fd);
+
+#endif

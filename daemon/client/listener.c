@@ -1,0 +1,128 @@
+#include "daemon/client/listener.h"
+
+#include "daemon/client/client.h"
+#include "proto/wire/socket.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define ACCEPTS_PER_TURN 32
+
+struct dcd_listener {
+    uv_poll_t poll;
+    struct dcd *dcd;
+    int socket;
+    int spare;               /* given up to refuse a client when descriptors run out */
+    struct sockaddr_un path; /* to remove at the end; empty for an activated socket */
+};
+
+static void refuse_for_descriptors(struct dcd_listener *listener) {
+    struct dcp_error error;
+    dcp_fail_errno(&error, "the daemon cannot accept another client");
+    close(listener->spare);
+    int socket = accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (socket >= 0)
+        dcd_client_refuse(socket, &error);
+    listener->spare = open("/", O_PATH | O_CLOEXEC);
+}
+
+static void on_connection(uv_poll_t *poll, int status, int events) {
+    (void)status;
+    (void)events;
+    struct dcd_listener *listener = DCP_CONTAINER(poll, struct dcd_listener, poll);
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        int socket = accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+        if (socket >= 0) {
+            dcd_client_accept(listener->dcd, socket);
+            continue;
+        }
+        if (errno == EMFILE || errno == ENFILE)
+            refuse_for_descriptors(listener);
+        return;
+    }
+}
+
+/* A socket file outlives a daemon that was killed. Nothing else is ever removed. */
+static dc_status remove_stale(const struct sockaddr_un *address, struct dcp_error *error) {
+    struct stat file;
+    if (lstat(address->sun_path, &file) < 0)
+        return DC_OK;
+    if (!S_ISSOCK(file.st_mode))
+        return dcp_fail(error, DC_ERR_INVALID,
+                        "%s exists and is not a socket; choose another --socket",
+                        address->sun_path);
+    int probe = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (probe < 0)
+        return dcp_fail_errno(error, "creating a socket");
+    bool stale = connect(probe, (const struct sockaddr *)address, sizeof *address) < 0 &&
+                 errno == ECONNREFUSED;
+    close(probe);
+    if (!stale)
+        return dcp_fail(error, DC_ERR_INVALID,
+                        "another daemon already serves %s; stop it, or choose another --socket",
+                        address->sun_path);
+    unlink(address->sun_path);
+    return DC_OK;
+}
+
+static dc_status bind_path(struct dcd_listener *listener, struct dcp_error *error) {
+    const struct dcd_config *config = &listener->dcd->config;
+    struct sockaddr_un address;
+    DCP_TRY(dcp_socket_address(config->socket, &address, error));
+    struct sockaddr_un folder = address;
+    mkdir(dirname(folder.sun_path), 0755);
+    DCP_TRY(remove_stale(&address, error));
+    listener->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    bool bound = listener->socket >= 0 &&
+                 bind(listener->socket, (struct sockaddr *)&address, sizeof address) == 0;
+    if (bound)
+        listener->path = address;
+    /* Nobody can connect before listen(), so the mode is in force from the start. */
+    if (bound && chmod(config->socket, (mode_t)config->socket_mode) == 0 &&
+        listen(listener->socket, SOMAXCONN) == 0)
+        return DC_OK;
+    char what[160];
+    snprintf(what, sizeof what, "cannot listen at %s", address.sun_path);
+    return dcp_fail_errno(error, what);
+}
+
+static void free_listener(uv_handle_t *handle) {
+    struct dcd_listener *listener = DCP_CONTAINER(handle, struct dcd_listener, poll);
+    if (listener->socket >= 0)
+        close(listener->socket);
+    if (listener->spare >= 0)
+        close(listener->spare);
+    free(listener);
+}
+
+dc_status dcd_listener_open(struct dcd *dcd, int activated, struct dcp_error *error) {
+    struct dcd_listener *listener = malloc(sizeof *listener);
+    if (!listener)
+        return dcp_fail_memory(error);
+    *listener = (struct dcd_listener){
+        .dcd = dcd, .socket = activated, .spare = open("/", O_PATH | O_CLOEXEC)};
+    dcd->listener = listener;
+    if (activated < 0)
+        DCP_TRY(bind_path(listener, error));
+    uv_poll_init(dcd->loop, &listener->poll, listener->socket);
+    uv_poll_start(&listener->poll, UV_READABLE, on_connection);
+    return DC_OK;
+}
+
+void dcd_listener_close(struct dcd *dcd) {
+    struct dcd_listener *listener = dcd->listener;
+    dcd->listener = NULL;
+    if (!listener)
+        return;
+    if (listener->path.sun_path[0])
+        unlink(listener->path.sun_path);
+    if (listener->poll.loop)
+        uv_close((uv_handle_t *)&listener->poll, free_listener);
+    else
+        free_listener((uv_handle_t *)&listener->poll);
+}

@@ -1,0 +1,93 @@
+#include "daemon/cluster/link.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define LARGEST_BACKLOG (256 * DCP_MIB)
+#define LARGEST_HANDSHAKE_FRAME 256
+
+void dcd_link_init(struct dcd_link *link, uv_loop_t *loop, const struct dcd_link_handler *handler) {
+    *link = (struct dcd_link){
+        .handler = handler, .largest = LARGEST_HANDSHAKE_FRAME, .heard = uv_now(loop)};
+    uv_tcp_init(loop, &link->tcp);
+}
+
+/* Reads go straight to the frame's header, and then to its body. */
+static void on_allocate(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer) {
+    (void)suggested;
+    struct dcd_link *link = (struct dcd_link *)handle;
+    char *start = link->body ? link->body : (char *)&link->frame;
+    size_t size = link->body ? link->frame.size : sizeof link->frame;
+    *buffer = (uv_buf_t){start + link->filled, size - link->filled};
+}
+
+static void on_read(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer) {
+    (void)buffer;
+    struct dcd_link *link = (struct dcd_link *)stream;
+    if (size < 0) {
+        link->handler->broken(link,
+                              size == UV_EOF ? "it closed the connection" : uv_strerror((int)size));
+        return;
+    }
+    link->filled += (size_t)size;
+    link->heard = uv_now(stream->loop);
+    if (!link->body && link->filled == sizeof link->frame) {
+        link->filled = 0;
+        link->body = link->frame.size <= link->largest ? malloc(link->frame.size + 1) : NULL;
+        if (!link->body)
+            link->handler->broken(link, "it sent an oversized message");
+    }
+    if (link->body && link->filled == link->frame.size) {
+        char *body = link->body;
+        link->body = NULL;
+        link->filled = 0;
+        link->handler->frame(link, link->frame.type, body, link->frame.size);
+        free(body);
+    }
+}
+
+void dcd_link_start(struct dcd_link *link) {
+    uv_tcp_nodelay(&link->tcp, 1);
+    uv_read_start((uv_stream_t *)&link->tcp, on_allocate, on_read);
+}
+
+/* A link that has lost a frame must carry no more. Its reader then sees the end. */
+static void cut(struct dcd_link *link) {
+    uv_os_fd_t socket = -1;
+    if (uv_fileno((uv_handle_t *)&link->tcp, &socket) == 0)
+        shutdown(socket, SHUT_RDWR);
+}
+
+static void on_written(uv_write_t *write, int status) {
+    if (status < 0)
+        cut((struct dcd_link *)write->handle);
+    free(write);
+}
+
+void dcd_link_send(struct dcd_link *link, uint32_t type, const void *body, size_t size) {
+    struct dcd_frame frame = {type, (uint32_t)size};
+    uv_stream_t *stream = (uv_stream_t *)&link->tcp;
+    uv_write_t *write = uv_stream_get_write_queue_size(stream) < LARGEST_BACKLOG
+                            ? malloc(sizeof *write + sizeof frame + size)
+                            : NULL;
+    if (write) {
+        uv_buf_t buffer = {(char *)(write + 1), sizeof frame + size};
+        memcpy(buffer.base, &frame, sizeof frame);
+        if (size)
+            memcpy(buffer.base + sizeof frame, body, size);
+        if (uv_write(write, stream, &buffer, 1, on_written) == 0)
+            return;
+    }
+    free(write);
+    cut(link);
+}
+
+static void on_closed(uv_handle_t *handle) {
+    struct dcd_link *link = (struct dcd_link *)handle;
+    free(link->body);
+    link->handler->closed(link);
+}
+
+void dcd_link_close(struct dcd_link *link) {
+    uv_close((uv_handle_t *)&link->tcp, on_closed);
+}

@@ -1,0 +1,37 @@
+/* Frames on one TCP connection. */
+#ifndef DCD_LINK_H
+#define DCD_LINK_H
+
+#include "daemon/cluster/messages.h"
+#include "proto/base/list.h"
+
+#include <uv.h>
+
+struct dcd_link;
+
+struct dcd_link_handler {
+    /* May close the link. */
+    void (*frame)(struct dcd_link *link, uint32_t type, void *body, size_t size);
+    /* Must close the link. */
+    void (*broken)(struct dcd_link *link, const char *cause);
+    void (*closed)(struct dcd_link *link);
+};
+
+struct dcd_link {
+    uv_tcp_t tcp;
+    uv_connect_t connect;
+    const struct dcd_link_handler *handler;
+    size_t largest; /* frame that it accepts */
+    uint64_t heard; /* loop time of the last bytes */
+    /* The frame being read. */
+    struct dcd_frame frame;
+    char *body;
+    size_t filled;
+};
+
+void dcd_link_init(struct dcd_link *link, uv_loop_t *loop, const struct dcd_link_handler *handler);
+void dcd_link_start(struct dcd_link *link);
+void dcd_link_send(struct dcd_link *link, uint32_t type, const void *body, size_t size);
+void dcd_link_close(struct dcd_link *link);
+
+#endif

@@ -1,0 +1,88 @@
+/* The messages on the TCP link between two daemons: a frame, a fixed body, sometimes a tail.
+ * Numbers are little-endian. Types are only ever appended. */
+#ifndef DCD_CLUSTER_MESSAGES_H
+#define DCD_CLUSTER_MESSAGES_H
+
+#include "proto/plan/record.h"
+#include "proto/wire/messages.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structs go on the wire as they are");
+
+enum dcd_peer_type {
+    /* Setting up the link, in this order. */
+    DCD_GREETING = 1, /* dcd_greeting */
+    DCD_PROOF = 2,    /* a MAC of both greetings under the cluster's key */
+    DCD_ADDRESS = 3,  /* the fabric's */
+    DCD_HEARTBEAT = 4,
+    /* Joining. */
+    DCD_ANNOUNCE = 16, /* dcd_announcement, to everyone */
+    DCD_WITHDRAW = 17, /* a ticket, to everyone */
+    DCD_REJECT = 18,   /* dcd_verdict on a ticket, from rank 0's node */
+    DCD_FORM = 19,     /* dcd_formation and a dcd_enrolment for each rank, from rank 0's node */
+    DCD_FORMED = 20,   /* dcd_verdict on an epoch, to rank 0's node */
+    /* Within a group: each starts with its epoch. */
+    DCD_START = 32,
+    DCD_FAIL = 33,    /* dcd_verdict */
+    DCD_DEPART = 34,  /* dcd_departure and its tallies */
+    DCD_NUDGE = 35,   /* dcd_question: a rank has waited long for this operation */
+    DCD_INQUIRE = 36, /* dcd_question: who is missing from it? */
+    DCD_REPORT = 37,  /* dcd_question, and a dcd_sighting for each of the node's ranks */
+};
+
+struct dcd_frame {
+    uint32_t type, size;
+};
+
+struct dcd_greeting {
+    uint32_t magic, oldest, newest;
+    uint32_t host;
+    uint64_t roster; /* a hash of the list of nodes */
+    uint8_t nonce[32];
+};
+
+struct dcd_announcement {
+    uint64_t ticket;
+    uint64_t time; /* on the wall clock; settles which of two claims to a rank came later */
+    uint32_t uid, pid;
+    struct dcp_join join;
+};
+
+struct dcd_verdict {
+    uint64_t subject;
+    struct dcp_error error;
+};
+
+struct dcd_formation {
+    uint64_t epoch;
+    uint32_t uid, reserved;
+    struct dcp_join join;
+};
+
+struct dcd_enrolment {
+    uint64_t ticket;
+    uint32_t host, pid;
+};
+
+/* How many operations of a channel a rank finished before it left. */
+struct dcd_tally {
+    uint64_t channel, finished;
+};
+
+struct dcd_departure {
+    uint64_t epoch;
+    uint32_t rank, tally_count;
+    char text[768];
+    struct dcd_tally tallies[];
+};
+
+struct dcd_question {
+    uint64_t epoch, channel, sequence;
+};
+
+struct dcd_sighting {
+    uint32_t rank;
+    uint8_t arrived, stopped, reserved[2];
+    char activity[248];
+};
+
+#endif

@@ -1,0 +1,30 @@
+/* An operation's traffic between nodes.
+ *
+ * Each node tells each other one, once its ranks have all posted, what they mean to do. That is the
+ * agreement, and also the first credit: the right to send DCP_PIPELINE rounds. Small payloads ride
+ * on it. Data lands only in the scratch, so a transfer never holds up a client's memory. */
+#ifndef DCD_EXCHANGE_H
+#define DCD_EXCHANGE_H
+
+#include "daemon/exec/op.h"
+#include "daemon/fabric/fabric.h"
+
+extern const struct dcd_fabric_handler dcd_exchange;
+
+bool dcd_exchange_create(struct dcd_op *op);
+void dcd_exchange_free(struct dcd_op *op);
+
+/* Once the local ranks have posted and the operation has this node's own plan. */
+void dcd_exchange_open(struct dcd_op *op, bool early);
+
+/* DC_OK with the rounds when all nodes agree, DC_PENDING until then, or the mismatch. */
+dc_status dcd_exchange_agree(struct dcd_op *op, uint64_t *rounds, bool *moved,
+                             struct dcp_error *error);
+
+/* Sends what is ready, and publishes what has arrived. True if anything moved. */
+bool dcd_exchange_advance(struct dcd_op *op);
+
+/* Whether it has yet to send data that needs no rank and no other node. */
+bool dcd_exchange_owes(const struct dcd_op *op);
+
+#endif

@@ -1,0 +1,200 @@
+#include "daemon/exec/op.h"
+
+#include "daemon/client/arena.h"
+#include "daemon/exec/exchange.h"
+#include "daemon/exec/poller.h"
+
+#include <stdlib.h>
+
+#define LIGHT_BYTES (32 * DCP_KIB)
+
+void dcd_op_fail(struct dcd_op *op, const struct dcp_error *error) {
+    dcd_channel_fail(op->channel, op->run.sequence, error);
+}
+
+dc_status dcd_op_map(struct dcp_channel *engine, void *user, uint32_t seat, uint64_t id,
+                     struct dcp_mapping *mapping, struct dcp_error *error) {
+    (void)engine;
+    struct dcd_op *op = user;
+    const struct dcd_member *member = dcd_channel_member_at(op->channel, seat);
+    struct dcd_arena *arena = member->client ? dcd_arena_find(member->client, id) : NULL;
+    if (!arena) {
+        dcp_error_set(error, DC_ERR_INVALID,
+                      "rank %u names memory that it has not shared, or has freed", member->rank);
+        error->rank = (int32_t)member->rank;
+        return DC_ERR_INVALID;
+    }
+    if (op->arena_count == 0 || op->arenas[op->arena_count - 1] != arena) {
+        void *grown = realloc(op->arenas, (op->arena_count + 1) * sizeof(void *));
+        if (!grown)
+            return dcp_fail_memory(error);
+        op->arenas = grown;
+        op->arenas[op->arena_count++] = arena;
+        arena->references++;
+    }
+    *mapping =
+        (struct dcp_mapping){arena->memory.address, arena->memory.size, arena->memory.device};
+    return DC_OK;
+}
+
+struct dcd_op *dcd_op_find(const struct dcd_channel *channel, uint64_t sequence) {
+    DCP_EACH (struct dcd_op, op, &channel->ops)
+        if (op->run.sequence == sequence)
+            return op;
+    return NULL;
+}
+
+struct dcd_op *dcd_op_get(struct dcd_channel *channel, uint64_t sequence) {
+    const struct dcp_placement *placement = &channel->engine.placement;
+    struct dcd_op *op = dcd_op_find(channel, sequence);
+    if (op || !(op = malloc(sizeof *op)))
+        return op;
+    *op = (struct dcd_op){.channel = channel,
+                          .run = {.channel = &channel->engine,
+                                  .user = op,
+                                  .sequence = sequence,
+                                  .lane = placement->seats,
+                                  .owner = DCP_DAEMON_OWNER}};
+    if (placement->nodes > 1 && !dcd_exchange_create(op)) {
+        free(op);
+        return NULL;
+    }
+    dcp_list_append(&channel->ops, &op->link);
+    return op;
+}
+
+static void free_op(struct dcd_op *op) {
+    struct dcd_channel *channel = op->channel;
+    if (op->state != DCD_AWAITED)
+        channel->regions &= ~(1U << op->region);
+    if (!channel->group->present)
+        dcd_poller_reap(channel->group->dcd);
+    dcd_exchange_free(op);
+    dcp_run_close(&op->run);
+    for (size_t i = 0; i < op->arena_count; i++)
+        dcd_arena_release(op->arenas[i]);
+    dcp_list_remove(&op->link);
+    free(op->arenas);
+    free(op);
+}
+
+/* Binds the plan and lets the ranks begin. */
+static dc_status start(struct dcd_op *op, uint64_t rounds, struct dcp_error *error) {
+    struct dcp_run *run = &op->run;
+    const struct dcp_board *board = &run->channel->board;
+    if (rounds != run->plan->rounds)
+        DCP_TRY(dcp_run_plan(run, rounds, error));
+    DCP_TRY(dcp_run_bind(run, error));
+    run->scratch = dcp_board_region(board, op->region);
+    uint64_t bytes = 0;
+    for (uint32_t seat = 0; seat < board->seat_count; seat++)
+        bytes += dcp_record_bytes(run->operation.records[seat], DCP_IN) +
+                 dcp_record_bytes(run->operation.records[seat], DCP_OUT);
+    op->light = bytes <= LIGHT_BYTES && rounds == 1;
+    op->state = DCD_RUNNING;
+
+    struct dcp_slot *slot = dcp_board_slot(board, run->lane, run->sequence);
+    slot->verdict = (struct dcp_verdict){rounds, op->region};
+    dcp_slot_reset_claims(slot, run->sequence);
+    dcp_slot_stamp(slot, run->sequence);
+    dcp_channel_wake(run->channel, false);
+    return DC_OK;
+}
+
+static dc_status open_op(struct dcd_op *op, struct dcp_error *error) {
+    op->state = DCD_AGREEING;
+    op->region = (uint32_t)__builtin_ctz(~op->channel->regions);
+    op->channel->regions |= 1U << op->region;
+    DCP_TRY(dcp_run_open(&op->run, error));
+    bool early = op->exchange && dcp_plan_is_early(&op->run.operation);
+    DCP_TRY(dcp_run_plan(&op->run, early, error));
+    if (op->exchange)
+        dcd_exchange_open(op, early);
+    return early || !op->exchange ? start(op, op->run.plan->rounds, error) : DC_OK;
+}
+
+/* Whether all local ranks have posted this operation, and it needs the daemon. */
+static bool is_due(struct dcd_channel *channel, uint64_t sequence) {
+    const struct dcp_board *board = &channel->engine.board;
+    uint32_t flags = 0;
+    for (uint32_t seat = 0; seat < board->seat_count; seat++) {
+        if (!dcp_board_posted(board, seat, sequence))
+            return false;
+        flags |= dcp_board_slot(board, seat, sequence)->flags;
+    }
+    if (channel->engine.placement.nodes > 1)
+        return sequence - channel->window.retired < board->depth;
+    /* Ranks that do not need the daemon may have moved on while their flags were read. */
+    atomic_thread_fence(memory_order_acquire);
+    return flags & DCP_NEEDS_DAEMON && dcp_channel_oldest(&channel->engine) <= sequence;
+}
+
+static bool take_up(struct dcd_channel *channel) {
+    const struct dcp_board *board = &channel->engine.board;
+    bool moved = false;
+    for (uint32_t i = 0; i < board->depth && !channel->group->failed; i++) {
+        uint32_t slot = (uint32_t)(channel->window.retired + i) & (board->depth - 1);
+        uint64_t stamp = atomic_load(&dcp_board_slot(board, 0, slot)->stamp);
+        if (stamp <= channel->seen[slot] || ((stamp - 1) & (board->depth - 1)) != slot ||
+            (uint32_t)__builtin_popcount(channel->regions) == board->depth ||
+            !is_due(channel, stamp - 1))
+            continue;
+        channel->seen[slot] = stamp;
+        moved = true;
+        struct dcp_error error;
+        struct dcd_op *op = dcd_op_get(channel, stamp - 1);
+        dc_status status = op ? open_op(op, &error) : dcp_fail_memory(&error);
+        if (status != DC_OK)
+            dcd_channel_fail(channel, stamp - 1, &error);
+    }
+    return moved;
+}
+
+static bool advance(struct dcd_op *op) {
+    struct dcp_error error;
+    bool moved = false;
+    uint64_t rounds = 0;
+    dc_status status = op->exchange ? dcd_exchange_agree(op, &rounds, &moved, &error) : DC_OK;
+    if (status == DC_OK && op->state == DCD_AGREEING)
+        status = start(op, rounds, &error);
+    if (status != DC_OK && status != DC_PENDING) {
+        dcd_op_fail(op, &error);
+        return true;
+    }
+    for (bool again = op->state == DCD_RUNNING; again && !op->channel->group->failed;
+         moved |= again) {
+        again = dcd_op_run_steps(op);
+        again |= op->exchange && dcd_exchange_advance(op);
+    }
+    return moved;
+}
+
+static bool is_complete(struct dcd_op *op) {
+    return op->state == DCD_RUNNING && dcp_run_completed(&op->run) == op->run.plan->rounds;
+}
+
+/* With its ranks gone, only a small send is still worth finishing, and only until it is out. */
+static bool is_orphaned(const struct dcd_op *op) {
+    return !op->channel->group->present && (!op->exchange || !dcd_exchange_owes(op));
+}
+
+bool dcd_ops_advance(struct dcd_channel *channel) {
+    const struct dcd_group *group = channel->group;
+    bool moved = take_up(channel);
+    DCP_EACH (struct dcd_op, op, &channel->ops) {
+        if (!group->failed && !group->dcd->stopping && op->state != DCD_AWAITED)
+            moved |= advance(op);
+        if (op->in_flight)
+            continue;
+        bool complete = !group->failed && is_complete(op);
+        if (complete && op->exchange) {
+            dcp_channel_retire(&channel->engine, op->run.lane, &channel->window, op->run.sequence);
+            dcp_channel_wake(&channel->engine, false);
+        }
+        if (complete || group->failed || group->dcd->stopping || is_orphaned(op)) {
+            free_op(op);
+            moved = true;
+        }
+    }
+    return moved;
+}

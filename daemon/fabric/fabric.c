@@ -1,0 +1,258 @@
+/* The fabric as UCP active messages. */
+#include "daemon/fabric/fabric.h"
+
+#include "daemon/fabric/library.h"
+#include "proto/base/util.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MESSAGE_ID 0
+#define CLOSING_TURNS 64
+
+struct endpoint {
+    struct dcd_fabric *fabric;
+    ucp_address_t *address;
+    ucp_ep_h ep;
+    uint64_t sent, received;
+};
+
+struct dcd_fabric {
+    uv_poll_t poll;
+    struct dcd_ucx ucx;
+    const struct dcd_fabric_handler *handler;
+    void *context;
+    ucp_context_h ucp;
+    ucp_worker_h worker;
+    ucp_address_t *address;
+    size_t address_size;
+    size_t host_count;
+    struct endpoint endpoints[];
+};
+
+static void finish(struct dcd_transfer *transfer, ucs_status_t status) {
+    struct dcd_fabric *fabric = transfer->fabric;
+    /* What a disconnect cancels says nothing about the connection that replaced it. */
+    if (status != UCS_OK && status != UCS_ERR_CANCELED)
+        fabric->handler->broken(fabric->context, transfer->host,
+                                fabric->ucx.ucs_status_string(status));
+    transfer->done(transfer, status == UCS_OK);
+}
+
+static void on_sent(void *request, ucs_status_t status, void *argument) {
+    struct dcd_transfer *transfer = argument;
+    transfer->fabric->ucx.ucp_request_free(request);
+    finish(transfer, status);
+}
+
+static void on_received(void *request, ucs_status_t status, size_t size, void *argument) {
+    (void)size;
+    on_sent(request, status, argument);
+}
+
+static ucs_status_t on_message(void *argument, const void *header, size_t header_size, void *data,
+                               size_t size, const ucp_am_recv_param_t *arrival) {
+    struct dcd_fabric *fabric = argument;
+    void *payload = NULL;
+    struct dcd_transfer *transfer =
+        fabric->handler->arriving(fabric->context, header, header_size, size, &payload);
+    if (!transfer)
+        return UCS_OK;
+    transfer->fabric = fabric;
+    fabric->endpoints[transfer->host].received += size;
+    if (!(arrival->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV)) {
+        if (size)
+            memcpy(payload, data, size);
+        finish(transfer, UCS_OK);
+        return UCS_OK;
+    }
+    ucp_request_param_t parameters = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
+                                                      UCP_OP_ATTR_FIELD_USER_DATA |
+                                                      UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+                                      .cb.recv_am = on_received,
+                                      .user_data = transfer,
+                                      .memory_type = UCS_MEMORY_TYPE_HOST};
+    ucs_status_ptr_t request =
+        fabric->ucx.ucp_am_recv_data_nbx(fabric->worker, data, payload, size, &parameters);
+    if (!UCS_PTR_IS_PTR(request))
+        finish(transfer, UCS_PTR_STATUS(request));
+    return UCS_OK;
+}
+
+static void on_endpoint_error(void *argument, ucp_ep_h ep, ucs_status_t status) {
+    (void)ep;
+    struct endpoint *endpoint = argument;
+    struct dcd_fabric *fabric = endpoint->fabric;
+    fabric->handler->broken(fabric->context, (uint32_t)(endpoint - fabric->endpoints),
+                            fabric->ucx.ucs_status_string(status));
+}
+
+static ucs_status_t open_endpoint(struct endpoint *endpoint) {
+    if (endpoint->ep)
+        return UCS_OK;
+    if (!endpoint->address)
+        return UCS_ERR_NOT_CONNECTED;
+    ucp_ep_params_t parameters = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
+                                                UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                                                UCP_EP_PARAM_FIELD_ERR_HANDLER,
+                                  .address = endpoint->address,
+                                  .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+                                  .err_handler = {on_endpoint_error, endpoint}};
+    return endpoint->fabric->ucx.ucp_ep_create(endpoint->fabric->worker, &parameters,
+                                               &endpoint->ep);
+}
+
+void dcd_fabric_send(struct dcd_fabric *fabric, struct dcd_transfer *transfer, size_t header_size,
+                     const void *payload, size_t size) {
+    struct endpoint *endpoint = &fabric->endpoints[transfer->host];
+    transfer->fabric = fabric;
+    ucs_status_t status = open_endpoint(endpoint);
+    if (status != UCS_OK) {
+        finish(transfer, status);
+        return;
+    }
+    ucp_request_param_t parameters = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
+                                                      UCP_OP_ATTR_FIELD_USER_DATA |
+                                                      UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+                                      .cb.send = on_sent,
+                                      .user_data = transfer,
+                                      .memory_type = UCS_MEMORY_TYPE_HOST};
+    endpoint->sent += size;
+    ucs_status_ptr_t request = fabric->ucx.ucp_am_send_nbx(
+        endpoint->ep, MESSAGE_ID, transfer->header, header_size, payload, size, &parameters);
+    if (!UCS_PTR_IS_PTR(request))
+        finish(transfer, UCS_PTR_STATUS(request));
+}
+
+bool dcd_fabric_connect(struct dcd_fabric *fabric, uint32_t host, const void *address,
+                        size_t size) {
+    struct endpoint *endpoint = &fabric->endpoints[host];
+    endpoint->address = malloc(size);
+    return endpoint->address && memcpy(endpoint->address, address, size);
+}
+
+/* Only a forced close stops a transfer that has started. */
+void dcd_fabric_disconnect(struct dcd_fabric *fabric, uint32_t host) {
+    struct endpoint *endpoint = &fabric->endpoints[host];
+    ucp_ep_h ep = endpoint->ep;
+    free(endpoint->address);
+    endpoint->address = NULL;
+    endpoint->ep = NULL;
+    if (!ep)
+        return;
+    ucp_request_param_t parameters = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                      .flags = UCP_EP_CLOSE_FLAG_FORCE};
+    ucs_status_ptr_t request = fabric->ucx.ucp_ep_close_nbx(ep, &parameters);
+    if (UCS_PTR_IS_PTR(request))
+        fabric->ucx.ucp_request_free(request);
+    fabric->handler->wake(fabric->context);
+}
+
+bool dcd_fabric_progress(struct dcd_fabric *fabric) {
+    return fabric->ucx.ucp_worker_progress(fabric->worker) > 0;
+}
+
+static void on_event(uv_poll_t *poll, int status, int events) {
+    (void)status;
+    (void)events;
+    struct dcd_fabric *fabric = (struct dcd_fabric *)poll;
+    /* While it is polled, the loop need not report the same events again. */
+    uv_poll_stop(poll);
+    fabric->handler->wake(fabric->context);
+}
+
+bool dcd_fabric_sleep(struct dcd_fabric *fabric) {
+    if (fabric->ucx.ucp_worker_arm(fabric->worker) == UCS_ERR_BUSY)
+        return false;
+    if (!uv_is_active((uv_handle_t *)&fabric->poll))
+        uv_poll_start(&fabric->poll, UV_READABLE, on_event);
+    return true;
+}
+
+static ucs_status_t start_worker(struct dcd_fabric *fabric, int *fd) {
+    const struct dcd_ucx *ucx = &fabric->ucx;
+    ucp_params_t context = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+                            .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
+    ucp_worker_params_t worker = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                  .thread_mode = UCS_THREAD_MODE_SINGLE};
+    ucp_am_handler_param_t handler = {
+        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
+        .id = MESSAGE_ID,
+        .flags = UCP_AM_FLAG_WHOLE_MSG,
+        .cb = on_message,
+        .arg = fabric};
+    ucs_status_t status =
+        ucx->ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &context, NULL, &fabric->ucp);
+    if (status == UCS_OK)
+        status = ucx->ucp_worker_create(fabric->ucp, &worker, &fabric->worker);
+    if (status == UCS_OK)
+        status = ucx->ucp_worker_set_am_recv_handler(fabric->worker, &handler);
+    if (status == UCS_OK)
+        status =
+            ucx->ucp_worker_get_address(fabric->worker, &fabric->address, &fabric->address_size);
+    return status == UCS_OK ? ucx->ucp_worker_get_efd(fabric->worker, fd) : status;
+}
+
+static void destroy(uv_handle_t *handle) {
+    struct dcd_fabric *fabric = (struct dcd_fabric *)handle;
+    if (fabric->address)
+        fabric->ucx.ucp_worker_release_address(fabric->worker, fabric->address);
+    if (fabric->worker)
+        fabric->ucx.ucp_worker_destroy(fabric->worker);
+    if (fabric->ucp)
+        fabric->ucx.ucp_cleanup(fabric->ucp);
+    free(fabric);
+}
+
+dc_status dcd_fabric_open(uv_loop_t *loop, const struct dcd_config *config, const char *interface,
+                          const struct dcd_fabric_handler *handler, void *context,
+                          struct dcd_fabric **result, struct dcp_error *error) {
+    size_t hosts = config->cluster.node_count;
+    struct dcd_fabric *fabric = calloc(1, sizeof *fabric + hosts * sizeof(struct endpoint));
+    if (!fabric)
+        return dcp_fail_memory(error);
+    fabric->handler = handler;
+    fabric->context = context;
+    fabric->host_count = hosts;
+    for (size_t host = 0; host < hosts; host++)
+        fabric->endpoints[host].fabric = fabric;
+    int fd = -1;
+    dc_status status = dcd_ucx_load(&fabric->ucx, config, interface, error);
+    ucs_status_t started = status == DC_OK ? start_worker(fabric, &fd) : UCS_OK;
+    if (started != UCS_OK)
+        status = dcp_fail(
+            error, DC_ERR_SYSTEM,
+            "UCX cannot start on devices %s with transports %s: %s; check the network "
+            "settings against `ucx_info -d`",
+            getenv("UCX_NET_DEVICES"), getenv("UCX_TLS"), fabric->ucx.ucs_status_string(started));
+    if (status != DC_OK) {
+        destroy((uv_handle_t *)fabric);
+        return status;
+    }
+    uv_poll_init(loop, &fabric->poll, fd);
+    *result = fabric;
+    handler->wake(context);
+    return DC_OK;
+}
+
+void dcd_fabric_close(struct dcd_fabric *fabric) {
+    if (!fabric)
+        return;
+    for (uint32_t host = 0; host < fabric->host_count; host++)
+        dcd_fabric_disconnect(fabric, host);
+    for (int i = 0; i < CLOSING_TURNS; i++)
+        dcd_fabric_progress(fabric);
+    uv_close((uv_handle_t *)&fabric->poll, destroy);
+}
+
+const void *dcd_fabric_address(const struct dcd_fabric *fabric, size_t *size) {
+    *size = fabric->address_size;
+    return fabric->address;
+}
+
+void dcd_fabric_traffic(const struct dcd_fabric *fabric, uint32_t host, uint64_t *sent,
+                        uint64_t *received) {
+    *sent = fabric->endpoints[host].sent;
+    *received = fabric->endpoints[host].received;
+}

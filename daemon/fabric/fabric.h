@@ -1,0 +1,62 @@
+/* The data path between daemons: unordered messages of a short header and a payload. */
+#ifndef DCD_FABRIC_H
+#define DCD_FABRIC_H
+
+#include "daemon/config/config.h"
+
+#include <uv.h>
+
+#define DCD_FABRIC_HEADER_SIZE 128
+
+struct dcd_fabric;
+
+/* Embedded in whatever a transfer is for. `done` is called once, perhaps before the call that
+ * started the transfer returns; then nothing touches the payload. */
+struct dcd_transfer {
+    void (*done)(struct dcd_transfer *transfer, bool ok);
+    struct dcd_fabric *fabric;
+    uint32_t host;
+    _Alignas(8) char header[DCD_FABRIC_HEADER_SIZE];
+};
+
+/* These run within dcd_fabric_progress, and must not call the fabric. */
+struct dcd_fabric_handler {
+    /* Says where a payload should land and for which host, or returns NULL to drop it. */
+    struct dcd_transfer *(*arriving)(void *context, const void *header, size_t header_size,
+                                     size_t size, void **payload);
+    void (*broken)(void *context, uint32_t host, const char *cause);
+    /* Asks for dcd_fabric_progress to be called, until dcd_fabric_sleep succeeds. */
+    void (*wake)(void *context);
+};
+
+/* Changes the environment, so it must come before any other thread starts. */
+dc_status dcd_fabric_open(uv_loop_t *loop, const struct dcd_config *config, const char *interface,
+                          const struct dcd_fabric_handler *handler, void *context,
+                          struct dcd_fabric **fabric, struct dcp_error *error);
+
+/* Ends every transfer. Accepts NULL. */
+void dcd_fabric_close(struct dcd_fabric *fabric);
+
+const void *dcd_fabric_address(const struct dcd_fabric *fabric, size_t *size);
+
+/* Keeps the address; the connection is made when it is first used. */
+bool dcd_fabric_connect(struct dcd_fabric *fabric, uint32_t host, const void *address, size_t size);
+
+/* Ends the transfers with that host. */
+void dcd_fabric_disconnect(struct dcd_fabric *fabric, uint32_t host);
+
+/* The transfer has its host and header filled in. */
+void dcd_fabric_send(struct dcd_fabric *fabric, struct dcd_transfer *transfer, size_t header_size,
+                     const void *payload, size_t size);
+
+/* True if anything happened. */
+bool dcd_fabric_progress(struct dcd_fabric *fabric);
+
+/* False if there is more to do first. */
+bool dcd_fabric_sleep(struct dcd_fabric *fabric);
+
+/* Payload bytes, since the daemon started. */
+void dcd_fabric_traffic(const struct dcd_fabric *fabric, uint32_t host, uint64_t *sent,
+                        uint64_t *received);
+
+#endif

@@ -1,0 +1,249 @@
+#include "daemon/group/group.h"
+
+#include "daemon/cluster/cluster.h"
+#include "daemon/exec/op.h"
+#include "daemon/exec/poller.h"
+#include "daemon/group/watch.h"
+#include "proto/base/text.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static void free_group(struct dcd_group *group) {
+    DCP_EACH (struct dcd_channel, channel, &group->channels)
+        dcd_channel_free(channel);
+    for (uint32_t seat = 0; group->members && seat < group->roster.placement.seats; seat++) {
+        if (group->members[seat].client)
+            dcd_client_release(group->members[seat].client);
+        free(group->members[seat].refusal);
+    }
+    for (uint32_t rank = 0; group->ranks && rank < group->join.ranks; rank++)
+        free(group->ranks[rank].departure);
+    dcp_placement_free(&group->roster.placement);
+    dcp_list_remove(&group->link);
+    free(group->inquiry);
+    free(group->members);
+    free(group->ranks);
+    free(group);
+}
+
+static dc_status furnish(struct dcd_group *group, const struct dcd_enrolment *enrolments,
+                         uint32_t *hosts, struct dcp_error *error) {
+    uint32_t ranks = group->join.ranks;
+    struct dcp_placement *placement = &group->roster.placement;
+    group->ranks = calloc(ranks, sizeof *group->ranks);
+    if (!group->ranks || !hosts)
+        return dcp_fail_memory(error);
+    for (uint32_t rank = 0; rank < ranks; rank++) {
+        hosts[rank] = enrolments[rank].host;
+        group->ranks[rank] = (struct dcd_rank){hosts[rank], enrolments[rank].pid, NULL};
+    }
+    DCP_TRY(dcp_placement_init(placement, hosts, ranks, dcd_this_host(group->dcd), error));
+    group->members = calloc(placement->seats, sizeof *group->members);
+    if (!group->members)
+        return dcp_fail_memory(error);
+    for (uint32_t seat = 0; seat < placement->seats; seat++)
+        group->members[seat] =
+            (struct dcd_member){.group = group, .rank = dcp_rank_at(placement, seat), .left = true};
+
+    DCP_TRY(dcd_channel_get(group, DCP_COLLECTIVES, &group->collectives, error));
+    struct dcp_board_header *header = group->roster.control =
+        group->collectives->engine.board.header;
+    header->ranks = ranks;
+    header->this_host = dcd_this_host(group->dcd);
+    for (uint32_t rank = 0; rank < ranks; rank++)
+        dcp_board_hosts(header)[rank] = hosts[rank];
+    return DC_OK;
+}
+
+dc_status dcd_group_create(struct dcd *dcd, const struct dcd_formation *formation,
+                           const struct dcd_enrolment *enrolments, struct dcd_group **result,
+                           struct dcp_error *error) {
+    struct dcd_group *group = malloc(sizeof *group);
+    if (!group)
+        return dcp_fail_memory(error);
+    *group = (struct dcd_group){.dcd = dcd,
+                                .epoch = formation->epoch,
+                                .uid = formation->uid,
+                                .join = formation->join,
+                                .roster.exact = formation->join.flags & DCP_JOIN_EXACT};
+    dcp_roster_name(&group->roster, group->join.job, group->join.name);
+    dcp_list_init(&group->channels);
+    dcp_list_append(&dcd->groups, &group->link);
+    uint32_t *hosts = calloc(group->join.ranks, sizeof *hosts);
+    dc_status status = furnish(group, enrolments, hosts, error);
+    free(hosts);
+    if (status != DC_OK) {
+        free_group(group);
+        return status;
+    }
+    uv_timer_init(dcd->loop, &group->timer);
+    *result = group;
+    return DC_OK;
+}
+
+void dcd_group_seat(struct dcd_group *group, uint32_t seat, struct dcd_client *client) {
+    struct dcd_member *member = &group->members[seat];
+    member->client = client;
+    member->left = false;
+    client->references++;
+    dcp_list_append(&client->members, &member->link);
+    group->collectives->engine.board.seats[seat].bell = client->bell_arena;
+    group->present++;
+}
+
+struct dcd_group *dcd_group_find(struct dcd *dcd, uint64_t epoch) {
+    struct dcd_channel *channel = dcd_channel_find(dcd, epoch, DCP_COLLECTIVES);
+    return channel ? channel->group : NULL;
+}
+
+void dcd_group_send(const struct dcd_group *group, enum dcd_peer_type type, const void *body,
+                    size_t size) {
+    for (uint32_t node = 0; node < group->roster.placement.nodes; node++)
+        dcd_peer_send(group->dcd, dcd_group_host(group, node), type, body, size);
+}
+
+void dcd_group_name_rank(const struct dcd_group *group, uint32_t rank, char *text, size_t size) {
+    dcp_text_append(text, size, "rank %u (pid %u on %s)", rank, group->ranks[rank].pid,
+                    dcd_host_name(group->dcd, group->ranks[rank].host));
+}
+
+static void ring_members(const struct dcd_group *group) {
+    for (uint32_t seat = 0; seat < group->roster.placement.seats; seat++)
+        if (!group->members[seat].left)
+            dcd_client_ring(group->members[seat].client);
+}
+
+static void look_again(struct dcd_group *group) {
+    DCP_EACH (struct dcd_channel, channel, &group->channels)
+        dcd_poller_touch(channel);
+    dcd_poller_reap(group->dcd);
+}
+
+void dcd_group_hear_failure(struct dcd_group *group, const struct dcp_error *error) {
+    if (group->failed || group->ending)
+        return;
+    group->failed = true;
+    group->failure = *error;
+    struct dcp_board_header *control = group->roster.control;
+    control->failure = *error;
+    atomic_store(&control->failed, 1);
+    atomic_store(&control->halt, 1);
+    ring_members(group);
+    uv_timer_stop(&group->timer);
+    look_again(group);
+    dcd_log_group(DCD_WARNING, group->join.job, group->join.name, "%s", error->text);
+}
+
+static void spread_failure(const struct dcd_group *group) {
+    struct dcd_verdict verdict = {group->epoch, group->failure};
+    dcd_group_send(group, DCD_FAIL, &verdict, sizeof verdict);
+}
+
+void dcd_group_fail(struct dcd_group *group, const struct dcp_error *error) {
+    if (group->failed || group->ending)
+        return;
+    dcd_group_hear_failure(group, error);
+    spread_failure(group);
+}
+
+void dcd_group_start(struct dcd_group *group) {
+    group->phase = DCD_STARTED;
+    /* Nodes that did not hold the group yet will have missed it. */
+    if (group->failed)
+        spread_failure(group);
+    ring_members(group);
+    dcd_poller_reap(group->dcd);
+}
+
+void dcd_member_leave(struct dcd_member *member, enum dcd_leaving how) {
+    struct dcd_group *group = member->group;
+    member->left = true;
+    dcp_list_remove(&member->link);
+    group->present--;
+    if (how != DCD_LEFT)
+        atomic_store(&group->roster.control->gone[member - group->members], 1);
+    if (!group->failed)
+        dcd_watch_leaving(member, how);
+    /* Its small sends may still be on the board. */
+    look_again(group);
+}
+
+static void fail_for_rank(struct dcd_group *group, uint32_t rank, dc_status status,
+                          const char *cause) {
+    struct dcp_error error;
+    dcp_error_set(&error, status, "%s: the daemon of node %s, which serves ", group->roster.title,
+                  dcd_host_name(group->dcd, group->ranks[rank].host));
+    dcd_group_name_rank(group, rank, error.text, sizeof error.text);
+    dcp_text_append(error.text, sizeof error.text, ", %s", cause);
+    error.rank = (int32_t)rank;
+    dcd_group_fail(group, &error);
+}
+
+void dcd_groups_lose_host(struct dcd *dcd, uint32_t host, const char *cause) {
+    char text[256];
+    snprintf(text, sizeof text, "was lost: %s", cause);
+    DCP_EACH (struct dcd_group, group, &dcd->groups) {
+        for (uint32_t rank = 0; rank < group->join.ranks && !group->ending; rank++) {
+            if (group->ranks[rank].host != host || group->ranks[rank].departure)
+                continue;
+            fail_for_rank(group, rank, DC_ERR_PEER, text);
+            if (group->phase != DCD_STARTED)
+                dcd_group_start(group);
+            break;
+        }
+    }
+}
+
+void dcd_groups_stop(struct dcd *dcd, const char *cause) {
+    DCP_EACH (struct dcd_group, group, &dcd->groups) {
+        uint32_t seat = 0;
+        while (seat + 1 < group->roster.placement.seats && group->members[seat].left)
+            seat++;
+        if (group->present || group->death || group->phase != DCD_STARTED)
+            fail_for_rank(group, group->members[seat].rank, DC_ERR_DAEMON, cause);
+        group->phase = DCD_STARTED;
+    }
+}
+
+static void release(struct dcd_group *group) {
+    if (--group->references == 0)
+        free_group(group);
+}
+
+static void on_unpinned(void *argument, const struct dcp_error *error) {
+    (void)error;
+    release(argument);
+}
+
+static void on_timer_closed(uv_handle_t *handle) {
+    release(DCP_CONTAINER(handle, struct dcd_group, timer));
+}
+
+static bool has_ended(const struct dcd_group *group) {
+    bool dooming = group->death && !group->failed && group->departed < group->join.ranks;
+    if (group->ending || group->present || group->phase != DCD_STARTED || dooming)
+        return false;
+    DCP_EACH (struct dcd_channel, channel, &group->channels)
+        if (!dcp_list_empty(&channel->ops))
+            return false;
+    return true;
+}
+
+void dcd_groups_reap(struct dcd *dcd) {
+    DCP_EACH (struct dcd_group, group, &dcd->groups) {
+        if (!has_ended(group))
+            continue;
+        group->ending = true;
+        group->references = 1;
+        DCP_EACH (struct dcd_channel, channel, &group->channels) {
+            const struct dcp_board *board = &channel->engine.board;
+            dcd_channel_unlist(channel);
+            group->references += channel->pinned;
+            if (channel->pinned)
+                dcd_device_unpin(dcd->devices, (char *)board->header, board->size, on_unpinned,
+                                 group);
+        }
+        uv_close((uv_handle_t *)&group->timer, on_timer_closed);
+    }
+}

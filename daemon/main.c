@@ -1,0 +1,211 @@
+#include "daemon/client/client.h"
+#include "daemon/client/listener.h"
+#include "daemon/cluster/cluster.h"
+#include "daemon/exec/exchange.h"
+#include "daemon/exec/poller.h"
+#include "daemon/group/gossip.h"
+#include "daemon/service/systemd.h"
+
+#include <getopt.h>
+#include <signal.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#define EXIT_USAGE 2
+#define WIND_DOWN_MS 5000
+
+static const char usage[] =
+    "Usage: dcd [--config FILE] [--socket PATH] [--node NAME] [--print-config]\n"
+    "\n"
+    "Runs collective communication for the processes of this node, in the foreground.\n"
+    "On a single node it needs no configuration, and opens no network port.\n"
+    "\n"
+    "  -c, --config FILE   read settings from this YAML file\n"
+    "  -s, --socket PATH   serve clients at this Unix socket\n"
+    "      --node NAME     which of the cluster's nodes this is (default: the host name)\n"
+    "      --print-config  check the settings, print the effective ones, and exit\n"
+    "  -h, --help          print this help\n"
+    "      --version       print the version\n";
+
+struct process {
+    struct dcd dcd;
+    struct dcd_config_source source;
+    struct dcd_service *service;
+    uv_signal_t signals[2];
+    uv_timer_t wind_down;
+    uint64_t stopped_at;
+    int status;
+};
+
+static void close_handles(struct process *process) {
+    struct dcd *dcd = &process->dcd;
+    dcd_devices_close(dcd->devices);
+    dcd->devices = NULL;
+    uv_close((uv_handle_t *)&dcd->poller, NULL);
+    uv_close((uv_handle_t *)&process->wind_down, NULL);
+    for (size_t i = 0; i < DCP_LENGTH(process->signals); i++)
+        uv_close((uv_handle_t *)&process->signals[i], NULL);
+}
+
+/* Groups and clients go once the jobs that use their memory have come back. */
+static void on_wind_down(uv_timer_t *timer) {
+    struct process *process = DCP_CONTAINER(timer, struct process, wind_down);
+    struct dcd *dcd = &process->dcd;
+    if (dcp_list_empty(&dcd->groups) && dcp_list_empty(&dcd->clients)) {
+        close_handles(process);
+    } else if (uv_now(timer->loop) - process->stopped_at > WIND_DOWN_MS) {
+        dcd_log(DCD_ERROR, "a device or a transfer did not stop; exiting without it");
+        _exit(EXIT_FAILURE);
+    }
+}
+
+static void stop(struct process *process, int status, const char *cause) {
+    struct dcd *dcd = &process->dcd;
+    if (dcd->stopping)
+        return;
+    dcd->stopping = true;
+    process->status = status;
+    dcd_service_stopping(process->service);
+    dcd_listener_close(dcd);
+    dcd_groups_stop(dcd, cause);
+    dcd_clients_close(dcd);
+    dcd_cluster_close(dcd);
+    dcd_fabric_close(dcd->fabric);
+    dcd->fabric = NULL;
+    process->stopped_at = uv_now(dcd->loop);
+    uv_timer_start(&process->wind_down, on_wind_down, 0, 2);
+}
+
+static void on_signal(uv_signal_t *handle, int number) {
+    dcd_log(DCD_INFO, "stopping on signal %d", number);
+    stop(handle->data, EXIT_SUCCESS, "was stopped");
+}
+
+static void on_device_broken(void *argument, const struct dcp_error *error) {
+    char cause[sizeof error->text + 32];
+    snprintf(cause, sizeof cause, "lost its device: %s", error->text);
+    dcd_log(DCD_ERROR, "%s; exiting, since only a new process can use the device again",
+            error->text);
+    stop(argument, EXIT_FAILURE, cause);
+}
+
+static void prepare_process(struct dcd *dcd) {
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    signal(SIGPIPE, SIG_IGN);
+    dcd->workers = dcd->config.workers ? (unsigned)dcd->config.workers : uv_available_parallelism();
+    /* Two more than the tiles can occupy, for unmapping and name lookups. */
+    char threads[16];
+    snprintf(threads, sizeof threads, "%u", dcd->workers + 2);
+    setenv("UV_THREADPOOL_SIZE", threads, 1);
+}
+
+static dc_status start(struct process *process, struct dcp_error *error) {
+    struct dcd *dcd = &process->dcd;
+    struct dcd_activation activated;
+    DCP_TRY(dcd_activation_take(&activated, error));
+    if (sodium_init() < 0)
+        return dcp_fail(error, DC_ERR_SYSTEM, "libsodium cannot start");
+    if (dcd->config.cluster.node_count > 1)
+        DCP_TRY(dcd_cluster_open(dcd, activated.peers, &dcd_gossip, &dcd_exchange, error));
+    else if (activated.peers >= 0)
+        close(activated.peers);
+    return dcd_listener_open(dcd, activated.clients, error);
+}
+
+static int serve(struct process *process) {
+    static const int stop_signals[] = {SIGTERM, SIGINT};
+    struct dcd *dcd = &process->dcd;
+    dcd_log_set_level((enum dcd_log_level)dcd->config.log_level);
+    prepare_process(dcd);
+    dcd->loop = uv_default_loop();
+    dcd->started = dcp_now();
+    dcp_list_init(&dcd->clients);
+    dcp_list_init(&dcd->joins);
+    dcp_list_init(&dcd->groups);
+    dcd_poller_init(dcd);
+    uv_timer_init(dcd->loop, &process->wind_down);
+    for (size_t i = 0; i < DCP_LENGTH(stop_signals); i++) {
+        uv_signal_init(dcd->loop, &process->signals[i]);
+        process->signals[i].data = process;
+        uv_signal_start(&process->signals[i], on_signal, stop_signals[i]);
+    }
+    dcd->devices = dcd_devices_create(dcd->loop, &dcd->config, on_device_broken, process);
+
+    struct dcp_error error;
+    if (start(process, &error) == DC_OK) {
+        dcd_log(DCD_INFO, "dcd %s serves node %s at %s", DC_VERSION, dcd->config.cluster.node,
+                dcd->config.socket);
+        process->service = dcd_service_ready(dcd->loop);
+        dcd_service_status(process->service, "Serving at %s", dcd->config.socket);
+    } else {
+        dcd_log(DCD_ERROR, "%s", error.text);
+        stop(process, EXIT_FAILURE, "could not start");
+    }
+    uv_run(dcd->loop, UV_RUN_DEFAULT);
+    uv_loop_close(dcd->loop);
+    return process->status;
+}
+
+/* Returns -1 to go on, or the exit status. */
+static int read_arguments(int count, char **arguments, struct dcd_config_source *source,
+                          bool *print) {
+    static const struct option options[] = {{"config", required_argument, NULL, 'c'},
+                                            {"socket", required_argument, NULL, 's'},
+                                            {"node", required_argument, NULL, 'n'},
+                                            {"print-config", no_argument, NULL, 'p'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {"version", no_argument, NULL, 'v'},
+                                            {0}};
+    for (int option = 0; (option = getopt_long(count, arguments, "c:s:h", options, NULL)) != -1;) {
+        switch (option) {
+        case 'c':
+            source->file = optarg;
+            break;
+        case 's':
+            source->socket = optarg;
+            break;
+        case 'n':
+            source->node = optarg;
+            break;
+        case 'p':
+            *print = true;
+            break;
+        case 'h':
+            fputs(usage, stdout);
+            return EXIT_SUCCESS;
+        case 'v':
+            puts("dcd " DC_VERSION);
+            return EXIT_SUCCESS;
+        default:
+            fputs("Try 'dcd --help'.\n", stderr);
+            return EXIT_USAGE;
+        }
+    }
+    if (optind == count)
+        return -1;
+    dcd_log(DCD_ERROR, "unexpected argument \"%s\"; a file goes after --config", arguments[optind]);
+    return EXIT_USAGE;
+}
+
+int main(int count, char **arguments) {
+    static struct process process;
+    bool print = false;
+    int status = read_arguments(count, arguments, &process.source, &print);
+    if (status >= 0)
+        return status;
+    struct dcp_error error;
+    if (dcd_config_load(&process.dcd.config, &process.source, &error) != DC_OK) {
+        dcd_log(DCD_ERROR, "%s", error.text);
+        return EXIT_USAGE;
+    }
+    if (print)
+        dcd_config_print(&process.dcd.config, stdout);
+    status = print ? EXIT_SUCCESS : serve(&process);
+    dcd_config_free(&process.dcd.config);
+    return status;
+}

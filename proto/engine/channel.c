@@ -1,0 +1,105 @@
+#include "proto/engine/channel.h"
+
+#include "proto/base/text.h"
+#include "proto/engine/run.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+void dcp_roster_name(struct dcp_roster *roster, const char *job, const char *name) {
+    snprintf(roster->title, sizeof roster->title, "group \"%.80s\" of job \"%.80s\"", name, job);
+    dcp_text_sanitize(roster->title, sizeof roster->title);
+}
+
+dc_status dcp_channel_init(struct dcp_channel *channel, uint64_t id,
+                           const struct dcp_roster *roster, const struct dcp_channel_ops *ops,
+                           struct dcp_error *error) {
+    const struct dcp_placement *group = &roster->placement;
+    *channel = (struct dcp_channel){.id = id,
+                                    .roster = roster,
+                                    .ops = ops,
+                                    .placement = *group,
+                                    .cache_lock = PTHREAD_MUTEX_INITIALIZER};
+    if (DCP_IS_PAIR(id)) {
+        uint32_t hosts[] = {group->node_of[DCP_PAIR_END(id, 0)],
+                            group->node_of[DCP_PAIR_END(id, 1)]};
+        DCP_TRY(dcp_placement_init(&channel->placement, hosts, 2, group->node, error));
+    }
+    dcp_board_measure(&channel->board, id, channel->placement.ranks, channel->placement.seats);
+    return DC_OK;
+}
+
+void dcp_channel_free(struct dcp_channel *channel) {
+    for (size_t i = 0; i < DCP_CACHED_PLANS; i++)
+        dcp_cached_plan_free(channel->cache[i]);
+    if (DCP_IS_PAIR(channel->id))
+        dcp_placement_free(&channel->placement);
+}
+
+void dcp_slot_fill(struct dcp_slot *slot, uint64_t sequence, const struct dcp_record *record,
+                   struct dcp_location at) {
+    uint64_t size = dcp_record_size(record);
+    slot->record_at = at;
+    /* The head of a large record is here too, for the daemon's messages. */
+    memcpy(slot->record, record, size <= sizeof slot->record ? size : sizeof *record);
+    dcp_slot_reset_claims(slot, sequence);
+    /* Last, because the other ranks are polling this line. */
+    slot->signature = record->signature;
+    slot->flags = record->flags;
+    slot->record_size = (uint32_t)size;
+}
+
+uint64_t dcp_channel_oldest(const struct dcp_channel *channel) {
+    /* On one node the ranks outlast the daemon's part, so it need not be waited for. */
+    uint32_t seats = channel->board.seat_count + (channel->placement.nodes > 1);
+    uint64_t oldest = UINT64_MAX;
+    for (uint32_t seat = 0; seat < seats; seat++)
+        oldest = dcp_min(oldest, atomic_load(&channel->board.seats[seat].retired));
+    return oldest;
+}
+
+void dcp_channel_retire(struct dcp_channel *channel, uint32_t seat, struct dcp_window *window,
+                        uint64_t sequence) {
+    window->ahead |= (uint64_t)1 << (sequence - window->retired);
+    for (; window->ahead & 1; window->ahead >>= 1)
+        window->retired++;
+    atomic_store(&channel->board.seats[seat].retired, window->retired);
+}
+
+void dcp_channel_mark_asleep(struct dcp_channel *channel, uint32_t seat) {
+    atomic_store(&channel->board.seats[seat].asleep, 1);
+    if (seat < channel->board.seat_count)
+        atomic_store(&channel->board.header->sleepers, 1);
+    atomic_thread_fence(memory_order_seq_cst);
+}
+
+void dcp_channel_wake_ranks(struct dcp_channel *channel) {
+    const struct dcp_board *board = &channel->board;
+    if (!atomic_exchange(&board->header->sleepers, 0))
+        return;
+    for (uint32_t seat = 0; seat < board->seat_count; seat++)
+        if (atomic_load(&board->seats[seat].asleep) &&
+            atomic_exchange(&board->seats[seat].asleep, 0))
+            channel->ops->wake(channel, seat);
+}
+
+void dcp_channel_describe(uint64_t id, uint64_t sequence, unsigned kind,
+                          const char label[DCP_LABEL_SIZE], char *text, size_t size) {
+    snprintf(text, size, "%s", dcp_kind_name(kind));
+    if (label && label[0])
+        dcp_text_append(text, size, " \"%.*s\"", DCP_LABEL_SIZE - 1, label);
+    if (DCP_IS_PAIR(id))
+        dcp_text_append(text, size, " from rank %u to rank %u", DCP_PAIR_END(id, 0),
+                        DCP_PAIR_END(id, 1));
+    dcp_text_append(text, size, " (operation %" PRIu64 ")", sequence);
+    dcp_text_sanitize(text, size);
+}
+
+void dcp_channel_explain(const struct dcp_channel *channel, uint64_t sequence, const char *what,
+                         struct dcp_error *error) {
+    int32_t rank = error->rank;
+    dcp_error_set(error, (dc_status)error->status, "%s in %s: %s", what, channel->roster->title,
+                  error->text);
+    error->rank = rank;
+    error->sequence = sequence;
+}

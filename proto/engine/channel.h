@@ -1,0 +1,108 @@
+/* An ordered sequence of operations among fixed ranks: a group's collectives, or the messages from
+ * one of its ranks to another. The library and the daemon each embed one. */
+#ifndef DCP_CHANNEL_H
+#define DCP_CHANNEL_H
+
+#include "proto/engine/board.h"
+
+#include <pthread.h>
+
+#define DCP_CACHED_PLANS 16
+#define DCP_TITLE_SIZE 192
+#define DCP_WHAT_SIZE 160
+
+struct dcp_channel;
+struct dcp_cached_plan;
+
+struct dcp_mapping {
+    char *base;
+    uint64_t size;
+    int32_t device;
+};
+
+struct dcp_channel_ops {
+    /* Finds an arena of the rank at `seat`. It stays mapped while the operation runs. */
+    dc_status (*map)(struct dcp_channel *channel, void *user, uint32_t seat, uint64_t arena,
+                     struct dcp_mapping *mapping, struct dcp_error *error);
+    void (*wake)(struct dcp_channel *channel, uint32_t seat);
+};
+
+/* What a group's channels have in common. */
+struct dcp_roster {
+    struct dcp_placement placement;
+    struct dcp_board_header *control;
+    bool exact;
+    char title[DCP_TITLE_SIZE]; /* for messages */
+};
+
+struct dcp_channel {
+    uint64_t id;
+    const struct dcp_roster *roster;
+    const struct dcp_channel_ops *ops;
+    struct dcp_placement placement;
+    struct dcp_board board;
+    pthread_mutex_t cache_lock;
+    struct dcp_cached_plan *cache[DCP_CACHED_PLANS]; /* idle plans, the latest first */
+};
+
+/* Operations end in any order; a seat publishes the point up to which all have. */
+struct dcp_window {
+    uint64_t retired;
+    uint64_t ahead; /* bit i: operation retired + i has ended */
+};
+
+void dcp_roster_name(struct dcp_roster *roster, const char *job, const char *name);
+
+/* Measures the board, which the caller then maps and attaches. */
+dc_status dcp_channel_init(struct dcp_channel *channel, uint64_t id,
+                           const struct dcp_roster *roster, const struct dcp_channel_ops *ops,
+                           struct dcp_error *error);
+void dcp_channel_free(struct dcp_channel *channel);
+
+/* The group's number for a rank of the channel. */
+static inline uint32_t dcp_channel_member(const struct dcp_channel *channel, uint32_t rank) {
+    return DCP_IS_PAIR(channel->id) ? DCP_PAIR_END(channel->id, rank) : rank;
+}
+
+static inline bool dcp_channel_halted(const struct dcp_channel *channel) {
+    return atomic_load(&channel->roster->control->halt);
+}
+
+/* Writes all of a slot but its payload and stamp. `at` says where a large record lies. */
+void dcp_slot_fill(struct dcp_slot *slot, uint64_t sequence, const struct dcp_record *record,
+                   struct dcp_location at);
+void dcp_slot_reset_claims(struct dcp_slot *slot, uint64_t sequence);
+
+/* Publishes a slot. Follow it with dcp_channel_wake. */
+static inline void dcp_slot_stamp(struct dcp_slot *slot, uint64_t sequence) {
+    atomic_store(&slot->stamp, sequence + 1);
+}
+
+/* The earliest operation that some seat has not retired. */
+uint64_t dcp_channel_oldest(const struct dcp_channel *channel);
+void dcp_channel_retire(struct dcp_channel *channel, uint32_t seat, struct dcp_window *window,
+                        uint64_t sequence);
+
+/* A sleeper marks its seat, looks for progress once more, and sleeps. Whoever makes progress stores
+ * it and then calls wake. All of these are sequentially consistent, so one sees the other. */
+void dcp_channel_mark_asleep(struct dcp_channel *channel, uint32_t seat);
+void dcp_channel_wake_ranks(struct dcp_channel *channel);
+
+static inline void dcp_channel_wake(struct dcp_channel *channel, bool daemon_too) {
+    const struct dcp_board *board = &channel->board;
+    atomic_uint *daemon = &board->seats[board->seat_count].asleep;
+    if (daemon_too && atomic_load(daemon) && atomic_exchange(daemon, 0))
+        channel->ops->wake(channel, board->seat_count);
+    if (atomic_load(&board->header->sleepers))
+        dcp_channel_wake_ranks(channel);
+}
+
+/* Such as `all_reduce "loss" (operation 7)`. `label` need not be terminated. */
+void dcp_channel_describe(uint64_t id, uint64_t sequence, unsigned kind,
+                          const char label[DCP_LABEL_SIZE], char *text, size_t size);
+
+/* Puts the operation's description and the group before the error's text. */
+void dcp_channel_explain(const struct dcp_channel *channel, uint64_t sequence, const char *what,
+                         struct dcp_error *error);
+
+#endif

@@ -1,0 +1,231 @@
+/* From posted records to a bound plan. */
+#include "proto/base/types.h"
+#include "proto/engine/run.h"
+#include "proto/plan/agreement.h"
+
+#include <stdlib.h>
+
+#define MAX_RECORD_SIZE (64 * DCP_MIB)
+
+struct dcp_cached_plan {
+    struct dcp_plan plan;
+    bool chosen; /* its rounds are this node's own choice */
+    uint32_t seats;
+    const struct dcp_record **records; /* those that it was made from, once its run has closed */
+};
+
+static uint32_t member_at(const struct dcp_run *run, uint32_t seat) {
+    return dcp_channel_member(run->channel, dcp_rank_at(&run->channel->placement, seat));
+}
+
+static dc_status fail_malformed(const struct dcp_run *run, uint32_t seat, struct dcp_error *error) {
+    dcp_error_set(error, DC_ERR_INVALID,
+                  "rank %u posted a malformed operation, or a range outside its memory",
+                  member_at(run, seat));
+    error->rank = (int32_t)member_at(run, seat);
+    return DC_ERR_INVALID;
+}
+
+/* The address of `at`, if the bytes from `low` to `high` around it are in that seat's arena. */
+static dc_status resolve(struct dcp_run *run, uint32_t seat, struct dcp_location at, int32_t device,
+                         int64_t low, int64_t high, char **address, struct dcp_error *error) {
+    struct dcp_mapping mapping;
+    DCP_TRY(run->channel->ops->map(run->channel, run->user, seat, at.arena, &mapping, error));
+    if (mapping.device != device || at.offset < (uint64_t)-low ||
+        !dcp_within(at.offset, (uint64_t)high, mapping.size))
+        return fail_malformed(run, seat, error);
+    *address = mapping.base + at.offset;
+    return DC_OK;
+}
+
+static dc_status copy_record(struct dcp_run *run, uint32_t seat, const struct dcp_record **record,
+                             struct dcp_error *error) {
+    const struct dcp_placement *placement = &run->channel->placement;
+    struct dcp_slot *slot = dcp_board_slot(&run->channel->board, seat, run->sequence);
+    uint32_t size = *(volatile uint32_t *)&slot->record_size;
+    char *source = slot->record;
+    if (size < sizeof **record || size > MAX_RECORD_SIZE)
+        return fail_malformed(run, seat, error);
+    if (size > sizeof slot->record)
+        DCP_TRY(resolve(run, seat, slot->record_at, DCP_ON_HOST, 0, size, &source, error));
+    struct dcp_record *copy = malloc(size);
+    if (!copy)
+        return dcp_fail_memory(error);
+    *record = memcpy(copy, source, size);
+    if (!dcp_record_is_valid(copy, size, dcp_rank_at(placement, seat), placement->ranks) ||
+        (dcp_kind(copy->signature.kind)->holders[DCP_OUT] == DCP_RECEIVER) !=
+            DCP_IS_PAIR(run->channel->id))
+        return fail_malformed(run, seat, error);
+    run->flags |= copy->flags;
+    return DC_OK;
+}
+
+static struct dcp_testimony testimony_at(const struct dcp_run *run, uint32_t seat) {
+    const struct dcp_record *record = run->operation.records[seat];
+    return (struct dcp_testimony){member_at(run, seat), &record->signature, dcp_record_spec(record),
+                                  record->spec_size};
+}
+
+/* Blames the first seat if most differ from it, and otherwise the first that differs. */
+static dc_status compare_seats(const struct dcp_run *run, struct dcp_error *error) {
+    uint32_t seats = run->channel->placement.seats, dissenters = 0, first_dissenter = 0;
+    struct dcp_testimony first = testimony_at(run, 0);
+    for (uint32_t seat = seats - 1; seat > 0; seat--) {
+        struct dcp_testimony other = testimony_at(run, seat);
+        if (dcp_testimonies_compare(&other, &first, error) != DC_OK) {
+            dissenters++;
+            first_dissenter = seat;
+        }
+    }
+    if (dissenters == 0)
+        return dcp_terms_check(&run->operation, run->channel->placement.node, NULL, 0, error);
+    struct dcp_testimony other = testimony_at(run, first_dissenter);
+    return 2 * dissenters > seats ? dcp_testimonies_compare(&first, &other, error)
+                                  : dcp_testimonies_compare(&other, &first, error);
+}
+
+dc_status dcp_run_open(struct dcp_run *run, struct dcp_error *error) {
+    const struct dcp_placement *placement = &run->channel->placement;
+    const struct dcp_record **records = calloc(placement->seats, sizeof(struct dcp_record *));
+    if (!records)
+        return dcp_fail_memory(error);
+    run->operation = (struct dcp_operation){placement, records, run->channel->roster->exact};
+    dc_status status = DC_OK;
+    for (uint32_t seat = 0; status == DC_OK && seat < placement->seats; seat++)
+        status = copy_record(run, seat, &records[seat], error);
+    return status == DC_OK ? compare_seats(run, error) : status;
+}
+
+static void free_records(const struct dcp_record *const *records, uint32_t seats) {
+    for (uint32_t seat = 0; records && seat < seats; seat++)
+        free((void *)records[seat]);
+    free((void *)records);
+}
+
+void dcp_cached_plan_free(struct dcp_cached_plan *cached) {
+    if (!cached)
+        return;
+    dcp_plan_free(&cached->plan);
+    free_records(cached->records, cached->seats);
+    free(cached);
+}
+
+static bool suits(const struct dcp_cached_plan *cached, const struct dcp_run *run,
+                  uint64_t rounds) {
+    if (rounds ? cached->plan.rounds != rounds : !cached->chosen)
+        return false;
+    for (uint32_t seat = 0; seat < cached->seats; seat++)
+        if (!dcp_records_plan_alike(cached->records[seat], run->operation.records[seat]))
+            return false;
+    return true;
+}
+
+/* A plan in use is out of the cache, so that no other thread can evict it. */
+static struct dcp_cached_plan *take_plan(struct dcp_run *run, uint64_t rounds) {
+    struct dcp_cached_plan **cache = run->channel->cache, *found = NULL;
+    pthread_mutex_lock(&run->channel->cache_lock);
+    for (size_t i = 0; i < DCP_CACHED_PLANS && cache[i]; i++) {
+        if (!found && suits(cache[i], run, rounds))
+            found = cache[i];
+        if (found)
+            cache[i] = i + 1 < DCP_CACHED_PLANS ? cache[i + 1] : NULL;
+        if (found && !cache[i])
+            break;
+    }
+    pthread_mutex_unlock(&run->channel->cache_lock);
+    return found;
+}
+
+static void return_plan(struct dcp_run *run) {
+    struct dcp_cached_plan **cache = run->channel->cache, *moving = run->cached;
+    if (!moving)
+        return;
+    if (!moving->records) {
+        dcp_cached_plan_free(moving);
+        moving = NULL;
+    }
+    pthread_mutex_lock(&run->channel->cache_lock);
+    for (size_t i = 0; i < DCP_CACHED_PLANS && moving; i++) {
+        struct dcp_cached_plan *next = cache[i];
+        cache[i] = moving;
+        moving = next;
+    }
+    pthread_mutex_unlock(&run->channel->cache_lock);
+    dcp_cached_plan_free(moving);
+    run->cached = NULL;
+    run->plan = NULL;
+}
+
+dc_status dcp_run_plan(struct dcp_run *run, uint64_t rounds, struct dcp_error *error) {
+    return_plan(run);
+    struct dcp_cached_plan *cached = take_plan(run, rounds);
+    if (!cached) {
+        cached = calloc(1, sizeof *cached);
+        if (!cached)
+            return dcp_fail_memory(error);
+        cached->chosen = rounds == 0;
+        cached->seats = run->channel->placement.seats;
+        dc_status status = dcp_plan_build(&cached->plan, &run->operation, rounds,
+                                          run->channel->board.scratch_round, error);
+        if (status != DC_OK) {
+            free(cached);
+            return status;
+        }
+    }
+    run->cached = cached;
+    run->plan = &cached->plan;
+    return DC_OK;
+}
+
+void dcp_run_close(struct dcp_run *run) {
+    if (run->cached && !run->cached->records)
+        run->cached->records = (const struct dcp_record **)run->operation.records;
+    else
+        free_records(run->operation.records, run->channel->placement.seats);
+    return_plan(run);
+    free(run->origins);
+    run->operation.records = NULL;
+    run->origins = NULL;
+}
+
+static dc_status bind_buffer(struct dcp_run *run, uint32_t seat, const struct dcp_buffer *buffer,
+                             char **origin, struct dcp_error *error) {
+    bool is_daemon = run->owner == DCP_DAEMON_OWNER;
+    int64_t low = 0, high = 0;
+    dcp_buffer_span(buffer, dcp_type_size(run->operation.records[seat]->signature.type), &low,
+                    &high);
+    if (buffer->space == DCP_PRIVATE && seat == run->lane) {
+        *origin = (char *)(uintptr_t)buffer->origin; // NOLINT(performance-no-int-to-ptr)
+    } else if (buffer->space == DCP_INLINE) {
+        if (low < 0 || high > DCP_PAYLOAD_SIZE)
+            return fail_malformed(run, seat, error);
+        *origin = dcp_board_slot(&run->channel->board, seat, run->sequence)->payload;
+    } else if (buffer->space == DCP_SHARED || (buffer->space == DCP_ON_DEVICE && is_daemon)) {
+        struct dcp_location at = {buffer->arena, buffer->origin};
+        return resolve(run, seat, at, buffer->device, low, high, origin, error);
+    }
+    return DC_OK;
+}
+
+dc_status dcp_run_bind(struct dcp_run *run, struct dcp_error *error) {
+    const struct dcp_record *const *records = run->operation.records;
+    size_t seats = run->channel->placement.seats, entries = seats;
+    for (size_t seat = 0; seat < seats; seat++)
+        entries += records[seat]->buffers[DCP_IN] + records[seat]->buffers[DCP_OUT] + 1;
+    run->origins = calloc(entries + 1, sizeof(void *));
+    if (!run->origins)
+        return dcp_fail_memory(error);
+    char **origin = (char **)(run->origins + seats);
+    for (uint32_t seat = 0; seat < seats; seat++) {
+        const struct dcp_record *record = records[seat];
+        run->origins[seat] = origin + 1;
+        if (run->plan->stagers[seat])
+            DCP_TRY(resolve(run, seat, record->staging, DCP_ON_HOST, 0, DCP_STAGING_SIZE, origin,
+                            error));
+        origin++;
+        for (uint32_t i = 0; i < record->buffers[DCP_IN] + record->buffers[DCP_OUT]; i++)
+            DCP_TRY(
+                bind_buffer(run, seat, &dcp_record_buffers(record, DCP_IN)[i], origin++, error));
+    }
+    return DC_OK;
+}

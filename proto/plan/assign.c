@@ -1,0 +1,295 @@
+/* Gives each move to a lane that can reach its operands, and stages the operands that it cannot.
+ * A rank's lane reaches shared memory and that rank's private memory; the daemon's lane reaches
+ * one device and the scratch. */
+#include "proto/base/types.h"
+#include "proto/plan/builder.h"
+
+/* The least traffic that repays handing a part of a move to another core. */
+#define PART_BYTES (16 * DCP_KIB)
+/* Up to here, folding once for each private target is quicker than staging one result. */
+#define REPEAT_BYTES (4 * DCP_KIB)
+
+static uint32_t daemon_lane(const struct dcp_builder *builder) {
+    return builder->plan->lanes - 1;
+}
+
+static uint64_t source_bytes(const struct dcp_draft *draft) {
+    return (draft->high - draft->low) * dcp_type_size(draft->fold.source_type);
+}
+
+static uint64_t traffic(const struct dcp_draft *draft) {
+    return source_bytes(draft) * (draft->source_count + draft->target_count);
+}
+
+static void emit(struct dcp_builder *builder, const struct dcp_draft *draft, uint32_t lane) {
+    if (draft->target_count == 0)
+        return;
+    struct dcp_plan *plan = builder->plan;
+    struct dcp_step *step = dcp_plan_step(plan, draft->phase, lane);
+    struct dcp_move move = {.fold = draft->fold,
+                            .count = draft->count,
+                            .chunk = dcp_builder_chunk(builder, draft->count),
+                            .low = draft->low,
+                            .high = draft->high,
+                            .sources = draft->source_count,
+                            .targets = draft->target_count,
+                            .step = (uint32_t)(step - plan->steps)};
+    move.fold.streaming = builder->streaming;
+    step->pinned |= lane == daemon_lane(builder);
+    for (uint32_t i = 0; i < move.sources; i++)
+        step->pinned |= draft->sources[i].space == DCP_PRIVATE;
+    for (uint32_t i = 0; i < move.targets; i++) {
+        const struct dcp_operand *target = &draft->targets[i];
+        step->pinned |= target->space == DCP_PRIVATE;
+        /* Temporary memory is read next, and an output in place is in the cache already. */
+        if (target->store != DCP_USER ||
+            (move.fold.reduction &&
+             builder->operation->records[target->seat]->flags & DCP_IN_PLACE))
+            move.fold.streaming = false;
+    }
+    size_t size = sizeof *draft->sources;
+    move.operands =
+        dcp_builder_append(builder, &builder->operands, draft->sources, move.sources, size);
+    dcp_builder_append(builder, &builder->operands, draft->targets, move.targets, size);
+    dcp_builder_append(builder, &builder->moves, &move, 1, sizeof move);
+    step->moves++;
+    plan->phases |= 1U << draft->phase;
+    plan->widest = (uint32_t)dcp_max(plan->widest, move.sources + move.targets);
+    if (lane != daemon_lane(builder))
+        builder->load[lane] += traffic(draft);
+}
+
+/* Room for the draft's part of a chunk, in the memory that belongs to a lane. */
+static struct dcp_operand temporary(struct dcp_builder *builder, const struct dcp_draft *draft,
+                                    uint8_t type, uint32_t lane) {
+    bool scratch = lane == daemon_lane(builder);
+    uint64_t *used = scratch ? &builder->plan->scratch : &builder->staged[lane];
+    return (struct dcp_operand){
+        .store = scratch ? DCP_SCRATCH : DCP_STAGING,
+        .space = DCP_SHARED,
+        .seat = scratch ? 0 : (uint16_t)lane,
+        .device = DCP_ON_HOST,
+        .box = DCP_NO_BOX,
+        .origin = dcp_builder_reserve(used, (draft->high - draft->low) * dcp_type_size(type)),
+        .start = draft->low};
+}
+
+static uint32_t owner(const struct dcp_builder *builder, const struct dcp_operand *operand) {
+    return operand->space == DCP_ON_DEVICE ? daemon_lane(builder) : operand->seat;
+}
+
+static struct dcp_draft copy_of(const struct dcp_draft *draft, enum dcp_phase phase, uint8_t type,
+                                struct dcp_operand *source) {
+    struct dcp_draft copy = *draft;
+    copy.phase = phase;
+    copy.fold = (struct dcp_fold){.source_type = type, .target_type = type};
+    copy.sources = source;
+    copy.source_count = 1;
+    return copy;
+}
+
+/* Has its owner copy a source to where others can read it, and points `source` there. */
+static void stage_in(struct dcp_builder *builder, const struct dcp_draft *draft,
+                     struct dcp_operand *source) {
+    uint32_t lane = owner(builder, source);
+    struct dcp_operand staged = temporary(builder, draft, draft->fold.source_type, lane);
+    struct dcp_draft copy = copy_of(draft, DCP_STAGE_IN, draft->fold.source_type, source);
+    copy.targets = &staged;
+    copy.target_count = 1;
+    emit(builder, &copy, lane);
+    *source = staged;
+}
+
+/* Who must write a target: a device, a rank, or ANYONE. */
+#define ANYONE INT64_MIN
+static int64_t writer(const struct dcp_operand *target) {
+    if (target->space == DCP_ON_DEVICE)
+        return target->device;
+    return target->space == DCP_PRIVATE ? -1 - (int64_t)target->seat : ANYONE;
+}
+
+/* Moves the targets of one writer out of `draft`, and returns a draft of only those. */
+static struct dcp_draft take_targets(struct dcp_draft *draft, int64_t who) {
+    struct dcp_draft taken = *draft;
+    taken.target_count = 0;
+    for (uint32_t i = 0; i < draft->target_count; i++) {
+        struct dcp_operand target = draft->targets[i];
+        if (writer(&target) == who) {
+            draft->targets[i] = draft->targets[taken.target_count];
+            draft->targets[taken.target_count++] = target;
+        }
+    }
+    draft->targets += taken.target_count;
+    draft->target_count -= taken.target_count;
+    return taken;
+}
+
+/* The seats whose buffers the move touches, targets first. */
+static uint32_t list_parties(const struct dcp_draft *draft, uint16_t seats[DCP_MAX_SEATS]) {
+    bool seen[DCP_MAX_SEATS] = {false};
+    uint32_t found = 0;
+    for (uint32_t i = 0; i < draft->target_count + draft->source_count; i++) {
+        const struct dcp_operand *operand =
+            i < draft->target_count ? &draft->targets[i] : &draft->sources[i - draft->target_count];
+        if (operand->store != DCP_SCRATCH && !seen[operand->seat]) {
+            seen[operand->seat] = true;
+            seats[found++] = operand->seat;
+        }
+    }
+    if (found == 0)
+        seats[found++] = 0;
+    return found;
+}
+
+/* Each writer computes its own targets, from sources that all of them can read. */
+static void pull(struct dcp_builder *builder, struct dcp_draft draft) {
+    while (draft.target_count) {
+        struct dcp_draft own = take_targets(&draft, writer(&draft.targets[0]));
+        emit(builder, &own, owner(builder, &own.targets[0]));
+    }
+}
+
+/* Runs a host move in `lane`, staging the private operands of other lanes. */
+static void run_in_lane(struct dcp_builder *builder, struct dcp_draft draft, uint32_t lane) {
+    struct dcp_operand *sources = builder->spare, *targets = sources + draft.source_count;
+    for (uint32_t i = 0; i < draft.source_count; i++) {
+        sources[i] = draft.sources[i];
+        if (sources[i].space == DCP_PRIVATE && sources[i].seat != lane)
+            stage_in(builder, &draft, &sources[i]);
+    }
+    struct dcp_operand result = {.store = DCP_USER};
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < draft.target_count; i++) {
+        if (draft.targets[i].space != DCP_PRIVATE || draft.targets[i].seat == lane) {
+            targets[kept++] = draft.targets[i];
+            continue;
+        }
+        if (result.store == DCP_USER)
+            targets[kept++] = result = temporary(builder, &draft, draft.fold.target_type, lane);
+        struct dcp_draft copy = copy_of(&draft, DCP_STAGE_OUT, draft.fold.target_type, &result);
+        copy.targets = &draft.targets[i];
+        copy.target_count = 1;
+        emit(builder, &copy, draft.targets[i].seat);
+    }
+    draft.sources = sources;
+    draft.targets = targets;
+    draft.target_count = kept;
+    emit(builder, &draft, lane);
+}
+
+static uint32_t choose_lane(const struct dcp_builder *builder, const struct dcp_draft *draft,
+                            const uint16_t *seats, uint32_t count) {
+    if (draft->targets[0].space == DCP_PRIVATE)
+        return draft->targets[0].seat;
+    uint32_t best = seats[0];
+    for (uint32_t i = 1; i < count; i++)
+        if (builder->load[seats[i]] < builder->load[best])
+            best = seats[i];
+    return best;
+}
+
+static void divide(struct dcp_builder *builder, struct dcp_draft draft) {
+    if (draft.target_count == 0)
+        return;
+    uint16_t seats[DCP_MAX_SEATS];
+    uint32_t parties = list_parties(&draft, seats);
+    uint64_t parts = dcp_min(parties, traffic(&draft) / PART_BYTES);
+    if (parts < 2 || !(draft.shared_out || draft.target_count > 1)) {
+        run_in_lane(builder, draft, choose_lane(builder, &draft, seats, parties));
+        return;
+    }
+    uint64_t end = draft.high, size = dcp_round_up(dcp_divide_up(end - draft.low, parts), 64);
+    for (uint32_t part = 0; part < parts && draft.low < end; part++, draft.low += size) {
+        draft.high = dcp_min(draft.low + size, end);
+        run_in_lane(builder, draft, seats[part]);
+    }
+}
+
+/* The owner of a private source writes what it can reach, and stages it once for the rest. */
+static void push(struct dcp_builder *builder, struct dcp_draft draft) {
+    uint32_t seat = draft.sources[0].seat;
+    struct dcp_draft direct = take_targets(&draft, ANYONE);
+    direct.target_count += take_targets(&draft, writer(&draft.sources[0])).target_count;
+    emit(builder, &direct, seat);
+    if (draft.target_count)
+        stage_in(builder, &draft, &draft.sources[0]);
+    pull(builder, draft);
+}
+
+static void assign_on_host(struct dcp_builder *builder, struct dcp_draft draft) {
+    bool stable = true; /* no source can be a target */
+    for (uint32_t i = 0; i < draft.source_count; i++)
+        stable &= draft.sources[i].store != DCP_USER || draft.sources[i].space == DCP_INLINE;
+    if (!draft.fold.reduction && draft.sources[0].space == DCP_PRIVATE) {
+        push(builder, draft);
+    } else if (!draft.fold.reduction || (stable && source_bytes(&draft) <= REPEAT_BYTES)) {
+        divide(builder, take_targets(&draft, ANYONE));
+        pull(builder, draft);
+    } else {
+        divide(builder, draft);
+    }
+}
+
+/* A copy out of the scratch reaches every kind of target without further staging. */
+static void distribute(struct dcp_builder *builder, struct dcp_draft draft) {
+    divide(builder, take_targets(&draft, ANYONE));
+    pull(builder, draft);
+}
+
+static bool reaches(int32_t device, const struct dcp_operand *operand) {
+    return operand->device == device || operand->store == DCP_SCRATCH;
+}
+
+/* Replaces the targets that `device` (or the host) cannot reach by one in the scratch. */
+static void bridge_targets(struct dcp_builder *builder, struct dcp_draft *draft, int32_t device) {
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < draft->target_count; i++) {
+        struct dcp_operand target = draft->targets[i];
+        if (reaches(device, &target)) {
+            draft->targets[i] = draft->targets[kept];
+            draft->targets[kept++] = target;
+        }
+    }
+    if (kept == draft->target_count)
+        return;
+    struct dcp_operand result =
+        temporary(builder, draft, draft->fold.target_type, daemon_lane(builder));
+    struct dcp_draft copy = copy_of(draft, DCP_STAGE_OUT, draft->fold.target_type, &result);
+    copy.targets += kept;
+    copy.target_count -= kept;
+    distribute(builder, copy);
+    draft->targets[kept] = result;
+    draft->target_count = kept + 1;
+}
+
+/* In an all-to-all in place, another flow writes this source in the same phase. */
+static bool is_overwritten(const struct dcp_builder *builder, const struct dcp_draft *draft,
+                           const struct dcp_operand *source) {
+    const struct dcp_record *record = builder->operation->records[source->seat];
+    const struct dcp_kind *kind = dcp_kind(record->signature.kind);
+    return draft->phase == DCP_FOLD && source->store == DCP_USER && source->space != DCP_INLINE &&
+           record->flags & DCP_IN_PLACE && kind->many[DCP_IN] && kind->many[DCP_OUT];
+}
+
+void dcp_assign(struct dcp_builder *builder, struct dcp_draft draft) {
+    if (draft.target_count == 0)
+        return;
+    if (is_overwritten(builder, &draft, &draft.sources[0]))
+        stage_in(builder, &draft, &draft.sources[0]);
+    if (!draft.fold.reduction && draft.sources[0].store == DCP_SCRATCH) {
+        distribute(builder, draft);
+        return;
+    }
+    int32_t device = draft.sources[0].device;
+    for (uint32_t i = 1; i < draft.source_count; i++)
+        if (draft.sources[i].device != device)
+            device = DCP_ON_HOST;
+    for (uint32_t i = 0; i < draft.source_count; i++)
+        if (!reaches(device, &draft.sources[i]))
+            stage_in(builder, &draft, &draft.sources[i]);
+    bridge_targets(builder, &draft, device);
+    if (device == DCP_ON_HOST)
+        assign_on_host(builder, draft);
+    else
+        emit(builder, &draft, daemon_lane(builder));
+}

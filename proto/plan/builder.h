@@ -1,0 +1,54 @@
+/* The planner's working state. route.c decides what crosses which link; assign.c who does the rest.
+ */
+#ifndef DCP_BUILDER_H
+#define DCP_BUILDER_H
+
+#include "proto/base/limits.h"
+#include "proto/plan/plan.h"
+
+/* A growing array. Once memory has run out it stays as it is, and the plan fails at the end. */
+struct dcp_array {
+    void *items;
+    uint32_t count, capacity;
+};
+
+/* A move before it has a lane. */
+struct dcp_draft {
+    enum dcp_phase phase;
+    struct dcp_fold fold;
+    uint64_t count, low, high;
+    struct dcp_operand *sources, *targets;
+    uint32_t source_count, target_count;
+    bool shared_out; /* worth dividing among the lanes */
+};
+
+struct dcp_builder {
+    struct dcp_flow_sink sink;
+    const struct dcp_operation *operation;
+    struct dcp_plan *plan;
+    struct dcp_array moves, operands, boxes;
+    uint64_t staged[DCP_MAX_SEATS];
+    uint64_t load[DCP_MAX_SEATS];
+    bool streaming, out_of_memory;
+    /* Room for one flow. */
+    struct dcp_operand *sources, *targets, *packed, *spare;
+    uint32_t *nodes[DCP_SIDES];
+    uint32_t *members[DCP_SIDES]; /* by node: its ranks in the party */
+};
+
+/* Returns the index of the first of the appended items. */
+uint32_t dcp_builder_append(struct dcp_builder *builder, struct dcp_array *array, const void *items,
+                            uint32_t count, size_t size);
+
+/* The elements of a flow that each round moves. */
+uint64_t dcp_builder_chunk(const struct dcp_builder *builder, uint64_t count);
+
+/* Takes `bytes` from a round's temporary memory, of which *used is taken. */
+int64_t dcp_builder_reserve(uint64_t *used, uint64_t bytes);
+
+void dcp_route_flow(struct dcp_flow_sink *sink, const struct dcp_flow *flow);
+
+/* May overwrite the draft's operands. */
+void dcp_assign(struct dcp_builder *builder, struct dcp_draft draft);
+
+#endif

@@ -1,0 +1,110 @@
+/* A plan is what one node does for one operation. Everyone at the board derives the same one.
+ *
+ * It runs in rounds, each of which moves one chunk of every flow through the phases below. A phase
+ * has a step for each lane: one for each local rank, and the daemon's. Up to DCP_PIPELINE rounds
+ * are in flight, each with its own temporary memory, so that memory does not grow with the data. */
+#ifndef DCP_PLAN_H
+#define DCP_PLAN_H
+
+#include "proto/base/limits.h"
+#include "proto/base/util.h"
+#include "proto/kernels/work.h"
+#include "proto/plan/kinds.h"
+
+#include <stdio.h>
+
+#define DCP_PIPELINE 4
+#define DCP_STAGING_ROUND DCP_MIB /* of each rank's staging block */
+#define DCP_STAGING_SIZE (DCP_PIPELINE * DCP_STAGING_ROUND)
+#define DCP_HOPS 2
+
+/* No output is written before DCP_EXCHANGE has ended, which takes the nodes' agreement. */
+enum dcp_phase {
+    DCP_STAGE_IN,  /* inputs that others cannot reach, into temporary memory */
+    DCP_PACK,      /* local inputs, folded, into outboxes */
+    DCP_EXCHANGE,  /* hop 0 */
+    DCP_FOLD,      /* inputs and inboxes into outputs, and outboxes for the relay */
+    DCP_RELAY,     /* hop 1 */
+    DCP_UNPACK,    /* relayed results into outputs */
+    DCP_STAGE_OUT, /* results into outputs that others cannot reach */
+    DCP_PHASES
+};
+
+enum dcp_store {
+    DCP_USER,    /* a rank's buffer */
+    DCP_STAGING, /* a rank's staging block */
+    DCP_SCRATCH, /* the daemon's memory on the board */
+};
+
+#define DCP_NO_BOX UINT32_MAX
+
+struct dcp_operand {
+    uint8_t store;
+    uint8_t space; /* temporary memory is DCP_SHARED */
+    uint16_t seat;
+    int32_t device;
+    uint32_t buffer; /* DCP_USER: among the record's, inputs first. DCP_SCRATCH: a mailbox + 1 */
+    uint32_t box;
+    int64_t origin; /* bytes from the buffer's origin, or into the round's temporary memory */
+    uint64_t start; /* DCP_USER: the flow's first element; else the first of a chunk held here */
+};
+
+/* In each round: elements [low, high) of that round's chunk, out of `count` in all. */
+struct dcp_move {
+    struct dcp_fold fold;
+    uint64_t count, chunk, low, high;
+    uint32_t operands; /* the first of its sources and then targets */
+    uint32_t sources, targets;
+    uint32_t step;
+};
+
+struct dcp_step {
+    uint32_t first, moves;
+    bool pinned; /* only the lane's owner may run it */
+};
+
+/* The bytes that go to or come from one node, in one hop of each round. */
+struct dcp_mailbox {
+    uint64_t offset, size;
+};
+
+struct dcp_plan {
+    uint32_t lanes, nodes;
+    uint64_t rounds;
+    uint64_t scratch;            /* bytes in each round */
+    uint64_t staging;            /* bytes in each round, on the rank that needs most */
+    uint32_t widest;             /* operands of a move */
+    unsigned phases;             /* a bit for each that has a step */
+    bool stagers[DCP_MAX_SEATS]; /* whose staging block it uses */
+    struct dcp_step *steps;
+    struct dcp_mailbox *mailboxes;
+    struct dcp_move *moves;
+    struct dcp_operand *operands;
+    struct dcp_box *boxes;
+};
+
+static inline struct dcp_step *dcp_plan_step(const struct dcp_plan *plan, unsigned phase,
+                                             uint32_t lane) {
+    return &plan->steps[phase * plan->lanes + lane];
+}
+
+static inline struct dcp_mailbox *dcp_plan_mailbox(const struct dcp_plan *plan, unsigned hop,
+                                                   enum dcp_side side, uint32_t node) {
+    return &plan->mailboxes[(hop * DCP_SIDES + side) * plan->nodes + node];
+}
+
+static inline unsigned dcp_hop_phase(unsigned hop) {
+    return hop ? DCP_RELAY : DCP_EXCHANGE;
+}
+
+/* Whether every node can tell from the signature alone that one round will do, so that data may
+ * travel with the agreement. */
+bool dcp_plan_is_early(const struct dcp_operation *operation);
+
+/* With `rounds` 0, picks the number that suits this node. Nodes settle on their largest. */
+dc_status dcp_plan_build(struct dcp_plan *plan, const struct dcp_operation *operation,
+                         uint64_t rounds, uint64_t scratch_limit, struct dcp_error *error);
+void dcp_plan_free(struct dcp_plan *plan);
+void dcp_plan_print(const struct dcp_plan *plan, FILE *out);
+
+#endif

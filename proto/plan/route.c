@@ -1,0 +1,246 @@
+/* Turns a flow into moves and mail. Each node first folds its own sources, and its partial travels
+ * once to each node that folds the partials. That is every target node; or, for a large flow with
+ * many target nodes, one of them for each slice, which then relays the result to the others. */
+#include "proto/base/types.h"
+#include "proto/plan/builder.h"
+
+#define SPREAD_BYTES (16 * DCP_KIB)
+
+struct route {
+    struct dcp_builder *builder;
+    const struct dcp_placement *placement;
+    const struct dcp_flow *flow;
+    uint32_t node_count[DCP_SIDES];
+    uint8_t type, partial_type;
+    bool raw; /* sources travel unfolded */
+    /* The slice being routed. */
+    uint64_t first, count;
+    const uint32_t *folders;
+    uint32_t folder_count;
+};
+
+static uint32_t member(const struct dcp_party *party, uint32_t index) {
+    return party->ranks ? party->ranks[index] : index;
+}
+
+/* Lists a party's nodes in the order of their lowest members, which is the order of the fold. */
+static void survey(struct route *route, enum dcp_side side) {
+    const struct dcp_party *party = &route->flow->party[side];
+    uint32_t *nodes = route->builder->nodes[side], *members = route->builder->members[side];
+    uint32_t found = 0;
+    for (; !party->ranks && found < route->placement->nodes; found++) {
+        nodes[found] = found;
+        members[found] = dcp_seats_on(route->placement, found);
+    }
+    for (uint32_t i = 0; party->ranks && i < party->count; i++) {
+        uint32_t node = route->placement->node_of[party->ranks[i]];
+        if (members[node]++ == 0)
+            nodes[found++] = node;
+    }
+    route->node_count[side] = found;
+}
+
+static struct dcp_operand user_operand(const struct route *route, enum dcp_side side,
+                                       uint32_t rank) {
+    struct dcp_builder *builder = route->builder;
+    uint32_t seat = route->placement->seat_of[rank];
+    const struct dcp_record *record = builder->operation->records[seat];
+    struct dcp_region region = {0};
+    route->flow->locate(route->flow, side, rank, &region);
+    const struct dcp_buffer *buffer = &dcp_record_buffers(record, side)[region.buffer];
+    uint32_t box = DCP_NO_BOX;
+    if (region.box.ndim)
+        box = dcp_builder_append(builder, &builder->boxes, &region.box, 1, sizeof region.box);
+    return (struct dcp_operand){.store = DCP_USER,
+                                .space = (uint8_t)buffer->space,
+                                .seat = (uint16_t)seat,
+                                .device = buffer->device,
+                                .buffer =
+                                    region.buffer + (side == DCP_OUT ? record->buffers[DCP_IN] : 0),
+                                .box = box,
+                                .origin = region.origin * (int64_t)dcp_type_size(route->type),
+                                .start = region.start + route->first};
+}
+
+static bool already_has_it(const struct route *route, uint32_t rank) {
+    const struct dcp_record *record =
+        route->builder->operation->records[route->placement->seat_of[rank]];
+    return record->flags & DCP_IN_PLACE && !route->flow->reduction &&
+           member(&route->flow->party[DCP_IN], 0) == rank;
+}
+
+static uint32_t local_operands(const struct route *route, enum dcp_side side,
+                               struct dcp_operand *operands) {
+    const struct dcp_party *party = &route->flow->party[side];
+    uint32_t found = 0;
+    for (uint32_t i = 0; i < (party->ranks ? party->count : route->placement->seats); i++) {
+        uint32_t rank = party->ranks ? party->ranks[i] : dcp_rank_at(route->placement, i);
+        if (dcp_is_local(route->placement, rank) &&
+            (side == DCP_IN || !already_has_it(route, rank)))
+            operands[found++] = user_operand(route, side, rank);
+    }
+    return found;
+}
+
+/* Both ends of a link call this in the same order, and so agree on the message's layout. */
+static struct dcp_operand mail(const struct route *route, unsigned hop, enum dcp_side side,
+                               uint32_t node, uint8_t type) {
+    struct dcp_plan *plan = route->builder->plan;
+    struct dcp_mailbox *mailbox = dcp_plan_mailbox(plan, hop, side, node);
+    uint64_t bytes = dcp_builder_chunk(route->builder, route->count) * dcp_type_size(type);
+    return (struct dcp_operand){.store = DCP_SCRATCH,
+                                .space = DCP_SHARED,
+                                .device = DCP_ON_HOST,
+                                .buffer = (uint32_t)(mailbox - plan->mailboxes) + 1,
+                                .box = DCP_NO_BOX,
+                                .origin = dcp_builder_reserve(&mailbox->size, bytes)};
+}
+
+static struct dcp_draft draft_of(const struct route *route, enum dcp_phase phase) {
+    return (struct dcp_draft){.phase = phase,
+                              .fold = {.source_type = route->type, .target_type = route->type},
+                              .count = route->count,
+                              .high = dcp_builder_chunk(route->builder, route->count),
+                              .sources = route->builder->sources,
+                              .targets = route->builder->targets,
+                              .shared_out = route->flow->lone};
+}
+
+static void address_to_folders(const struct route *route, struct dcp_draft *draft) {
+    for (uint32_t i = 0; i < route->folder_count; i++)
+        if (route->folders[i] != route->placement->node)
+            draft->targets[draft->target_count++] =
+                mail(route, 0, DCP_OUT, route->folders[i], route->partial_type);
+}
+
+static void pack_raw(const struct route *route) {
+    struct dcp_operand *inputs = route->builder->packed;
+    uint32_t count = local_operands(route, DCP_IN, inputs);
+    for (uint32_t i = 0; i < count; i++) {
+        struct dcp_draft draft = draft_of(route, DCP_PACK);
+        draft.sources[draft.source_count++] = inputs[i];
+        address_to_folders(route, &draft);
+        dcp_assign(route->builder, draft);
+    }
+}
+
+/* Returns where this node's partial will be, for a node that `folds`. */
+static struct dcp_operand pack_partial(const struct route *route, bool folds) {
+    struct dcp_draft draft = draft_of(route, DCP_PACK);
+    draft.source_count = local_operands(route, DCP_IN, draft.sources);
+    draft.fold.target_type = route->partial_type;
+    struct dcp_operand partial = draft.sources[0];
+    address_to_folders(route, &draft);
+    if (draft.source_count > 1 || route->partial_type != route->type) {
+        uint8_t reduction = route->flow->reduction;
+        draft.fold.reduction = reduction == DC_AVG ? DC_SUM : reduction;
+        if (folds && draft.target_count == 0) {
+            uint64_t bytes = draft.high * dcp_type_size(route->partial_type);
+            draft.targets[draft.target_count++] = (struct dcp_operand){
+                .store = DCP_SCRATCH,
+                .space = DCP_SHARED,
+                .device = DCP_ON_HOST,
+                .box = DCP_NO_BOX,
+                .origin = dcp_builder_reserve(&route->builder->plan->scratch, bytes)};
+        }
+        partial = draft.targets[0];
+    }
+    dcp_assign(route->builder, draft);
+    return partial;
+}
+
+static void gather_sources(const struct route *route, const struct dcp_operand *partial,
+                           struct dcp_draft *draft) {
+    const struct dcp_placement *placement = route->placement;
+    const struct dcp_party *party = &route->flow->party[DCP_IN];
+    for (uint32_t i = 0; i < (route->raw ? party->count : route->node_count[DCP_IN]); i++) {
+        uint32_t node =
+            route->raw ? placement->node_of[member(party, i)] : route->builder->nodes[DCP_IN][i];
+        struct dcp_operand *source = &draft->sources[draft->source_count++];
+        if (node != placement->node)
+            *source = mail(route, 0, DCP_IN, node, route->partial_type);
+        else
+            *source = route->raw ? user_operand(route, DCP_IN, member(party, i)) : *partial;
+    }
+}
+
+static void fold(const struct route *route, const struct dcp_operand *partial, bool relays) {
+    struct dcp_draft draft = draft_of(route, DCP_FOLD);
+    draft.fold.source_type = route->partial_type;
+    draft.fold.reduction = route->flow->reduction;
+    draft.fold.divisor = route->flow->party[DCP_IN].count;
+    gather_sources(route, partial, &draft);
+    draft.target_count = local_operands(route, DCP_OUT, draft.targets);
+    for (uint32_t i = 0; relays && i < route->node_count[DCP_OUT]; i++) {
+        uint32_t node = route->builder->nodes[DCP_OUT][i];
+        if (node != route->placement->node &&
+            (route->flow->reduction || !route->builder->members[DCP_IN][node]))
+            draft.targets[draft.target_count++] = mail(route, 1, DCP_OUT, node, route->type);
+    }
+    dcp_assign(route->builder, draft);
+}
+
+static void unpack(const struct route *route) {
+    struct dcp_draft draft = draft_of(route, DCP_UNPACK);
+    draft.sources[draft.source_count++] = mail(route, 1, DCP_IN, route->folders[0], route->type);
+    draft.target_count = local_operands(route, DCP_OUT, draft.targets);
+    dcp_assign(route->builder, draft);
+}
+
+static void route_slice(const struct route *route, bool spread) {
+    uint32_t here = route->placement->node;
+    bool sends = route->builder->members[DCP_IN][here],
+         wants = route->builder->members[DCP_OUT][here];
+    bool folds = spread ? route->folders[0] == here : wants;
+    struct dcp_operand partial = {0};
+    if (sends && !route->raw)
+        partial = pack_partial(route, folds);
+    else if (sends && route->folder_count > folds)
+        pack_raw(route);
+
+    if (folds)
+        fold(route, &partial, spread);
+    else if (wants && sends && !route->flow->reduction)
+        fold(route, &partial, false); /* the node that a copy comes from needs no relay */
+    else if (wants)
+        unpack(route);
+}
+
+static void choose_partials(struct route *route) {
+    bool average = route->flow->reduction == DC_AVG;
+    /* An integer average needs the exact sum, which a partial of the same type cannot hold. */
+    route->raw = route->builder->operation->exact || !route->flow->reduction ||
+                 (average && !dcp_type_is_float(route->type)) ||
+                 (route->node_count[DCP_IN] == 1 && route->node_count[DCP_OUT] == 1 &&
+                  route->builder->nodes[DCP_IN][0] == route->builder->nodes[DCP_OUT][0]) ||
+                 route->node_count[DCP_IN] == route->flow->party[DCP_IN].count;
+    /* In a narrow range, a partial sum can overflow although the average does not. */
+    bool narrow = route->type == DC_FLOAT16 || dcp_type_size(route->type) == 1;
+    route->partial_type = !route->raw && average && narrow ? DC_FLOAT32 : route->type;
+}
+
+void dcp_route_flow(struct dcp_flow_sink *sink, const struct dcp_flow *flow) {
+    struct dcp_builder *builder = DCP_CONTAINER(sink, struct dcp_builder, sink);
+    struct route route = {.builder = builder,
+                          .placement = builder->operation->placement,
+                          .flow = flow,
+                          .type = builder->operation->records[0]->signature.type};
+    survey(&route, DCP_IN);
+    survey(&route, DCP_OUT);
+    choose_partials(&route);
+
+    uint32_t targets = route.node_count[DCP_OUT];
+    bool spread = targets > 2 && (flow->lone || route.node_count[DCP_IN] > 1) &&
+                  flow->count * dcp_type_size(route.type) > SPREAD_BYTES;
+    uint64_t slice = spread ? dcp_round_up(dcp_divide_up(flow->count, targets), 64) : flow->count;
+    route.folders = builder->nodes[DCP_OUT];
+    route.folder_count = spread ? 1 : targets;
+    for (; route.first < flow->count; route.first += slice, route.folders++) {
+        route.count = dcp_min(slice, flow->count - route.first);
+        route_slice(&route, spread);
+    }
+
+    for (enum dcp_side side = DCP_IN; side < DCP_SIDES; side++)
+        for (uint32_t i = 0; i < route.node_count[side]; i++)
+            builder->members[side][builder->nodes[side][i]] = 0;
+}
