@@ -5,7 +5,7 @@ subdir('programs')
 test('units', executable('units_test', 'unit/units_test.c', dependencies: [proto, cmocka]),
   suite: 'unit')
 
-foreach name : ['box', 'text', 'types']
+foreach name : ['box', 'plan', 'text', 'types']
   test(name, executable(name + '_test', 'unit' / name + '_test.c', dependencies: [proto, cmocka]),
     suite: 'unit')
 endforeach

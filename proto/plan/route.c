@@ -219,6 +219,20 @@ static void choose_partials(struct route *route) {
     route->partial_type = !route->raw && average && narrow ? DC_FLOAT32 : route->type;
 }
 
+/* Puts the target nodes that relay first, and counts them. The source of a copy is not one: its
+ * link is full with the slices. */
+static uint32_t choose_relays(const struct route *route) {
+    uint32_t *nodes = route->builder->nodes[DCP_OUT], count = route->node_count[DCP_OUT];
+    for (uint32_t i = 0; !route->flow->reduction && i < count; i++) {
+        if (nodes[i] == route->builder->nodes[DCP_IN][0]) {
+            nodes[i] = nodes[count - 1];
+            nodes[count - 1] = route->builder->nodes[DCP_IN][0];
+            return count - 1;
+        }
+    }
+    return count;
+}
+
 void dcp_route_flow(struct dcp_flow_sink *sink, const struct dcp_flow *flow) {
     struct dcp_builder *builder = DCP_CONTAINER(sink, struct dcp_builder, sink);
     struct route route = {.builder = builder,
@@ -232,7 +246,8 @@ void dcp_route_flow(struct dcp_flow_sink *sink, const struct dcp_flow *flow) {
     uint32_t targets = route.node_count[DCP_OUT];
     bool spread = targets > 2 && (flow->lone || route.node_count[DCP_IN] > 1) &&
                   flow->count * dcp_type_size(route.type) > SPREAD_BYTES;
-    uint64_t slice = spread ? dcp_round_up(dcp_divide_up(flow->count, targets), 64) : flow->count;
+    uint64_t slice =
+        spread ? dcp_round_up(dcp_divide_up(flow->count, choose_relays(&route)), 64) : flow->count;
     route.folders = builder->nodes[DCP_OUT];
     route.folder_count = spread ? 1 : targets;
     for (; route.first < flow->count; route.first += slice, route.folders++) {
