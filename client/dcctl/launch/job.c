@@ -93,10 +93,8 @@ static int await_keeper(const struct dcctl_keeper *keeper, pid_t pid, int socket
 
 int dcctl_job_run(const struct dcctl_job *job) {
     struct dcp_error error;
-    if (check_shape(job, &error) != DC_OK) {
-        dcctl_report(&error);
-        return DCCTL_EXIT_USAGE;
-    }
+    if (check_shape(job, &error) != DC_OK)
+        return dcctl_usage_error(NULL, "%s", error.text);
     struct dcctl_keeper keeper = {.job = job, .group = getpgrp()};
     if (choose_names(&keeper, &error) != DC_OK)
         return dcctl_report(&error);

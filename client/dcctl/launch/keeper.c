@@ -282,5 +282,6 @@ int dcctl_keeper_main(const struct dcctl_keeper *keeper) {
                        watch.phase == KILLING ? 0 : STRAY_PATIENCE);
     if (!dcctl_cluster_stop(&watch.cluster))
         fail(&watch, DCCTL_EXIT_FAILED, KILLING);
+    dcctl_end_children(NULL, 0, 0);
     return watch.code;
 }
