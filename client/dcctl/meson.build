@@ -1,12 +1,18 @@
 dcctl_needs = [proto, dependency('libcjson')]
 
+# Free of libdcclient, so that the comparison with MPI can link the benchmark too.
 dcctl_core = static_library('dcctlcore',
+  'bench/case.c',
+  'bench/measure.c',
+  'bench/pattern.c',
+  'bench/sweep.c',
   'cli/command.c',
   'cli/help.c',
   'cli/manual.c',
   'cli/output.c',
   'cli/screen.c',
   'cli/table.c',
+  'commands/bench.c',
   'launch/cluster.c',
   'launch/job.c',
   'launch/keeper.c',
@@ -17,9 +23,11 @@ dcctl_core = static_library('dcctlcore',
   dependencies: dcctl_needs)
 
 dcctl = executable('dcctl',
+  'bench/library.c',
   'commands/clients.c',
   'commands/completion.c',
   'commands/devices.c',
+  'commands/doctor.c',
   'commands/groups.c',
   'commands/jobs.c',
   'commands/keygen.c',
@@ -29,7 +37,7 @@ dcctl = executable('dcctl',
   'commands/top.c',
   'main.c',
   link_with: dcctl_core,
-  dependencies: dcctl_needs,
+  dependencies: [dcctl_needs, dcclient_dep],
   install_rpath: '$ORIGIN/..' / get_option('libdir'),
   install: true)
 

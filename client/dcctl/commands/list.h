@@ -6,6 +6,7 @@
 
 #define DCCTL_COMMANDS(X) \
     X(run)                \
+    X(bench)              \
     X(status)             \
     X(top)                \
     X(jobs)               \
@@ -13,6 +14,7 @@
     X(clients)            \
     X(peers)              \
     X(devices)            \
+    X(doctor)             \
     X(keygen)             \
     X(completion)
 

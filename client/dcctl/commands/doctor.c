@@ -1,0 +1,271 @@
+#include "client/dcctl/cli/output.h"
+#include "client/dcctl/commands/list.h"
+#include "client/dcctl/state/state.h"
+#include "proto/base/units.h"
+#include "proto/base/util.h"
+
+#include <dcclient.h>
+#include <glob.h>
+#include <grp.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define ENOUGH_DESCRIPTORS 16384
+#define UNLIMITED UINT64_MAX
+
+enum verdict {
+    FINE,
+    DOUBTFUL,
+    BROKEN
+};
+
+struct examination {
+    struct dcp_connection connection;
+    cJSON *state;
+    cJSON *findings;
+    bool broken;
+};
+
+/* Takes over `finding` and `remedy`, which may be NULL. */
+static void note(struct examination *exam, const char *check, enum verdict verdict, char *finding,
+                 char *remedy) {
+    static const char *const words[] = {"ok", "warning", "failed"};
+    static const enum dcctl_style styles[] = {DCCTL_GOOD, DCCTL_WARNING, DCCTL_BAD};
+    cJSON *entry = dcctl_need(cJSON_CreateObject());
+    cJSON_AddStringToObject(entry, "check", check);
+    cJSON_AddStringToObject(entry, "state", words[verdict]);
+    cJSON_AddStringToObject(entry, "finding", finding);
+    cJSON_AddItemToObject(entry, "remedy",
+                          remedy ? cJSON_CreateString(remedy) : cJSON_CreateNull());
+    cJSON_AddItemToArray(exam->findings, entry);
+    exam->broken |= verdict == BROKEN;
+    if (!dcctl_query.json) {
+        dcctl_print(stdout, styles[verdict], "%-9s", words[verdict]);
+        dcctl_print(stdout, DCCTL_PLAIN, "%-13s%s", check, finding);
+        putchar('\n');
+        if (remedy) {
+            dcctl_print(stdout, DCCTL_BOLD, "%22s%s", "", remedy);
+            putchar('\n');
+        }
+    }
+    free(finding);
+    free(remedy);
+}
+
+static char *socket_remedy(const char *path, dc_status status) {
+    struct stat file;
+    if (status == DC_ERR_VERSION)
+        return dcctl_format("Install dcctl and dcd from one release.");
+    if (status != DC_ERR_PERMISSION)
+        return dcctl_format("Run `systemctl start dcd`; `journalctl -u dcd` says why it stopped.");
+    const struct group *group = stat(path, &file) == 0 ? getgrgid(file.st_gid) : NULL;
+    if (!group)
+        return dcctl_format("Ask for access to the folders above %s.", path);
+    return dcctl_format("Run `sudo usermod -aG %s $USER`, and log in again.", group->gr_name);
+}
+
+static dc_status check_socket(struct examination *exam) {
+    const char *path = exam->connection.address.sun_path;
+    struct dcp_error error;
+    dc_status status = dcp_connect(&exam->connection, dcctl_query.socket, &error);
+    if (status == DC_OK)
+        status = dcctl_inspect(&exam->connection, "status", &exam->state, &error);
+    if (status == DC_OK)
+        note(exam, "socket", FINE,
+             dcctl_format("the daemon of %s answers at %s", dcctl_text(exam->state, "node"), path),
+             NULL);
+    else
+        note(exam, "socket", BROKEN, dcctl_format("%s", error.text), socket_remedy(path, status));
+    return status;
+}
+
+static void check_version(struct examination *exam) {
+    const char *daemon = dcctl_text(exam->state, "version");
+    bool same = strcmp(daemon, dc_version()) == 0;
+    note(exam, "version", same ? FINE : DOUBTFUL,
+         dcctl_format("dcd %s, libdcclient %s", daemon, dc_version()),
+         same ? NULL : dcctl_format("If dcd was upgraded, restart it once its jobs have ended."));
+}
+
+static dc_status sum_alone(dc_context *context, bool *right) {
+    char job[32];
+    snprintf(job, sizeof job, "doctor-%d", getpid());
+    dc_group_options options = {.size = sizeof options, .job = job, .ranks = 1, .timeout = 10};
+    dc_group *group = NULL;
+    void *memory = NULL;
+    const int32_t values[] = {2, 3, 5, 7};
+    DCP_TRY(dc_group_join(context, &options, &group));
+    DCP_TRY(dc_alloc(context, sizeof values, &memory));
+    DCP_TRY(dc_all_reduce(values, memory, DCP_LENGTH(values), DC_INT32, DC_SUM, group, NULL));
+    *right = memcmp(memory, values, sizeof values) == 0;
+    return DC_OK;
+}
+
+static void check_operation(struct examination *exam) {
+    dc_context_options options = {.size = sizeof options,
+                                  .socket = exam->connection.address.sun_path};
+    dc_context *context = NULL;
+    bool right = false;
+    dc_status status = dc_open(DC_HOST, &options, &context);
+    if (status == DC_OK)
+        status = sum_alone(context, &right);
+    if (right)
+        note(exam, "operation", FINE, dcctl_format("a group of one joins, allocates and reduces"),
+             NULL);
+    else
+        note(exam, "operation", BROKEN,
+             dcctl_format("%s", status == DC_OK ? "a sum came out wrong" : dc_last_error()),
+             dcctl_format("See the daemon's log: `journalctl -u dcd`."));
+    if (context)
+        dc_close(context);
+}
+
+/* The daemon's soft limit, as /proc names it. False if its process is out of our sight. */
+static bool daemon_limit(const struct examination *exam, const char *name, uint64_t *limit) {
+    struct ucred peer = {0};
+    socklen_t size = sizeof peer;
+    getsockopt(exam->connection.socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+    /* Under socket activation, the socket's peer is systemd. */
+    pid_t pid = peer.pid == 0 ? 0 : (pid_t)dcctl_number(exam->state, "pid");
+    char line[256];
+    snprintf(line, sizeof line, "/proc/%d/limits", pid);
+    FILE *file = fopen(line, "re");
+    bool found = false;
+    while (file && !found && fgets(line, sizeof line, file))
+        found = strncmp(line, name, strlen(name)) == 0;
+    if (file)
+        fclose(file);
+    if (!found)
+        return false;
+    char *end = NULL;
+    *limit = strtoull(line + strlen(name), &end, 10);
+    if (end == line + strlen(name))
+        *limit = UNLIMITED;
+    return true;
+}
+
+static void check_descriptors(struct examination *exam) {
+    uint64_t limit = 0;
+    if (!daemon_limit(exam, "Max open files", &limit))
+        return;
+    bool enough = limit >= ENOUGH_DESCRIPTORS;
+    note(exam, "descriptors", enough ? FINE : DOUBTFUL,
+         dcctl_format("the daemon may open %" PRIu64, limit),
+         enough ? NULL
+                : dcctl_format("Raise LimitNOFILE=, or `ulimit -Hn`, to %d or more.",
+                               ENOUGH_DESCRIPTORS));
+}
+
+static size_t count_files(const char *pattern) {
+    glob_t matches;
+    size_t count = glob(pattern, GLOB_NOSORT, NULL, &matches) == 0 ? matches.gl_pathc : 0;
+    globfree(&matches);
+    return count;
+}
+
+static void check_gpus(struct examination *exam) {
+    size_t gpus = count_files("/dev/nvidia[0-9]*");
+    if (gpus == 0) {
+        note(exam, "gpus", FINE, dcctl_format("none; host memory only"), NULL);
+        return;
+    }
+    if (!cJSON_IsTrue(dcctl_item(exam->state, "cuda"))) {
+        note(exam, "gpus", DOUBTFUL, dcctl_format("%zu present, but dcd has no CUDA", gpus),
+             dcctl_format("Build dcd with nvcc on PATH and -Dcuda=enabled."));
+        return;
+    }
+    bool usable = access("/dev/nvidiactl", R_OK | W_OK) == 0;
+    note(exam, "gpus", usable ? FINE : BROKEN,
+         dcctl_format("%zu present%s", gpus, usable ? "" : ", but /dev/nvidiactl is closed to you"),
+         usable ? NULL : dcctl_format("Join the group that owns /dev/nvidiactl."));
+    const char *pipes = getenv("CUDA_MPS_PIPE_DIRECTORY");
+    char *control = dcctl_format("%s/control", pipes ? pipes : "/tmp/nvidia-mps");
+    if (access(control, F_OK) == 0)
+        note(exam, "mps", FINE, dcctl_format("found %s", control), NULL);
+    else
+        note(exam, "mps", DOUBTFUL,
+             dcctl_format("not running, so the daemon's kernels take turns with the ranks'"),
+             dcctl_format("Run `nvidia-cuda-mps-control -d`, and dcd, as the job's own user."));
+    free(control);
+}
+
+static void check_network(struct examination *exam) {
+    size_t adapters = count_files("/dev/infiniband/uverbs*");
+    uint64_t lockable = UNLIMITED;
+    if (adapters == 0)
+        note(exam, "network", DOUBTFUL, dcctl_format("no RDMA device, so peers are reached by TCP"),
+             dcctl_format("If the node has an adapter, install rdma-core and load ib_uverbs."));
+    else if (daemon_limit(exam, "Max locked memory", &lockable) && lockable != UNLIMITED)
+        note(exam, "network", DOUBTFUL,
+             dcctl_format("RDMA locks memory, and the daemon may lock only %s",
+                          dcp_format_size(lockable).text),
+             dcctl_format("Set LimitMEMLOCK=infinity, or `ulimit -l unlimited`."));
+    else
+        note(exam, "network", FINE, dcctl_format("RDMA devices: %zu", adapters), NULL);
+}
+
+static void check_peer(struct examination *exam, const cJSON *peer) {
+    const char *name = dcctl_text(peer, "name");
+    bool up = strcmp(dcctl_text(peer, "state"), "up") == 0;
+    note(exam, "peer", up ? FINE : BROKEN,
+         dcctl_format("%s (%s, port %" PRIu64 ") is %s", name, dcctl_text(peer, "address"),
+                      dcctl_number(peer, "port"), dcctl_text(peer, "state")),
+         up ? NULL
+            : dcctl_format("Check that dcd runs on %s with the same cluster file and key, and that "
+                           "no firewall blocks the port.",
+                           name));
+}
+
+static void check_groups(struct examination *exam) {
+    DCCTL_EACH (group, dcctl_item(exam->state, "groups"))
+        if (*dcctl_text(group, "failure"))
+            note(exam, "group", DOUBTFUL, dcctl_format("%s", dcctl_text(group, "failure")),
+                 dcctl_format("End job %s, or have it destroy the group and join again.",
+                              dcctl_text(group, "job")));
+}
+
+static void examine(struct examination *exam) {
+    const cJSON *peers = dcctl_item(exam->state, "peers");
+    check_version(exam);
+    check_operation(exam);
+    check_descriptors(exam);
+    check_gpus(exam);
+    if (cJSON_GetArraySize(peers) > 0)
+        check_network(exam);
+    DCCTL_EACH (peer, peers)
+        check_peer(exam, peer);
+    check_groups(exam);
+}
+
+static int doctor(const struct dcctl_arguments *arguments) {
+    (void)arguments;
+    cJSON *report = dcctl_need(cJSON_CreateObject());
+    struct examination exam = {.findings = dcctl_need(cJSON_AddArrayToObject(report, "checks"))};
+    dc_status status = check_socket(&exam);
+    if (status == DC_OK)
+        examine(&exam);
+    if (dcctl_query.json)
+        dcctl_print_json(report);
+    dcp_disconnect(&exam.connection);
+    cJSON_Delete(exam.state);
+    cJSON_Delete(report);
+    if (status == DC_ERR_DAEMON)
+        return DCCTL_EXIT_NO_DAEMON;
+    return exam.broken ? DCCTL_EXIT_FAILED : DCCTL_EXIT_OK;
+}
+
+const struct dcctl_command dcctl_doctor_command = {
+    .name = "doctor",
+    .summary = "Check this node, and say how to mend what is wrong",
+    .details = "Checks the socket and its permissions, versions, a real operation, the daemon's "
+               "limits, GPUs and MPS, RDMA devices, each peer and failed groups. Warnings leave "
+               "the exit code at 0.",
+    .examples = "dcctl doctor\n"
+                "srun -N 8 --label dcctl doctor",
+    .options = dcctl_query_options,
+    .run = doctor,
+};
