@@ -1,6 +1,7 @@
 cmocka = dependency('cmocka')
 
 subdir('programs')
+subdir('bench')
 
 test('units', executable('units_test', 'unit/units_test.c', dependencies: [proto, cmocka]),
   suite: 'unit')
