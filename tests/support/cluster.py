@@ -33,6 +33,7 @@ class Daemon:
         self.process = None
         self._sandbox = sandbox
         self._notices = None
+        self._terminated = False
         self._must_stop_cleanly = False
 
     def listen(self):
@@ -70,14 +71,15 @@ class Daemon:
 
         with self._notices:
             eventually(is_ready, lambda: f"READY=1\n{self.process.describe()}")
-        self._must_stop_cleanly = True
+        self._must_stop_cleanly, self._terminated = True, False
 
     def kill(self):
         self._must_stop_cleanly = False
         self.process.kill()
 
     def terminate(self):
-        if self._must_stop_cleanly:
+        if self._must_stop_cleanly and not self._terminated:
+            self._terminated = True
             self.process.proceed()
             self.process.signal(signal.SIGTERM)
 
@@ -101,7 +103,8 @@ class Job(list):
             return None not in statuses or any(statuses)
 
         eventually(is_decided, lambda: f"the job to end\n{self.describe()}", timeout)
-        assert all(rank.status == 0 for rank in self), self.describe()
+        if any(rank.status for rank in self):
+            raise AssertionError(f"a rank failed\n{self.describe()}")
         return [rank.stdout for rank in self]
 
     def reach(self, step):
