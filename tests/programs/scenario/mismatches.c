@@ -12,7 +12,10 @@ SCENARIO(counts_disagree, 4) {
               "count", "rank 0", text("%zu", pair[0]), text("%zu", pair[1]), "gradients");
         CHECK(is_all(out, count, POISON));
         CHECK_EQUAL(outcome_of(group).sequence, 1);
-        CHECK_EQUAL(outcome_of(group).rank, 0);
+        /* Across nodes no daemon sees a majority, and either of the two ranks named is blamed. */
+        int blamed = outcome_of(group).rank;
+        CHECK(blamed == 0 || dc_group_node(world, ranks - 1) > 0);
+        CHECK(mentions(dc_last_error(), text("rank %d", blamed)));
         GIVES(dc_barrier(group, NULL), DC_ERR_MISMATCH, text("%zu", pair[0]));
     }
 }

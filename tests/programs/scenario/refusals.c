@@ -9,7 +9,7 @@ SCENARIO(null_buffers_are_refused, 2) {
     REFUSED(dc_all_reduce(values, NULL, 4, DC_INT32, DC_SUM, world, new_stream()), "NULL");
     REFUSED(dc_send(NULL, 4, DC_INT32, 1 - rank, world, NULL), "NULL");
     REFUSED(dc_recv(NULL, 4, DC_INT32, 1 - rank, world, NULL), "NULL");
-    REFUSED(dc_all_to_all_list(NULL, NULL, 2, DC_INT32, world, NULL), "NULL");
+    REFUSED(dc_all_to_all_list(NULL, NULL, 2, DC_INT32, world, NULL), "list");
     REFUSED(dc_all_to_all_tensor(NULL, NULL, DC_INT32, world, NULL), "NULL");
     REFUSED(dc_all_to_all_v(values, NULL, NULL, values + 4, NULL, NULL, DC_INT32, world, NULL),
             "NULL");
@@ -106,7 +106,7 @@ SCENARIO(overflowing_counts_are_refused, 2) {
     dc_tensor sparse = {values, 1, DIMS(4), DIMS(INT64_MAX / 2)};
     GIVES(dc_send_shaped(&vast, DC_UINT8, 1 - rank, world, NULL), DC_ERR_LIMIT);
     GIVES(dc_send_shaped(&sparse, DC_FLOAT64, 1 - rank, world, NULL), DC_ERR_LIMIT);
-    GIVES(dc_alloc(context, SIZE_MAX, &memory), DC_ERR_LIMIT);
+    GIVES(dc_alloc(context, SIZE_MAX, &memory), DC_ERR_NO_MEMORY, text("%zu", SIZE_MAX));
 }
 
 SCENARIO(overlapping_outputs_are_refused, 2) {

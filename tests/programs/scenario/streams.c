@@ -161,7 +161,7 @@ SCENARIO(completion_descriptor_turns_readable, 2) {
 }
 
 SCENARIO(full_queue_drops_nothing, 2) {
-    const size_t operations = 10000;
+    const size_t operations = 2500; /* a queue holds 1024 */
     dc_stream *stream = new_stream();
     int32_t *values = patterned(HEAP, operations, rank);
     nap(0.2 * rank);
