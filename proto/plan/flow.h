@@ -32,6 +32,7 @@ struct dcp_flow {
     struct dcp_party party[DCP_SIDES];
     uint8_t reduction; /* dc_reduction; 0 for a copy, which has one source */
     bool lone;         /* no other flows share the links with it, so its targets should relay */
+    uint32_t divisor;  /* of DC_AVG; 0: the number of sources */
     /* Called only for ranks on the planning node, and only while the flow is being emitted. */
     void (*locate)(const struct dcp_flow *flow, enum dcp_side side, uint32_t rank,
                    struct dcp_region *region);

@@ -1,6 +1,7 @@
 #include "proto/plan/kinds.h"
 
 #include "proto/base/util.h"
+#include "proto/mesh/kind.h"
 
 struct lister {
     const struct dcp_operation *operation;
@@ -120,6 +121,10 @@ static const struct dcp_kind kinds[] = {
                                       .uneven = true),
     [DCP_OP_MESSAGE]         = BLOCKS("send/recv", DCP_ROOT, DCP_RECEIVER),
     [DCP_OP_SHAPE]           = BLOCKS("send/recv of a shape", DCP_ROOT, DCP_RECEIVER),
+    [DCP_OP_REDISTRIBUTE]    = {.name = "redistribute", .holders = {DCP_EVERYONE, DCP_EVERYONE},
+                                .flows = dcp_redistribute_flows,
+                                .spec_is_valid = dcp_redistribute_is_valid,
+                                .describe_spec = dcp_redistribute_describe},
 };
 // clang-format on
 

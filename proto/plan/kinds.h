@@ -8,6 +8,7 @@
 enum {
     DCP_OP_MESSAGE = DC_OP_SEND,
     DCP_OP_SHAPE = 64,
+    DCP_OP_REDISTRIBUTE = 65,
 };
 
 enum dcp_holders {

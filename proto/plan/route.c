@@ -168,7 +168,8 @@ static void fold(const struct route *route, const struct dcp_operand *partial, b
     struct dcp_draft draft = draft_of(route, DCP_FOLD);
     draft.fold.source_type = route->partial_type;
     draft.fold.reduction = route->flow->reduction;
-    draft.fold.divisor = route->flow->party[DCP_IN].count;
+    draft.fold.divisor =
+        route->flow->divisor ? route->flow->divisor : route->flow->party[DCP_IN].count;
     gather_sources(route, partial, &draft);
     draft.target_count = local_operands(route, DCP_OUT, draft.targets);
     for (uint32_t i = 0; relays && i < route->node_count[DCP_OUT]; i++) {
