@@ -1,5 +1,6 @@
 client_include = include_directories('include')
 install_headers('include/dcclient.h')
+install_headers('include/dcclient/mesh.h', subdir: 'dcclient')
 subdir('lib')
 subdir('dcctl')
 subdir('examples')
