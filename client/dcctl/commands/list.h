@@ -16,6 +16,7 @@
     X(devices)            \
     X(doctor)             \
     X(keygen)             \
+    X(shard)              \
     X(completion)
 
 #define DCCTL_DECLARE(name) extern const struct dcctl_command dcctl_##name##_command;
