@@ -2,6 +2,10 @@ cmocka = dependency('cmocka')
 
 subdir('programs')
 subdir('bench')
+if is_variable('dcclient_dep')
+  subdir('programs')
+  subdir('conformance')
+endif
 
 test('units', executable('units_test', 'unit/units_test.c', dependencies: [proto, cmocka]),
   suite: 'unit')
@@ -32,3 +36,7 @@ test('log',
 if have_cuda
   subdir('cuda')
 endif
+test('layout', executable('layout_test', 'unit/layout_test.c', dependencies: [proto, cmocka]),
+  suite: 'unit')
+test('reshard', executable('reshard_test', 'unit/reshard_test.c', 'unit/reshard_model.c',
+  dependencies: [proto, cmocka]), suite: 'unit', timeout: 120)

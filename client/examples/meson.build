@@ -1,3 +1,3 @@
-foreach example : ['experts', 'first', 'overlap', 'pipeline']
+foreach example : ['data_parallel', 'experts', 'first', 'overlap', 'pipeline']
   executable(example, example + '.c', dependencies: dcclient_dep)
 endforeach

@@ -22,3 +22,10 @@ executable('scenarios',
   # Scenarios give the leading fields of public structs by position, and leave the rest zero.
   c_args: '-Wno-missing-field-initializers',
   dependencies: rank_dep)
+
+executable('sharding', 'sharding/scenarios.c', dependencies: rank_dep)
+executable('measured-reshard', 'sharding/measured.c', dependencies: rank_dep)
+executable('weight-sync', 'sharding/weight_sync.c', dependencies: rank_dep)
+chain_dep = declare_dependency(sources: files('sharding/chain.c'),
+  compile_args: '-Dproperty_main=chain_main', dependencies: property_dep)
+executable('chain-host', 'property/host.c', dependencies: chain_dep)

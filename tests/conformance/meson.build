@@ -1,0 +1,1 @@
+executable('executor', 'executor.c', dependencies: rank_dep)
