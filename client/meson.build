@@ -4,3 +4,6 @@ install_headers('include/dcclient/mesh.h', subdir: 'dcclient')
 subdir('lib')
 subdir('dcctl')
 subdir('examples')
+if get_option('python')
+  subdir('python')
+endif

@@ -1,0 +1,53 @@
+"""Collective communication through the node's dcd daemon.
+
+    with dcclient.Context() as context:
+        world = context.join()
+        x = numpy.full(4, world.rank, "float32")
+        world.all_reduce(x)
+
+`import dcclient.torch` adds the torch.distributed backend "dc".
+"""
+
+from dcclient import _library
+from dcclient._context import Context
+from dcclient._group import Group
+from dcclient._memory import Memory
+from dcclient._mesh import Layout, Mesh, Piece, redistribute
+from dcclient._operation import Reduction
+from dcclient._stream import Batch, Stream
+from dcclient._views import Array, Blocks
+from dcclient._work import Work
+from dcclient.errors import (
+    AbortedError,
+    DaemonError,
+    Error,
+    InvalidError,
+    MismatchError,
+    PeerError,
+    TimedOutError,
+)
+
+__version__ = _library.text(_library.lib.dc_version())
+
+__all__ = [
+    "AbortedError",
+    "Array",
+    "Batch",
+    "Blocks",
+    "Context",
+    "DaemonError",
+    "Error",
+    "Group",
+    "InvalidError",
+    "Layout",
+    "Memory",
+    "Mesh",
+    "MismatchError",
+    "PeerError",
+    "Piece",
+    "Reduction",
+    "Stream",
+    "TimedOutError",
+    "Work",
+    "redistribute",
+]

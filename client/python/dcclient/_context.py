@@ -1,0 +1,146 @@
+"""A connection to the daemon, and the owner of groups, streams and memory."""
+
+from __future__ import annotations
+
+import atexit
+import math
+import os
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+
+from dcclient._group import Group, GroupOptions
+from dcclient._library import NULL, Handle, c_text, create, ffi, interrupted, lib, sized
+from dcclient._memory import Connection, Memory
+from dcclient._stream import Stream
+from dcclient._views import HOST
+from dcclient._work import Tracker
+from dcclient.errors import InvalidError
+
+_EXIT_GRACE_SECONDS = 5.0
+
+_open_contexts: list[Context] = []
+
+
+class Context:
+    """Connects to the node's daemon. `device` is a CUDA ordinal, or None for the host.
+
+    It stays open until close(), the end of a `with` block, or the end of the process.
+    """
+
+    def __init__(
+        self, device: int | None = None, *, socket: str | os.PathLike[str] | None = None
+    ) -> None:
+        path = c_text(None if socket is None else os.fsencode(socket))
+        options = sized("dc_context_options", socket=path, interrupted=interrupted)
+        self.device = None if device == HOST else device
+        self._handle = create(
+            "dc_context", lib.dc_open, HOST if device is None else device, options
+        )
+        self._connection: Connection | None = Connection(self._handle)
+        self._tracker = Tracker(self._handle)
+        self._groups: list[Group] = []
+        self._streams: list[Stream] = []
+        self.null_stream = Stream(self, NULL)
+        _open_contexts.append(self)
+
+    def __enter__(self) -> Context:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None:
+            self._abandon(f"{kind.__name__} was raised while this rank had work pending", 0)
+        self.close()
+
+    def join(
+        self,
+        job: str | None = None,
+        rank: int | None = None,
+        size: int | None = None,
+        *,
+        name: str | None = None,
+        timeout: float | None = None,
+        exact: bool = False,
+    ) -> Group:
+        """Blocks until every rank has joined. Job, rank and size default to the launcher's.
+
+        `timeout` is in seconds; `math.inf` is no limit, and the default is $DC_TIMEOUT, or 600.
+        An `exact` group folds in rank order and rounds once, wherever its ranks are placed.
+        """
+        if (job, rank, size).count(None) not in (0, 3):
+            raise InvalidError("give all of job, rank and size, or none of them")
+        options = GroupOptions(name, timeout, exact, job, rank or 0, size or 0)
+        return self._own(create("dc_group", lib.dc_group_join, self._handle, options.struct))
+
+    def create_stream(self, priority: int = 0) -> Stream:
+        """A dedicated stream, which runs beside the caller. Higher priorities are served first."""
+        options = sized("dc_stream_options", priority=priority)
+        return self._own_stream(create("dc_stream", lib.dc_stream_create, self._handle, options))
+
+    def adopt_stream(self, cuda_stream: int) -> Stream:
+        """Wraps a cudaStream_t, which stays the caller's."""
+        native = ffi.cast("void *", cuda_stream)
+        return self._own_stream(create("dc_stream", lib.dc_stream_adopt, self._handle, native))
+
+    def alloc(self, nbytes: int) -> Memory:
+        """Memory on the context's device that operations use without a copy. It is not cleared."""
+        if self._connection is None:
+            raise InvalidError("the context is closed")
+        return Memory(self._connection, self.device, nbytes)
+
+    def empty(self, shape: int | Sequence[int], dtype: Any = "float32") -> Any:
+        """A NumPy array in alloc() memory. It may outlive the context."""
+        if self.device is not None:
+            raise InvalidError("NumPy cannot use a CUDA context's memory; wrap alloc() instead")
+        extents = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+        memory = self.alloc(math.prod(extents) * numpy.dtype(dtype).itemsize)
+        return numpy.asarray(memory).view(dtype).reshape(extents)
+
+    def close(self) -> None:
+        """Waits for its work, and leaves its groups."""
+        if self not in _open_contexts:
+            return
+        for work in self._tracker.pending():
+            work._settle(None)
+        self._tracker.stop()
+        while self._groups:
+            self._groups[-1].close()
+        self._streams.clear()
+        _open_contexts.remove(self)
+        self._handle = NULL
+        self._connection = None
+
+    def _own(self, handle: Handle) -> Group:
+        group = Group(self, handle)
+        self._groups.append(group)
+        return group
+
+    def _own_stream(self, handle: Handle) -> Stream:
+        stream = Stream(self, handle)
+        self._streams.append(stream)
+        return stream
+
+    def _abandon(self, reason: str, grace: float) -> None:
+        """Aborts the groups whose work is still pending after `grace` seconds."""
+        deadline = time.monotonic() + grace
+        for work in self._tracker.pending():
+            if not work._settle(deadline - time.monotonic()):
+                for group in work._groups:
+                    group.abort(reason)
+
+
+@atexit.register
+def _close_all() -> None:
+    """No work may outlive the interpreter, which is about to free its arrays."""
+    crashed = hasattr(sys, "last_value")
+    for context in _open_contexts[::-1]:
+        context._abandon(
+            "the process exits with work pending", 0 if crashed else _EXIT_GRACE_SECONDS
+        )
+        context.close()
+
+
+os.register_at_fork(after_in_child=_open_contexts.clear)

@@ -1,0 +1,377 @@
+"""Groups of ranks, and their operations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from dcclient import _experts, _operation
+from dcclient._library import (
+    FOREVER,
+    NULL,
+    Handle,
+    c_text,
+    check,
+    create,
+    failure,
+    ffi,
+    lib,
+    sized,
+    text,
+)
+from dcclient._operation import Kind, Operation, Reduction, Side, reduction_named
+from dcclient._stream import Batch, Stream
+from dcclient._views import (
+    HOST,
+    Array,
+    Blocks,
+    readable,
+    readable_blocks,
+    writable,
+    writable_blocks,
+)
+from dcclient._work import Work
+from dcclient.errors import Error, InvalidError
+
+if TYPE_CHECKING:
+    from dcclient._context import Context
+    from dcclient._mesh import Mesh
+
+Queue: TypeAlias = Stream | Batch | None
+Counts: TypeAlias = Sequence[int] | None
+
+
+def _seconds(timeout: float) -> float:
+    if not timeout > 0:
+        raise InvalidError(f"a time-out is a positive number of seconds or math.inf, not {timeout}")
+    return FOREVER if timeout == math.inf else timeout
+
+
+class GroupOptions:
+    """A dc_group_options, with the strings that it points to."""
+
+    def __init__(
+        self,
+        name: str | None,
+        timeout: float | None,
+        exact: bool,
+        job: str | None = None,
+        rank: int = 0,
+        size: int = 0,
+    ) -> None:
+        self._job, self._name = c_text(job), c_text(name)
+        self.struct = sized(
+            "dc_group_options",
+            job=self._job,
+            rank=rank,
+            ranks=size,
+            name=self._name,
+            timeout=0 if timeout is None else _seconds(timeout),
+            flags=lib.DC_GROUP_EXACT if exact else 0,
+        )
+
+
+class Group:
+    """Ranks that communicate. Context.join() makes the first.
+
+    Operations take their input, then their output. Elements count in row-major order whatever the
+    strides, so only the numbers of elements must fit. Without a `stream` they use the null stream.
+    """
+
+    def __init__(self, context: Context, handle: Handle) -> None:
+        self.context = context
+        self.rank: int = lib.dc_group_rank(handle)
+        self.size: int = lib.dc_group_size(handle)
+        self.name = text(lib.dc_group_name(handle))
+        self._handle = handle
+        self._device = HOST if context.device is None else context.device
+        self._stream: Stream | None = None
+        self._meshes: list[Mesh] = []
+
+    def __repr__(self) -> str:
+        return f"<dcclient.Group {self.name!r}, rank {self.rank} of {self.size}>"
+
+    @property
+    def stream(self) -> Stream:
+        """The group's own dedicated stream."""
+        if self._stream is None:
+            handle = create("dc_stream", lib.dc_group_stream, self._handle)
+            self._stream = Stream(self.context, handle)
+        return self._stream
+
+    def node(self, rank: int) -> int:
+        """The node of a rank. Nodes are numbered in the order of their lowest ranks."""
+        node: int = lib.dc_group_node(self._handle, rank)
+        if node < 0:
+            raise InvalidError(f"group {self.name!r} has no rank {rank}")
+        return node
+
+    def split(
+        self,
+        color: int | None,
+        key: int = 0,
+        *,
+        name: str | None = None,
+        timeout: float | None = None,
+        exact: bool = False,
+    ) -> Group | None:
+        """Every rank calls this. Those of one colour form a group, ordered by key, then by rank."""
+        options = GroupOptions(name, timeout, exact)
+        color = lib.DC_NO_COLOR if color is None else color
+        handle = create("dc_group", lib.dc_group_split, self._handle, color, key, options.struct)
+        return self.context._own(handle) if handle else None
+
+    def subgroup(
+        self,
+        ranks: Sequence[int],
+        *,
+        name: str | None = None,
+        timeout: float | None = None,
+        exact: bool = False,
+    ) -> Group:
+        """Only the listed ranks call this. `ranks[i]` becomes rank i."""
+        options = GroupOptions(name, timeout, exact)
+        arguments = (self._handle, list(ranks), len(ranks), options.struct)
+        return self.context._own(create("dc_group", lib.dc_group_create, *arguments))
+
+    def set_timeout(self, seconds: float) -> None:
+        check(lib.dc_group_set_timeout(self._handle, _seconds(seconds)))
+
+    def abort(self, reason: str | None = None) -> None:
+        """Fails the group's pending and later work on every rank. Returns at once."""
+        check(lib.dc_group_abort(self._handle, c_text(reason)))
+
+    def failure(self) -> Error | None:
+        """The group's failure, which is sticky. Does not block."""
+        outcome = sized("dc_outcome", rank=-1)
+        status = lib.dc_group_status(self._handle, outcome)
+        return failure(status, outcome) if status else None
+
+    def close(self) -> None:
+        """Waits for this rank's work on the group, then leaves it."""
+        if self in self.context._groups:
+            handle = self._release()
+            self.context._groups.remove(self)
+            check(lib.dc_group_destroy(handle))
+
+    def _release(self) -> Handle:
+        """Ends all use of the handle, for its owner to destroy it."""
+        for work in self.context._tracker.pending(self):
+            work._settle(None)
+        while self._meshes:
+            self._meshes[-1].close()
+        if self._stream is not None:
+            self._stream._closed = True
+        handle, self._handle = self._handle, NULL
+        return handle
+
+    # Collectives
+
+    def barrier(self, *, stream: Queue = None) -> Work:
+        return self._submit(stream, _operation.BARRIER, None, None)
+
+    def all_reduce(
+        self, array: Array, out: Array | None = None, *, op: Reduction = "sum", stream: Queue = None
+    ) -> Work:
+        """In place, unless `out` is given."""
+        target = writable(array if out is None else out)
+        source = target if out is None else readable(array)
+        return self._submit(stream, _operation.ALL_REDUCE, source, target, op)
+
+    def reduce(
+        self,
+        array: Array,
+        out: Array | None = None,
+        *,
+        root: int,
+        op: Reduction = "sum",
+        stream: Queue = None,
+    ) -> Work:
+        """Writes only on the root: in place, unless `out` is given."""
+        target = writable(array if out is None else out) if self.rank == root else None
+        return self._submit(stream, _operation.REDUCE, readable(array), target, op, root)
+
+    def broadcast(
+        self, array: Array, out: Array | None = None, *, root: int, stream: Queue = None
+    ) -> Work:
+        """In place, unless `out` is given."""
+        target = writable(array if out is None else out)
+        source = readable(array) if self.rank == root else None
+        return self._submit(stream, _operation.BROADCAST, source, target, None, root)
+
+    def all_gather(self, array: Array, out: Blocks, *, stream: Queue = None) -> Work:
+        return self._submit(stream, _operation.ALL_GATHER, readable(array), writable_blocks(out))
+
+    def reduce_scatter(
+        self, blocks: Blocks, out: Array, *, op: Reduction = "sum", stream: Queue = None
+    ) -> Work:
+        source = readable_blocks(blocks)
+        return self._submit(stream, _operation.REDUCE_SCATTER, source, writable(out), op)
+
+    def gather(self, array: Array, out: Blocks | None, *, root: int, stream: Queue = None) -> Work:
+        """`out` counts only on the root."""
+        target = writable_blocks(_on_root(out)) if self.rank == root else None
+        return self._submit(stream, _operation.GATHER, readable(array), target, None, root)
+
+    def scatter(
+        self, blocks: Blocks | None, out: Array, *, root: int, stream: Queue = None
+    ) -> Work:
+        """`blocks` counts only on the root."""
+        source = readable_blocks(_on_root(blocks)) if self.rank == root else None
+        return self._submit(stream, _operation.SCATTER, source, writable(out), None, root)
+
+    def all_to_all(self, blocks: Blocks, out: Blocks, *, stream: Queue = None) -> Work:
+        source, target = readable_blocks(blocks), writable_blocks(out)
+        return self._submit(stream, _operation.ALL_TO_ALL, source, target)
+
+    # Uneven collectives. Blocks are a list, or one array and the counts of their elements.
+
+    def all_gather_v(
+        self, array: Array, out: Blocks, counts: Counts = None, *, stream: Queue = None
+    ) -> Work:
+        source, target = readable(array), writable_blocks(out)
+        return self._submit(stream, _operation.ALL_GATHER_V, source, target, target_counts=counts)
+
+    def reduce_scatter_v(
+        self,
+        blocks: Blocks,
+        out: Array,
+        counts: Counts = None,
+        *,
+        op: Reduction = "sum",
+        stream: Queue = None,
+    ) -> Work:
+        source, target = readable_blocks(blocks), writable(out)
+        return self._submit(stream, _operation.REDUCE_SCATTER_V, source, target, op, 0, counts)
+
+    def gather_v(
+        self,
+        array: Array,
+        out: Blocks | None,
+        counts: Counts = None,
+        *,
+        root: int,
+        stream: Queue = None,
+    ) -> Work:
+        source = readable(array)
+        target = writable_blocks(_on_root(out)) if self.rank == root else None
+        return self._submit(stream, _operation.GATHER_V, source, target, None, root, None, counts)
+
+    def scatter_v(
+        self,
+        blocks: Blocks | None,
+        out: Array,
+        counts: Counts = None,
+        *,
+        root: int,
+        stream: Queue = None,
+    ) -> Work:
+        source = readable_blocks(_on_root(blocks)) if self.rank == root else None
+        return self._submit(stream, _operation.SCATTER_V, source, writable(out), None, root, counts)
+
+    def all_to_all_v(
+        self,
+        blocks: Blocks,
+        out: Blocks,
+        counts: Counts = None,
+        out_counts: Counts = None,
+        *,
+        stream: Queue = None,
+    ) -> Work:
+        sides = readable_blocks(blocks), writable_blocks(out)
+        return self._submit(stream, _operation.ALL_TO_ALL_V, *sides, None, 0, counts, out_counts)
+
+    # Send and receive
+
+    def send(self, array: Array, peer: int, *, stream: Queue = None) -> Work:
+        return self._submit(stream, _operation.SEND, readable(array), None, None, peer)
+
+    def recv(self, out: Array, peer: int, *, stream: Queue = None) -> Work:
+        return self._submit(stream, _operation.RECV, None, writable(out), None, peer)
+
+    def send_shaped(self, array: Array, peer: int, *, stream: Stream | None = None) -> Work:
+        """Sends the shape, for recv_shape(), and then the elements, for recv()."""
+        view = readable(array)
+        view.require_device(self._device)
+        keep: list[object] = [view]
+        tensor = ffi.new("dc_tensor *", view.describe(keep))
+        return self._call(stream, keep, lib.dc_send_shaped, tensor, view.type, peer)
+
+    def recv_shape(self, peer: int) -> tuple[int, ...]:
+        """Blocks until the shape of the peer's send_shaped() arrives. Receive the elements next."""
+        shape = ffi.new("dc_shape *")
+        check(lib.dc_recv_shape(shape, peer, self._handle))
+        return tuple(shape.extents[0 : shape.ndim])
+
+    # Experts. Count arrays are int64, indexed rank * experts + expert, and read in stream order.
+
+    def exchange_counts(
+        self, local_counts: Array, global_counts: Array, *, stream: Stream | None = None
+    ) -> Work:
+        counts = readable(local_counts), writable(global_counts)
+        experts = _experts.experts_per_rank(self, *counts)
+        pointers = (ffi.cast("int64_t *", view.data) for view in counts)
+        return self._call(stream, counts, lib.dc_exchange_counts, *pointers, experts)
+
+    def dispatch(
+        self,
+        rows: Array,
+        out: Array,
+        local_counts: Array,
+        global_counts: Array,
+        *,
+        exchange: bool = False,
+        stream: Stream | None = None,
+    ) -> Work:
+        """Sends rows to their experts. With `exchange`, it also writes `global_counts`."""
+        source, target = readable(rows), writable(out)
+        counts = readable(local_counts), (writable if exchange else readable)(global_counts)
+        routing = _experts.routing(self, source, target, *counts, exchange)
+        arguments = source.data, target.data, routing, source.type
+        return self._call(stream, (source, target, counts), lib.dc_dispatch, *arguments)
+
+    def combine(
+        self,
+        rows: Array,
+        out: Array,
+        local_counts: Array,
+        global_counts: Array,
+        *,
+        stream: Stream | None = None,
+    ) -> Work:
+        """Reverses dispatch(), given the same counts."""
+        source, target = readable(rows), writable(out)
+        counts = readable(local_counts), readable(global_counts)
+        routing = _experts.routing(self, target, source, *counts, False)
+        arguments = source.data, target.data, routing, source.type
+        return self._call(stream, (source, target, counts), lib.dc_combine, *arguments)
+
+    def _submit(
+        self,
+        stream: Queue,
+        kind: Kind,
+        source: Side,
+        target: Side,
+        op: Reduction | None = None,
+        peer: int = 0,
+        source_counts: Counts = None,
+        target_counts: Counts = None,
+    ) -> Work:
+        reduction = 0 if op is None else reduction_named(op)
+        operation = Operation(
+            self, kind, source, target, reduction, peer, source_counts, target_counts
+        )
+        return (stream or self.context.null_stream)._submit([operation])
+
+    def _call(self, stream: Stream | None, keep: object, function: Any, *arguments: object) -> Work:
+        """Runs a library function whose last parameters are a group and a stream."""
+        return (stream or self.context.null_stream)._run(
+            lambda handle: function(*arguments, self._handle, handle), [self], keep
+        )
+
+
+def _on_root(blocks: Blocks | None) -> Blocks:
+    if blocks is None:
+        raise InvalidError("the root must give a block for each rank, not None")
+    return blocks

@@ -1,0 +1,167 @@
+"""The operation record. The library trusts its counts, so here they are checked against arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+
+from dcclient._library import Handle, ffi, lib
+from dcclient._views import View, common_type
+from dcclient.errors import InvalidError
+
+if TYPE_CHECKING:
+    from dcclient._group import Group
+
+Reduction: TypeAlias = Literal["sum", "prod", "min", "max", "avg", "band", "bor", "bxor"]
+Side: TypeAlias = View | list[View] | None
+
+REDUCTIONS: dict[str, int] = {
+    "sum": lib.DC_SUM,
+    "prod": lib.DC_PROD,
+    "min": lib.DC_MIN,
+    "max": lib.DC_MAX,
+    "avg": lib.DC_AVG,
+    "band": lib.DC_BAND,
+    "bor": lib.DC_BOR,
+    "bxor": lib.DC_BXOR,
+}
+
+_RECORD_SIZE = ffi.sizeof("dc_op")
+_RECORDS = ffi.typeof("dc_op[]")
+
+
+class Kind(NamedTuple):
+    name: str
+    code: int
+    many_in: bool = False
+    many_out: bool = False
+    uneven: bool = False
+
+
+BARRIER = Kind("barrier", lib.DC_OP_BARRIER)
+ALL_REDUCE = Kind("all_reduce", lib.DC_OP_ALL_REDUCE)
+REDUCE = Kind("reduce", lib.DC_OP_REDUCE)
+BROADCAST = Kind("broadcast", lib.DC_OP_BROADCAST)
+ALL_GATHER = Kind("all_gather", lib.DC_OP_ALL_GATHER, many_out=True)
+REDUCE_SCATTER = Kind("reduce_scatter", lib.DC_OP_REDUCE_SCATTER, many_in=True)
+GATHER = Kind("gather", lib.DC_OP_GATHER, many_out=True)
+SCATTER = Kind("scatter", lib.DC_OP_SCATTER, many_in=True)
+ALL_TO_ALL = Kind("all_to_all", lib.DC_OP_ALL_TO_ALL, many_in=True, many_out=True)
+ALL_GATHER_V = ALL_GATHER._replace(code=lib.DC_OP_ALL_GATHER_V, uneven=True)
+REDUCE_SCATTER_V = REDUCE_SCATTER._replace(code=lib.DC_OP_REDUCE_SCATTER_V, uneven=True)
+GATHER_V = GATHER._replace(code=lib.DC_OP_GATHER_V, uneven=True)
+SCATTER_V = SCATTER._replace(code=lib.DC_OP_SCATTER_V, uneven=True)
+ALL_TO_ALL_V = ALL_TO_ALL._replace(code=lib.DC_OP_ALL_TO_ALL_V, uneven=True)
+SEND = Kind("send", lib.DC_OP_SEND)
+RECV = Kind("recv", lib.DC_OP_RECV)
+
+
+def reduction_named(name: str) -> int:
+    if name not in REDUCTIONS:
+        raise InvalidError(f"there is no reduction {name!r}; use one of {', '.join(REDUCTIONS)}")
+    return REDUCTIONS[name]
+
+
+class Operation:
+    """A dc_op, with everything that it points to."""
+
+    __slots__ = ("_count", "_keep", "group", "kind", "peer", "record", "views")
+
+    def __init__(
+        self,
+        group: Group,
+        kind: Kind,
+        source: Side = None,
+        target: Side = None,
+        reduction: int = 0,
+        peer: int = 0,
+        source_counts: Sequence[int] | None = None,
+        target_counts: Sequence[int] | None = None,
+    ) -> None:
+        self.group = group
+        self.kind = kind
+        self.peer = peer
+        self.views: list[View] = []
+        self._keep: list[object] = []
+        self._count: int | None = None
+        first = self._operand(source, kind.many_in, source_counts)
+        second = self._operand(target, kind.many_out, target_counts)
+        element_type = common_type(self.views) if self.views else 0
+        self.record = (
+            _RECORD_SIZE,
+            kind.code,
+            element_type,
+            reduction,
+            peer,
+            group._handle,
+            self._count or 0,
+            first,
+            second,
+        )
+
+    def _operand(self, side: Side, many: bool, counts: Sequence[int] | None) -> dict[str, object]:
+        if side is None:
+            return {}
+        if isinstance(side, list):
+            self._check_list(side, counts)
+            return self._tensors(side)
+        operand = {"data": self._add(side).data} if side.strides is None else self._tensors([side])
+        if not many:
+            self._agree(side.count)
+        elif self.kind.uneven:
+            operand["counts"] = self._counts(side, counts)
+        else:
+            self._agree(self._equal_share(side))
+        return operand
+
+    def _add(self, view: View) -> View:
+        view.require_device(self.group._device)
+        self.views.append(view)
+        return view
+
+    def _tensors(self, views: list[View]) -> dict[str, object]:
+        fields = [self._add(view).describe_elements(self._keep) for view in views]
+        tensors = ffi.new("dc_tensor[]", fields)
+        self._keep.append(tensors)
+        return {"tensors": tensors, "tensor_count": len(views)}
+
+    def _check_list(self, views: list[View], counts: Sequence[int] | None) -> None:
+        if len(views) != self.group.size:
+            raise self._refusal(f"{len(views)} blocks were given for {self.group.size} ranks")
+        if counts is not None:
+            raise self._refusal("a list of blocks takes no counts")
+        if not self.kind.uneven:
+            for view in views:
+                self._agree(view.count)
+
+    def _counts(self, view: View, given: Sequence[int] | None) -> object:
+        ranks = self.group.size
+        counts = [self._equal_share(view)] * ranks if given is None else list(map(int, given))
+        if len(counts) != ranks or min(counts) < 0 or sum(counts) != view.count:
+            raise self._refusal(
+                f"the counts {counts} do not divide {view.count} elements among {ranks} ranks"
+            )
+        self._keep.append(ffi.new("size_t[]", counts))
+        return self._keep[-1]
+
+    def _equal_share(self, view: View) -> int:
+        share, rest = divmod(view.count, self.group.size)
+        if rest:
+            raise self._refusal(
+                f"{view.count} elements do not divide equally among {self.group.size} ranks"
+            )
+        return share
+
+    def _agree(self, count: int) -> None:
+        if self._count is None:
+            self._count = count
+        elif self._count != count:
+            raise self._refusal(f"one block has {self._count} elements and another {count}")
+
+    def _refusal(self, reason: str) -> InvalidError:
+        return InvalidError(f"{self.kind.name} on group {self.group.name!r}: {reason}")
+
+
+def submit(operations: Sequence[Operation], stream: Handle) -> int:
+    records = ffi.new(_RECORDS, [operation.record for operation in operations])
+    return lib.dc_submit(records, len(operations), stream)

@@ -1,0 +1,146 @@
+"""Where operations go: a stream, or a batch on its way to one."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING
+
+from dcclient._library import (
+    NULL,
+    Handle,
+    check,
+    create,
+    failure,
+    ffi,
+    lib,
+    raise_interruption,
+)
+from dcclient._operation import Operation, submit
+from dcclient._work import FINISHED, Work
+from dcclient.errors import InvalidError
+
+if TYPE_CHECKING:
+    from dcclient._context import Context
+    from dcclient._group import Group
+
+
+class Stream:
+    """Runs its work in order. A host context's null stream is the calling thread, so it blocks."""
+
+    def __init__(self, context: Context, handle: Handle) -> None:
+        self.context = context
+        self._handle = handle
+        self._blocks = context.device is None and handle == NULL
+        self._closed = False
+        # An event carries the failures since the previous one, so a submit and its event are one.
+        self._lock = threading.RLock()
+        self._unrecorded: list[object] = []
+
+    @property
+    def native(self) -> int:
+        """The cudaStream_t behind a stream of a CUDA context."""
+        stream = create("void", lib.dc_stream_native, self.context._handle, self._open())
+        return int(ffi.cast("uintptr_t", stream))
+
+    def record(self) -> Work:
+        """Work that ends when the stream gets this far."""
+        return self._run(lambda _stream: 0, (), None)
+
+    def wait(self, other: Stream | Work) -> None:
+        """Later work on this stream waits for that work, or for what that stream holds now."""
+        context = self.context._handle
+        if isinstance(other, Stream):
+            check(lib.dc_stream_wait_stream(context, self._open(), other._open()))
+        elif not other.done():
+            check(lib.dc_stream_wait_event(context, self._open(), other._event))
+
+    def synchronize(self) -> None:
+        """Blocks until the stream is empty, and raises its first failure since the last time."""
+        check(lib.dc_stream_sync(self.context._handle, self._open()))
+        self.context._tracker.sweep()
+
+    def batch(self) -> Batch:
+        return Batch(self)
+
+    def close(self) -> None:
+        """Waits for its work, then frees a stream that create_stream() or adopt_stream() gave."""
+        if self in self.context._streams:
+            self.record()._settle(None)
+            self.context._streams.remove(self)
+            self._closed = True
+            # Its failures have gone to their Work objects.
+            lib.dc_stream_destroy(self.context._handle, self._handle)
+
+    def _open(self) -> Handle:
+        if self._closed or not self.context._handle:
+            raise InvalidError("the stream is closed")
+        return self._handle
+
+    def _submit(self, operations: Sequence[Operation]) -> Work:
+        if self._blocks:
+            self._enqueue(operations)
+            return FINISHED
+        groups = {operation.group for operation in operations}
+        return self._run(lambda stream: submit(operations, stream), groups, operations)
+
+    def _enqueue(self, operations: Sequence[Operation]) -> None:
+        """Submits without an event. Keeping the arrays alive is up to the caller."""
+        if status := submit(operations, self._open()):
+            raise _refusal(status, [operation.group for operation in operations])
+
+    def _run(self, call: Callable[[Handle], int], groups: Collection[Group], keep: object) -> Work:
+        """Makes a library call that takes this stream, and holds `keep` until its work ends."""
+        stream = self._open()
+        if self._blocks:
+            if status := call(stream):
+                raise _refusal(status, groups)
+            return FINISHED
+        with self._lock:
+            # Held from before the call, since a signal's exception can come at any point after it.
+            self._unrecorded.append(keep)
+            if status := call(stream):
+                self._unrecorded.pop()
+                raise _refusal(status, groups)
+            work = self.context._tracker.record(stream, groups, self._unrecorded)
+            self._unrecorded = []
+        return work
+
+
+class Batch:
+    """Operations that start together. Give it as their `stream`, then submit it."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._operations: list[Operation] = []
+
+    def submit(self) -> Work:
+        """Submits all that it has collected, or none if one is refused, and is empty again."""
+        operations, self._operations = self._operations, []
+        return self._stream._submit(operations) if operations else FINISHED
+
+    def _submit(self, operations: Sequence[Operation]) -> Work:
+        self._operations += operations
+        return _BATCHED
+
+
+class _Batched(Work):
+    def _settle(self, timeout: float | None) -> bool:
+        raise InvalidError("an operation in a batch has no work of its own; use Batch.submit()'s")
+
+    def add_done_callback(self, callback: Callable[[Work], object]) -> None:
+        self._settle(0)
+
+
+_BATCHED = _Batched()
+
+
+def _refusal(status: int, groups: Collection[Group]) -> Exception:
+    raise_interruption()
+    error = failure(status)
+    for group in groups:
+        cause = group.failure()
+        if cause is not None and cause.status == error.status:
+            error.rank, error.sequence = cause.rank, cause.sequence
+            break
+    return error

@@ -1,0 +1,185 @@
+"""Work in flight: who waits for it, and who lets go of its buffers."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import threading
+import traceback
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
+
+from dcclient._library import (
+    FOREVER,
+    Handle,
+    check,
+    create,
+    failure,
+    ffi,
+    lib,
+    raise_interruption,
+    sized,
+)
+from dcclient.errors import Error
+
+if TYPE_CHECKING:
+    from dcclient._group import Group
+
+_SWEEP_SECONDS = 0.2
+
+
+class Work:
+    """Operations that were submitted. Their arrays are kept alive until they end."""
+
+    def __init__(
+        self,
+        tracker: Tracker | None = None,
+        event: Handle = None,
+        groups: Collection[Group] = (),
+        keep: object = None,
+    ) -> None:
+        self._tracker = tracker
+        self._event = event
+        self._groups = groups
+        self._keep = keep
+        self._ended = tracker is None
+        self._error: Error | None = None
+        self._callbacks: list[Callable[[Work], object]] = []
+
+    def __del__(self) -> None:
+        # Only now is it certain that no thread waits on the event.
+        if self._tracker is not None:
+            self._tracker.spare_events.append(self._event)
+
+    def done(self) -> bool:
+        """Whether it has ended, well or badly. Does not block."""
+        return self._settle(0)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Blocks until it ends, and raises its failure. False if `timeout` seconds pass first."""
+        ended = self._settle(timeout)
+        if self._error is not None:
+            raise self._error
+        return ended
+
+    def exception(self) -> Error | None:
+        """Its failure, if it has failed. Does not block."""
+        self.done()
+        return self._error
+
+    def add_done_callback(self, callback: Callable[[Work], object]) -> None:
+        """Calls `callback(work)` once it has ended, on whichever thread notices that first."""
+        if self._tracker is not None and self._tracker.watch(self, callback):
+            self.done()
+        else:
+            callback(self)
+
+    def _settle(self, timeout: float | None) -> bool:
+        if self._ended or self._tracker is None:
+            return True
+        outcome = sized("dc_outcome")
+        if timeout is None or timeout > 0:
+            status = lib.dc_event_wait(self._event, timeout or FOREVER, outcome)
+            raise_interruption()
+        else:
+            status = lib.dc_event_query(self._event, outcome)
+        if status == lib.DC_PENDING:
+            return False
+        self._tracker.end(self, failure(status, outcome) if status else None)
+        return True
+
+
+FINISHED = Work()
+
+
+class Tracker:
+    """A context's unfinished work, and a thread that notices its end when nobody waits for it.
+
+    The thread wakes for each completion only while a callback is due. Otherwise it looks a few
+    times a second, so that it does not compete for the GIL.
+    """
+
+    def __init__(self, context: Handle) -> None:
+        self.spare_events: list[Handle] = []
+        self._context = context
+        self._lock = threading.Lock()
+        self._pending: dict[Work, None] = {}
+        self._watched: set[Work] = set()
+        self._needed = threading.Event()
+        self._stopping = False
+        self._thread: threading.Thread | None = None
+
+    def record(self, stream: Handle, groups: Collection[Group], keep: object) -> Work:
+        """Work that ends when the stream gets this far."""
+        try:
+            event = self.spare_events.pop()
+        except IndexError:
+            event = create("dc_event", lib.dc_event_create, self._context)
+        work = Work(self, event, groups, keep)
+        with self._lock:
+            if self._thread is None:
+                self._start()
+        check(lib.dc_event_record(event, stream))
+        with self._lock:
+            self._pending[work] = None
+        return work
+
+    def watch(self, work: Work, callback: Callable[[Work], object]) -> bool:
+        """False if the work has ended already."""
+        with self._lock:
+            if work._ended:
+                return False
+            work._callbacks.append(callback)
+            self._watched.add(work)
+        self._needed.set()
+        return True
+
+    def end(self, work: Work, error: Error | None) -> None:
+        with self._lock:
+            if work._ended:
+                return
+            work._error = error
+            work._ended = True
+            self._pending.pop(work, None)
+            self._watched.discard(work)
+        work._keep = None
+        while work._callbacks:
+            try:
+                work._callbacks.pop(0)(work)
+            except Exception:
+                traceback.print_exc()
+
+    def pending(self, group: Group | None = None) -> list[Work]:
+        with self._lock:
+            return [work for work in self._pending if group is None or group in work._groups]
+
+    def sweep(self) -> None:
+        for work in self.pending():
+            work.done()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._needed.set()
+        if self._thread is not None and self._thread is not threading.current_thread():
+            self._thread.join()
+
+    def _start(self) -> None:
+        descriptor = ffi.new("int *")
+        check(lib.dc_completion_fd(self._context, descriptor))
+        self._thread = threading.Thread(
+            target=self._run, args=(descriptor[0],), name="dcclient", daemon=True
+        )
+        self._thread.start()
+
+    def _run(self, descriptor: int) -> None:
+        completions = select.poll()
+        completions.register(descriptor, select.POLLIN)
+        while not self._stopping:
+            if not self._watched:
+                self._needed.wait(_SWEEP_SECONDS)
+                self._needed.clear()
+            elif completions.poll(_SWEEP_SECONDS * 1000):
+                with contextlib.suppress(BlockingIOError):
+                    os.read(descriptor, 8)
+            self.sweep()

@@ -1,0 +1,30 @@
+"""Importing this registers the torch.distributed backend "dc", for CPU and CUDA tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from dcclient.torch import _backend
+from dcclient.torch._memory import empty
+
+if TYPE_CHECKING:
+    from torch.distributed.device_mesh import DeviceMesh
+    from torch.distributed.tensor import DTensor, Placement
+
+__all__ = ["empty", "redistribute"]
+
+_backend.register()
+
+
+def redistribute(
+    tensor: DTensor, device_mesh: DeviceMesh | None = None, *, placements: Sequence[Placement]
+) -> DTensor:
+    """As DTensor.redistribute, in one step, and also from one mesh to another.
+
+    Every rank of either mesh calls it. Gradients flow back through it.
+    """
+    # DTensor takes a second to import, which scripts without it should not pay.
+    from dcclient.torch import _dtensor
+
+    return _dtensor.redistribute(tensor, device_mesh, placements)

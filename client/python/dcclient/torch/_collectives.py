@@ -1,0 +1,312 @@
+"""The operations of torch.distributed, under the names that PyTorch calls them by."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, TypeAlias
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+import dcclient
+from dcclient import _operation as kinds
+from dcclient._operation import Operation
+from dcclient.torch import _memory
+from dcclient.torch._lanes import CudaLane, HostLane
+from dcclient.torch._team import Team
+from dcclient.torch._tensors import reduction, split_counts, view, views
+from dcclient.torch._work import HostWork
+
+Options: TypeAlias = Any
+"""One of PyTorch's option structs, which share no base."""
+Result: TypeAlias = dist.Work | None
+Lane: TypeAlias = HostLane | CudaLane
+
+_NO_TIMEOUT = timedelta(0)
+
+
+class _Coalesced:
+    """What was issued between start_coalescing() and end_coalescing()."""
+
+    def __init__(self) -> None:
+        self.lane: Lane | None = None
+        self.operations: list[Operation] = []
+        self.outputs: list[Tensor] = []
+
+
+class Collectives:
+    """Mixed into a Backend or a ProcessGroup."""
+
+    _team: Team
+    _coalesced: _Coalesced | None = None
+    _sequence = 0
+
+    def _finished(self, outputs: list[Tensor]) -> Result:
+        """What a call without async_op returns."""
+        return None
+
+    def _launch(
+        self, lane: Lane, operations: Sequence[Operation], outputs: list[Tensor], opts: Options
+    ) -> Result:
+        if opts is not None:
+            if getattr(opts, "config", None):
+                raise ValueError('the "dc" backend takes no `config` for a collective')
+            if opts.timeout > _NO_TIMEOUT:
+                with self._team.timeout_of(lane.group, opts.timeout):
+                    return self._issue(lane, operations, outputs, opts.asyncOp)
+        return self._issue(lane, operations, outputs, opts is None or opts.asyncOp)
+
+    def _issue(
+        self, lane: Lane, operations: Sequence[Operation], outputs: list[Tensor], is_async: bool
+    ) -> Result:
+        if self._coalesced is not None:
+            self._coalesce(self._coalesced, lane, operations, outputs)
+            return self._finished(outputs)
+        self._sequence += 1
+        try:
+            if is_async:
+                return lane.start(operations, outputs)
+            lane.run(operations)
+        except dcclient.InvalidError:
+            raise
+        except dcclient.Error as error:
+            raise self._team.explain(error) from error
+        return self._finished(outputs)
+
+    # Coalescing
+
+    def start_coalescing(self, _device: object = None) -> None:
+        self._coalesced = _Coalesced()
+
+    def end_coalescing(self, _device: object = None) -> Result:
+        batch, self._coalesced = self._coalesced, None
+        if batch is None or batch.lane is None:
+            return HostWork([], [], self._team.explain)
+        return self._issue(batch.lane, batch.operations, batch.outputs, True)
+
+    @staticmethod
+    def _coalesce(
+        batch: _Coalesced, lane: Lane, operations: Sequence[Operation], outputs: list[Tensor]
+    ) -> None:
+        if batch.lane not in (None, lane):
+            raise ValueError("coalesced operations must all be on one device")
+        batch.lane = lane
+        batch.operations += operations
+        batch.outputs += outputs
+
+    @property
+    def supports_coalescing(self) -> bool:
+        """Whether batch_isend_irecv makes one batch and one Work, as with NCCL.
+
+        The host needs no batch, and scripts that were written for Gloo expect a Work for each.
+        """
+        return torch.cuda.is_initialized()
+
+    # Reductions
+
+    def allreduce(self, tensors: list[Tensor], opts: Options) -> Result:
+        _only(tensors)
+        return self.allreduce_coalesced(tensors, opts)
+
+    def allreduce_coalesced(self, tensors: list[Tensor], opts: Options) -> Result:
+        lane = self._team.lane(tensors[0])
+        code, inputs = reduction(opts.reduceOp, tensors)
+        targets = views(tensors)
+        sources = targets if inputs is tensors else views(inputs)
+        operations = [
+            Operation(lane.group, kinds.ALL_REDUCE, source, target, code)
+            for source, target in zip(sources, targets, strict=True)
+        ]
+        return self._launch(lane, operations, tensors, opts)
+
+    allreduce_sparse = allreduce
+
+    def reduce(self, tensors: list[Tensor], opts: Options) -> Result:
+        lane, root = self._team.lane(_only(tensors)), opts.rootRank
+        code, inputs = reduction(opts.reduceOp, tensors)
+        target = view(tensors[0]) if root == self._team.rank else None
+        operation = Operation(lane.group, kinds.REDUCE, view(inputs[0]), target, code, root)
+        return self._launch(lane, [operation], tensors, opts)
+
+    def reduce_scatter(
+        self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Options
+    ) -> Result:
+        lane = self._team.lane(_only(outputs))
+        code, blocks = reduction(opts.reduceOp, _only(inputs))
+        kind = kinds.REDUCE_SCATTER if _are_even(blocks) else kinds.REDUCE_SCATTER_V
+        operation = Operation(lane.group, kind, views(blocks), view(outputs[0]), code)
+        return self._launch(lane, [operation], outputs, opts)
+
+    def reduce_scatter_single(self, output: Tensor, source: Tensor, opts: Options) -> Result:
+        return self.reduce_scatter_single_coalesced([output], [source], opts)
+
+    def reduce_scatter_single_coalesced(
+        self, outputs: list[Tensor], inputs: list[Tensor], opts: Options
+    ) -> Result:
+        lane = self._team.lane(outputs[0])
+        code, inputs = reduction(opts.reduceOp, inputs)
+        operations = [
+            Operation(lane.group, kinds.REDUCE_SCATTER, view(source), view(output), code)
+            for source, output in zip(inputs, outputs, strict=True)
+        ]
+        return self._launch(lane, operations, outputs, opts)
+
+    # Moving data
+
+    def broadcast(self, tensors: list[Tensor], opts: Options) -> Result:
+        lane, root = self._team.lane(_only(tensors)), opts.rootRank
+        target = view(tensors[0])
+        source = target if root == self._team.rank else None
+        operation = Operation(lane.group, kinds.BROADCAST, source, target, peer=root)
+        return self._launch(lane, [operation], tensors, opts)
+
+    def allgather(
+        self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Options = None
+    ) -> Result:
+        lane, blocks = self._team.lane(_only(inputs)), _only(outputs)
+        kind = kinds.ALL_GATHER if _are_even(blocks) else kinds.ALL_GATHER_V
+        operation = Operation(lane.group, kind, view(inputs[0]), views(blocks))
+        return self._launch(lane, [operation], blocks, opts)
+
+    def allgather_coalesced(
+        self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Options = None
+    ) -> Result:
+        """`outputs` is indexed by rank, then by input."""
+        lane = self._team.lane(inputs[0])
+        operations = [
+            Operation(lane.group, kinds.ALL_GATHER, view(source), views(blocks))
+            for source, *blocks in zip(inputs, *outputs, strict=True)
+        ]
+        return self._launch(lane, operations, [each for row in outputs for each in row], opts)
+
+    def all_gather_single(self, output: Tensor, source: Tensor, opts: Options = None) -> Result:
+        return self.all_gather_single_coalesced([output], [source], opts)
+
+    def all_gather_single_coalesced(
+        self, outputs: list[Tensor], inputs: list[Tensor], opts: Options = None
+    ) -> Result:
+        lane = self._team.lane(inputs[0])
+        operations = [
+            Operation(lane.group, kinds.ALL_GATHER, view(source), view(output))
+            for source, output in zip(inputs, outputs, strict=True)
+        ]
+        return self._launch(lane, operations, outputs, opts)
+
+    def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Options) -> Result:
+        lane, root = self._team.lane(_only(inputs)), opts.rootRank
+        blocks = _only(outputs) if root == self._team.rank else []
+        target = views(blocks) if root == self._team.rank else None
+        operation = Operation(lane.group, kinds.GATHER, view(inputs[0]), target, peer=root)
+        return self._launch(lane, [operation], blocks, opts)
+
+    def gather_single(self, output: Tensor, source: Tensor, opts: Options) -> Result:
+        lane, root = self._team.lane(source), opts.rootRank
+        target = view(output) if root == self._team.rank else None
+        operation = Operation(lane.group, kinds.GATHER, view(source), target, peer=root)
+        return self._launch(lane, [operation], [output], opts)
+
+    def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Options) -> Result:
+        lane, root = self._team.lane(_only(outputs)), opts.rootRank
+        source = views(_only(inputs)) if root == self._team.rank else None
+        operation = Operation(lane.group, kinds.SCATTER, source, view(outputs[0]), peer=root)
+        return self._launch(lane, [operation], outputs, opts)
+
+    # A rank cannot know that the others' blocks are even too, so all-to-all is the uneven kind.
+
+    def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Options = None) -> Result:
+        lane = self._team.lane(inputs[0])
+        operation = Operation(lane.group, kinds.ALL_TO_ALL_V, views(inputs), views(outputs))
+        return self._launch(lane, [operation], outputs, opts)
+
+    def all_to_all_single(
+        self,
+        output: Tensor,
+        source: Tensor,
+        output_rows: list[int],
+        source_rows: list[int],
+        opts: Options = None,
+    ) -> Result:
+        lane = self._team.lane(source)
+        operation = Operation(
+            lane.group,
+            kinds.ALL_TO_ALL_V,
+            view(source),
+            view(output),
+            source_counts=split_counts(source, source_rows, lane.group.size),
+            target_counts=split_counts(output, output_rows, lane.group.size),
+        )
+        return self._launch(lane, [operation], [output], opts)
+
+    def send(self, tensors: list[Tensor], peer: int, tag: int = 0) -> Result:
+        _refuse_tag(tag)
+        lane = self._team.lane(_only(tensors))
+        operation = Operation(lane.group, kinds.SEND, view(tensors[0]), None, peer=peer)
+        return self._launch(lane, [operation], tensors, None)
+
+    def recv(self, tensors: list[Tensor], peer: int, tag: int = 0) -> Result:
+        _refuse_tag(tag)
+        lane = self._team.lane(_only(tensors))
+        operation = Operation(lane.group, kinds.RECV, None, view(tensors[0]), peer=peer)
+        return self._launch(lane, [operation], tensors, None)
+
+    def recv_anysource(self, _tensors: list[Tensor], _tag: int = 0) -> Result:
+        raise NotImplementedError('the "dc" backend cannot receive from any source: give `src`')
+
+    # The group as a whole
+
+    def barrier(self, opts: Options = None) -> Result:
+        """Blocks the host, so it runs there, once this rank's CUDA work has ended."""
+        if self._team.cuda is not None:
+            try:
+                self._team.cuda.synchronize()
+            except dcclient.Error as error:
+                raise self._team.explain(error) from error
+        lane = self._team.host
+        return self._launch(lane, [Operation(lane.group, kinds.BARRIER)], [], opts)
+
+    def monitored_barrier(self, opts: Options, _wait_all_ranks: bool = False) -> None:
+        """Every time-out names the missing ranks."""
+        if (work := self.barrier(opts)) is not None:
+            work.wait()
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._team.set_timeout(timeout)
+
+    def abort(self) -> None:
+        self._team.abort()
+        self._team.close()
+
+    def shutdown(self) -> None:
+        self._team.close()
+
+    def eager_connect_single_device(self, device: torch.device) -> None:
+        self._team.connect(device)
+
+    def supports_tensor_alloc(self, _device: object) -> bool:
+        return True
+
+    def allocate_tensor(self, size: int, *, dtype: torch.dtype, device: torch.device) -> Tensor:
+        return _memory.empty(size, dtype=dtype, device=device)
+
+    def getBackendName(self) -> str:
+        return "dc"
+
+    def _get_sequence_number_for_group(self) -> int:
+        return self._sequence
+
+
+def _only(items: list[Any]) -> Any:
+    if len(items) != 1:
+        raise ValueError(f'the "dc" backend takes one tensor for each process, not {len(items)}')
+    return items[0]
+
+
+def _are_even(blocks: list[Tensor]) -> bool:
+    return all(block.numel() == blocks[0].numel() for block in blocks)
+
+
+def _refuse_tag(tag: int) -> None:
+    if tag != 0:
+        raise NotImplementedError(
+            f'the "dc" backend matches sends and receives by order, and cannot honour tag {tag}'
+        )

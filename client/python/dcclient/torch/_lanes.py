@@ -1,0 +1,151 @@
+"""A process group's way to one device: its group there, and the streams that carry its work."""
+
+import os
+import sys
+from collections.abc import Callable, Hashable, Sequence
+
+import torch
+import torch.distributed as dist
+
+import dcclient
+from dcclient import _operation
+from dcclient._library import Handle
+from dcclient._operation import Operation
+from dcclient.torch._work import CudaWork, Explain, HostWork
+
+_POINT_TO_POINT = (_operation.SEND, _operation.RECV)
+
+
+def _route(operation: Operation) -> Hashable:
+    """Sends and receives may complete in any order, so each peer and direction has a stream."""
+    return (operation.kind, operation.peer) if operation.kind in _POINT_TO_POINT else None
+
+
+class HostLane:
+    def __init__(self, group: dcclient.Group, explain: Explain) -> None:
+        self.group = group
+        self._explain = explain
+        self._streams: dict[Hashable, dcclient.Stream] = {}
+        self._last_collective: dcclient.Work | None = None
+
+    def run(self, operations: Sequence[Operation]) -> None:
+        """Blocks. The calling thread does the work itself, unless earlier work is in its way."""
+        if self._last_collective is None or self._last_collective.done():
+            self.group.context.null_stream._enqueue(operations)
+        else:
+            self._stream(None)._submit(operations).wait()
+
+    def start(self, operations: Sequence[Operation], outputs: list[torch.Tensor]) -> dist.Work:
+        routes: dict[Hashable, list[Operation]] = {}
+        for operation in operations:
+            routes.setdefault(_route(operation), []).append(operation)
+        parts = {route: self._stream(route)._submit(batch) for route, batch in routes.items()}
+        self._last_collective = parts.get(None, self._last_collective)
+        return HostWork(list(parts.values()), outputs, self._explain)
+
+    def call(self, function: Callable[[Handle], int], keep: object) -> None:
+        self.group.context.null_stream._run(function, [self.group], keep)
+
+    def close(self) -> None:
+        self.group.close()
+        for stream in self._streams.values():
+            stream.close()
+
+    def _stream(self, route: Hashable) -> dcclient.Stream:
+        if route not in self._streams:
+            self._streams.setdefault(route, self.group.context.create_stream())
+        return self._streams[route]
+
+
+class CudaLane:
+    """As NCCL: a call without async_op goes on the current stream, and one with it beside that."""
+
+    def __init__(self, group: dcclient.Group, explain: Explain, watchdog: "Watchdog") -> None:
+        self.group = group
+        self._explain = explain
+        self._watchdog = watchdog
+        self._device = torch.device("cuda", group.context.device)
+        self._side_streams: dict[Hashable, torch.cuda.Stream] = {}
+        self._adopted: dict[int, dcclient.Stream] = {}
+
+    def run(self, operations: Sequence[Operation]) -> None:
+        self._enqueue(operations, torch.cuda.current_stream(self._device))
+
+    def start(self, operations: Sequence[Operation], outputs: list[torch.Tensor]) -> dist.Work:
+        # A batch stays whole: many streams that wait at once stall the device's others.
+        route = _route(operations[0]) if len(operations) == 1 else None
+        if route not in self._side_streams:
+            self._side_streams[route] = torch.cuda.Stream(self._device)
+        stream = self._side_streams[route]
+        stream.wait_stream(torch.cuda.current_stream(self._device))
+        parts = self._enqueue(operations, stream)
+        for operation in operations:
+            for view in operation.views:
+                if view.owner.is_cuda:
+                    view.owner.record_stream(stream)
+        return CudaWork(parts, outputs, self._explain, stream)
+
+    def call(self, function: Callable[[Handle], int], keep: object) -> None:
+        stream = self._adopt(torch.cuda.current_stream(self._device))
+        self._watchdog.watch(stream._run(function, [self.group], keep))
+
+    def synchronize(self) -> None:
+        """Blocks until the current stream and this lane's work have ended."""
+        torch.cuda.current_stream(self._device).synchronize()
+        for work in self.group.context._tracker.pending(self.group):
+            work.wait()
+
+    def close(self) -> None:
+        self.group.close()
+        for stream in self._adopted.values():
+            stream.close()
+
+    def _enqueue(
+        self, operations: Sequence[Operation], stream: torch.cuda.Stream
+    ) -> list[dcclient.Work]:
+        adopted = self._adopt(stream)
+        if torch.cuda.is_current_stream_capturing():
+            adopted._enqueue(operations)  # nothing runs now, so there is no end to watch for
+            return []
+        # PyTorch's allocator reuses device memory in stream order, so holding those tensors until
+        # the host sees the end would only raise the peak.
+        keep = [view for each in operations for view in each.views if not view.owner.is_cuda]
+        work = adopted._run(
+            lambda handle: _operation.submit(operations, handle), [self.group], keep
+        )
+        self._watchdog.watch(work)
+        return [work]
+
+    def _adopt(self, stream: torch.cuda.Stream) -> dcclient.Stream:
+        context, native = self.group.context, stream.cuda_stream
+        if native not in self._adopted:
+            self._adopted[native] = context.adopt_stream(native) if native else context.null_stream
+        return self._adopted[native]
+
+
+class Watchdog:
+    """Ends the process when CUDA work fails, since later kernels would read undefined outputs."""
+
+    _VARIABLE = "TORCH_NCCL_ASYNC_ERROR_HANDLING"
+
+    def __init__(self, explain: Explain) -> None:
+        self._explain = explain
+        # PyTorch's two modes that leave the process running.
+        self.armed = os.environ.get(self._VARIABLE) not in ("0", "2")
+
+    def watch(self, work: dcclient.Work) -> None:
+        if self.armed:
+            work.add_done_callback(self._inspect)
+
+    def _inspect(self, work: dcclient.Work) -> None:
+        if self.armed and (error := work.exception()) is not None:
+            try:
+                print(
+                    f"dcclient: {self._explain(error)}\n"
+                    "dcclient: ending the process, since its GPU may compute on undefined data. "
+                    f"{self._VARIABLE}=0 keeps it running.",
+                    file=sys.stderr,
+                    flush=True,
+                )
+            finally:
+                os.abort()

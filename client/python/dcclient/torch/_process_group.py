@@ -1,0 +1,154 @@
+"""For releases of PyTorch in which Python cannot be a Backend: a whole ProcessGroup instead."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed import distributed_c10d
+
+from dcclient.torch._collectives import Collectives, Result
+from dcclient.torch._team import Team
+from dcclient.torch._work import HostWork
+
+
+class ProcessGroup(Collectives, dist.ProcessGroup):
+    """It is its own backend."""
+
+    supports_splitting = False
+
+    def __init__(self, team: Team, store: dist.Store, devices: list[str]) -> None:
+        dist.ProcessGroup.__init__(self, team.rank, len(team.ranks))
+        self._team = team
+        self._store = store
+        self._devices = devices
+        self._name = self._description = ""
+
+    def _finished(self, outputs: list[torch.Tensor]) -> Result:
+        return HostWork([], outputs, self._team.explain)
+
+    _allgather_base = Collectives.all_gather_single
+    allgather_into_tensor_coalesced = Collectives.all_gather_single_coalesced
+    _reduce_scatter_base = Collectives.reduce_scatter_single
+    reduce_scatter_tensor_coalesced = Collectives.reduce_scatter_single_coalesced
+    alltoall_base = Collectives.all_to_all_single
+    _start_coalescing = Collectives.start_coalescing
+    _end_coalescing = Collectives.end_coalescing
+
+    def _get_backend(self, _device: torch.device) -> Any:
+        return self
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device(device) for device in self._devices]
+
+    def get_group_store(self) -> dist.Store:
+        return self._store
+
+    # PyTorch keeps these in the group's Backend objects.
+
+    def setGroupName(self, name: str) -> None:
+        self._name = name
+
+    def getGroupName(self) -> str:
+        return self._name
+
+    def setGroupDesc(self, description: str) -> None:
+        self._description = description
+
+    def getGroupDesc(self) -> str:
+        return self._description
+
+
+class MixedProcessGroup(ProcessGroup):
+    """For a request such as "cpu:dc,cuda:nccl": hands the other devices' tensors to `others`."""
+
+    others: dist.ProcessGroup
+
+    def _is_foreign(self, argument: object) -> bool:
+        while isinstance(argument, list) and argument:
+            argument = argument[0]
+        device = argument.device if isinstance(argument, torch.Tensor) else argument
+        return isinstance(device, torch.device) and device.type not in self._devices
+
+    def _get_backend(self, device: torch.device) -> Any:
+        return self.others._get_backend(device) if self._is_foreign(device) else self
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return super()._device_types + self.others._device_types
+
+    def barrier(self, opts: Any = None) -> Result:
+        if opts is not None and self._is_foreign(opts.device):
+            return self.others.barrier(opts)
+        return super().barrier(opts)
+
+    def abort(self) -> None:
+        super().abort()
+        self.others.abort()
+
+
+def _routed(name: str) -> Callable[..., Any]:
+    def method(self: MixedProcessGroup, *arguments: object) -> Any:
+        if any(map(self._is_foreign, arguments)):
+            return getattr(self.others, name)(*arguments)
+        return getattr(ProcessGroup, name)(self, *arguments)
+
+    return method
+
+
+for _name in (
+    *("allreduce", "allreduce_coalesced", "reduce", "broadcast", "gather", "scatter"),
+    *("allgather", "allgather_coalesced", "_allgather_base", "allgather_into_tensor_coalesced"),
+    *("all_gather_single", "all_gather_single_coalesced"),
+    *("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_tensor_coalesced"),
+    *("reduce_scatter_single", "reduce_scatter_single_coalesced"),
+    *("alltoall", "alltoall_base", "all_to_all_single"),
+    *("send", "recv", "recv_anysource", "_start_coalescing", "_end_coalescing"),
+):
+    setattr(MixedProcessGroup, _name, _routed(_name))
+
+
+def create(team: Team, request: Any) -> ProcessGroup:
+    asked = _arguments_of(distributed_c10d._new_process_group_helper)
+    backends: dict[str, str] = asked["backend_config"].get_device_backend_map()
+    ours = [device for device, backend in backends.items() if backend == "dc"]
+    theirs = [f"{device}:{backend}" for device, backend in backends.items() if backend != "dc"]
+    device_id: torch.device | None = asked["device_id"]
+    binds_ours = device_id is not None and device_id.type in ours
+
+    group: ProcessGroup
+    if theirs:
+        group = MixedProcessGroup(team, request.store, ours)
+        group.others, _ = distributed_c10d._new_process_group_helper(
+            request.group_size,
+            request.group_rank,
+            request.global_ranks_in_group,
+            ",".join(theirs),
+            request.store,
+            f"{request.group_id}:others",
+            backend_options=asked["backend_options"],
+            timeout=request.timeout,
+            device_id=None if binds_ours else device_id,
+        )
+    else:
+        group = ProcessGroup(team, request.store, ours)
+    group.bound_device_id = device_id
+    if device_id is not None and binds_ours:
+        team.connect(device_id)
+    return group
+
+
+def _arguments_of(function: Callable[..., Any]) -> dict[str, Any]:
+    """The variables of a function further up the stack.
+
+    These releases put a ProcessGroup in the place of every backend that was asked for, and do not
+    tell it what that was. They no longer change, so their variables' names are safe to rely on.
+    """
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code is not function.__code__:
+        frame = frame.f_back
+    if frame is None:
+        raise RuntimeError(f'the "dc" backend must be created by {function.__name__}')
+    return frame.f_locals

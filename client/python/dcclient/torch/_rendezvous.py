@@ -1,0 +1,57 @@
+"""Rank 0 publishes a random job id through PyTorch's store.
+
+A store can outlive its job: torchrun keeps it when it restarts the workers. A fixed key could then
+give a rank the id of a previous attempt. So each rank asks with a random word, and rank 0 publishes
+the id under that word. Rank 0 cannot tell a stale question from a fresh one, so it answers them all
+until its own join has ended.
+"""
+
+import contextlib
+import secrets
+import threading
+from collections.abc import Iterator
+from datetime import timedelta
+
+import torch.distributed as dist
+
+_FIRST_PAUSE_SECONDS = 0.001
+_LONGEST_PAUSE_SECONDS = 0.1
+
+
+@contextlib.contextmanager
+def job_id(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Iterator[str]:
+    """The id that all ranks get. Join the job inside the block."""
+    if rank != 0:
+        yield _ask(store, rank, timeout)
+        return
+    job = f"torch-{secrets.token_hex(8)}"
+    joined = threading.Event()
+    answerer = threading.Thread(target=_answer, args=(store, size, job, joined), daemon=True)
+    answerer.start()
+    try:
+        yield job
+    finally:
+        joined.set()
+        answerer.join()
+
+
+def _ask(store: dist.Store, rank: int, timeout: timedelta) -> str:
+    word = secrets.token_hex(8)
+    store.set(f"dc/question/{rank}", word)
+    try:
+        store.wait([f"dc/job/{word}"], timeout)
+    except RuntimeError as error:
+        raise dist.DistStoreError(f"rank 0 did not publish the job's id: {error}") from error
+    return store.get(f"dc/job/{word}").decode()
+
+
+def _answer(store: dist.Store, size: int, job: str, joined: threading.Event) -> None:
+    answered = set()
+    pause = _FIRST_PAUSE_SECONDS
+    while not joined.wait(pause):
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        for rank in range(1, size):
+            question = f"dc/question/{rank}"
+            if store.check([question]) and (word := store.get(question).decode()) not in answered:
+                store.set(f"dc/job/{word}", job)
+                answered.add(word)

@@ -1,0 +1,161 @@
+"""What stands behind a process group: its place in the job, and a lane for each device."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from datetime import timedelta
+from typing import ClassVar
+
+import torch
+import torch.distributed as dist
+
+import dcclient
+from dcclient.torch import _contexts, _rendezvous
+from dcclient.torch._lanes import CudaLane, HostLane, Watchdog
+from dcclient.torch._work import after
+
+_LABEL_LENGTH = 40
+
+
+def _seconds(timeout: timedelta) -> float:
+    return timeout.total_seconds() if timeout > timedelta(0) else math.inf
+
+
+class Team:
+    """`ranks` are the members' global ranks. The host is joined at once, a GPU on first use."""
+
+    world: ClassVar[Team | None] = None
+
+    def __init__(
+        self, job: str, name: str, rank: int, ranks: Sequence[int], timeout: timedelta
+    ) -> None:
+        self.job = job
+        self.name = name
+        self.rank = rank
+        self.ranks = ranks
+        self.timeout = timeout
+        self._watchdog = Watchdog(self.explain)
+        self._offshoots: dict[tuple[int, ...], Team] = {}
+        self.meshes: dict[Hashable, dcclient.Mesh] = {}
+        self.cuda: CudaLane | None = None
+        self.host = HostLane(self._join(None, name), self.explain)
+
+    @classmethod
+    def meet(
+        cls,
+        store: dist.Store,
+        label: str,
+        rank: int,
+        size: int,
+        ranks: Sequence[int],
+        timeout: timedelta,
+    ) -> Team:
+        """Joins a new process group. The default group gives no `ranks`."""
+        if ranks and cls.world is not None:
+            return cls.world.subteam(label, rank, ranks, timeout)
+        name = _name(label, ranks) if ranks else "world"
+        try:
+            _contexts.context(None)  # a missing daemon shows before any wait for the store
+        except dcclient.Error as error:
+            raise dist.DistBackendError(str(error)) from error
+        with _rendezvous.job_id(store, rank, size, timeout) as job:
+            team = cls(job, name, rank, ranks or range(size), timeout)
+        if not ranks:
+            cls.world = team
+        return team
+
+    def subteam(self, label: str, rank: int, ranks: Sequence[int], timeout: timedelta) -> Team:
+        return Team(self.job, _name(label, ranks), rank, ranks, timeout)
+
+    def offshoot(self, ranks: tuple[int, ...]) -> Team:
+        """A team of these global ranks, which they all ask for. It ends with this one."""
+        if ranks not in self._offshoots:
+            rank = ranks.index(self.ranks[self.rank])
+            self._offshoots[ranks] = self.subteam("redistribute", rank, ranks, self.timeout)
+        return self._offshoots[ranks]
+
+    def lane(self, tensor: torch.Tensor) -> HostLane | CudaLane:
+        return self.connect(tensor.device) if tensor.is_cuda else self.host
+
+    def connect(self, device: torch.device) -> HostLane | CudaLane:
+        ordinal = _contexts.ordinal(device)
+        if ordinal is None:
+            return self.host
+        if self.cuda is None:
+            group = self._join(ordinal, f"{self.name}/cuda")
+            self.cuda = CudaLane(group, self.explain, self._watchdog)
+        elif self.cuda.group.context.device != ordinal:
+            raise ValueError(
+                f"a process group serves one GPU in each process: group {self.name!r} is on "
+                f"cuda:{self.cuda.group.context.device}, and the tensor on {device}"
+            )
+        return self.cuda
+
+    def explain(self, error: dcclient.Error) -> Exception:
+        if isinstance(error, dcclient.InvalidError):
+            return error
+        message, rank = str(error), error.rank
+        if rank is not None and rank < len(self.ranks) and self.ranks[rank] != rank:
+            message += f" (rank {rank} of this group is global rank {self.ranks[rank]})"
+        return dist.DistBackendError(message)
+
+    def failure(self) -> dcclient.Error | None:
+        return next(filter(None, (lane.group.failure() for lane in self._lanes())), None)
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self.timeout = timeout
+        for lane in self._lanes():
+            lane.group.set_timeout(_seconds(timeout))
+
+    @contextlib.contextmanager
+    def timeout_of(self, group: dcclient.Group, timeout: timedelta) -> Iterator[None]:
+        """The group's time-out until what is submitted inside the block has ended."""
+
+        def restore() -> None:
+            with contextlib.suppress(dcclient.InvalidError):  # the group was closed meanwhile
+                group.set_timeout(_seconds(self.timeout))
+
+        group.set_timeout(_seconds(timeout))
+        try:
+            yield
+        finally:
+            after(group.context._tracker.pending(group), restore)
+
+    def abort(self) -> None:
+        self._watchdog.armed = False
+        for team in self._offshoots.values():
+            team.abort()
+        for lane in self._lanes():
+            if lane.group.failure() is None:
+                lane.group.abort("torch.distributed aborted the process group")
+
+    def close(self) -> None:
+        if Team.world is self:
+            Team.world = None
+        for team in self._offshoots.values():
+            team.close()
+        for lane in self._lanes():
+            lane.close()
+        _contexts.release_idle()
+
+    def _lanes(self) -> list[HostLane | CudaLane]:
+        return [self.host] if self.cuda is None else [self.host, self.cuda]
+
+    def _join(self, device: int | None, name: str) -> dcclient.Group:
+        try:
+            return _contexts.context(device).join(
+                self.job, self.rank, len(self.ranks), name=name, timeout=_seconds(self.timeout)
+            )
+        except dcclient.Error as error:
+            raise self.explain(error) from error
+
+
+def _name(label: str, ranks: Sequence[int]) -> str:
+    """PyTorch may give groups of different ranks one name, so the ranks are part of ours."""
+    members = ",".join(map(str, ranks))
+    if len(members) > _LABEL_LENGTH:
+        members = f"{ranks[0]}..{ranks[-1]}#{hashlib.sha256(members.encode()).hexdigest()[:8]}"
+    return f"{label[:_LABEL_LENGTH]}[{members}]"

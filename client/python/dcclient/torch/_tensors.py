@@ -1,0 +1,83 @@
+"""PyTorch's tensors and reductions in the library's terms."""
+
+import torch
+from torch.distributed import ReduceOp
+
+from dcclient._operation import REDUCTIONS
+from dcclient._views import HOST, TYPES, View
+from dcclient.errors import InvalidError
+
+_TYPES = {getattr(torch, name): code for name, code in TYPES.items()}
+_STAND_INS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_STRIDED = torch.strided
+
+_REDUCTIONS = {
+    ReduceOp.SUM: REDUCTIONS["sum"],
+    ReduceOp.PREMUL_SUM: REDUCTIONS["sum"],
+    ReduceOp.AVG: REDUCTIONS["avg"],
+    ReduceOp.PRODUCT: REDUCTIONS["prod"],
+    ReduceOp.MIN: REDUCTIONS["min"],
+    ReduceOp.MAX: REDUCTIONS["max"],
+    ReduceOp.BAND: REDUCTIONS["band"],
+    ReduceOp.BOR: REDUCTIONS["bor"],
+    ReduceOp.BXOR: REDUCTIONS["bxor"],
+}
+_PREMUL_SUM = int(ReduceOp.PREMUL_SUM)
+_CODES = {int(op): code for op, code in _REDUCTIONS.items()}
+_LINEAR = (REDUCTIONS["sum"], REDUCTIONS["avg"])
+
+
+def view(tensor: torch.Tensor) -> View:
+    """For moving elements: a type that the library lacks travels as an integer of its size."""
+    if tensor.layout is not _STRIDED:
+        raise InvalidError(f'the "dc" backend takes dense tensors, not {tensor.layout}')
+    if tensor.is_conj() or tensor.is_neg():
+        raise InvalidError("call resolve_conj() and resolve_neg() on the tensor first")
+    element_type = _TYPES.get(tensor.dtype)
+    if element_type is None:
+        if tensor.is_complex():
+            return view(torch.view_as_real(tensor.detach()))
+        return view(tensor.detach().view(_STAND_INS[tensor.element_size()]))
+    if tensor.is_cpu:
+        device = HOST
+    elif tensor.is_cuda:
+        device = tensor.get_device()
+    else:
+        raise InvalidError(f'the "dc" backend takes CPU and CUDA tensors, not {tensor.device}')
+    strides = None if tensor.is_contiguous() else tensor.stride()
+    return View(tensor, tensor.data_ptr(), device, element_type, tensor.shape, strides)
+
+
+def views(tensors: list[torch.Tensor]) -> list[View]:
+    return [view(tensor) for tensor in tensors]
+
+
+def require_reducible(tensor: torch.Tensor, is_linear: bool) -> None:
+    if tensor.dtype not in _TYPES and not (is_linear and tensor.is_complex()):
+        raise InvalidError(f'the "dc" backend cannot apply this reduction to {tensor.dtype}')
+
+
+def reduction(op: ReduceOp, inputs: list[torch.Tensor]) -> tuple[int, list[torch.Tensor]]:
+    """The library's reduction, and the tensors that it applies to: PREMUL_SUM scales copies."""
+    kind = int(op.op)
+    if kind not in _CODES:
+        raise InvalidError(f'the "dc" backend has no reduction {op.op}')
+    code = _CODES[kind]
+    for tensor in inputs:
+        require_reducible(tensor, code in _LINEAR)
+    if kind == _PREMUL_SUM:
+        _, factor = op.__getstate__()
+        inputs = [tensor.detach().clone().mul_(factor) for tensor in inputs]
+    return code, inputs
+
+
+def split_counts(tensor: torch.Tensor, rows: list[int], ranks: int) -> list[int]:
+    """The elements in each rank's rows of dimension 0. No rows: equal shares."""
+    height = tensor.size(0) if tensor.dim() else 1
+    rows = rows or [height // ranks] * ranks
+    if len(rows) != ranks or sum(rows) != height or min(rows) < 0:
+        raise InvalidError(
+            f"the split sizes {rows} do not divide {height} rows among {ranks} ranks"
+        )
+    width = tensor.numel() // height if height else 0
+    return [count * width * (2 if tensor.is_complex() else 1) for count in rows]

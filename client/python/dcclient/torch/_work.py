@@ -1,0 +1,132 @@
+"""torch.distributed's Work, for the host and for CUDA."""
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import TypeAlias
+
+import torch
+import torch.distributed as dist
+from torch.futures import Future
+
+import dcclient
+
+Explain: TypeAlias = Callable[[dcclient.Error], Exception]
+"""Gives the exception that PyTorch's callers expect."""
+
+_NO_TIMEOUT = timedelta(0)
+_this_thread = threading.local()
+
+
+class _Work(dist.Work):
+    def __init__(
+        self, parts: Sequence[dcclient.Work], outputs: list[torch.Tensor], explain: Explain
+    ) -> None:
+        super().__init__()
+        self._parts = parts
+        self._outputs = outputs
+        self._explain = explain
+
+    def is_completed(self) -> bool:
+        return all(part.done() for part in self._parts)
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def exception(self) -> Exception | None:
+        errors = (part.exception() for part in self._parts)
+        return next((self._explain(error) for error in errors if error is not None), None)
+
+    def result(self) -> list[torch.Tensor]:
+        return self._outputs
+
+    def _block(self, timeout: timedelta | None) -> None:
+        seconds = timeout.total_seconds() if timeout and timeout > _NO_TIMEOUT else None
+        try:
+            ended = all(part.wait(seconds) for part in self._parts)
+        except dcclient.Error as error:
+            raise self._explain(error) from error
+        if not ended:
+            raise dist.DistBackendError(
+                f"the wait timed out after {seconds:g} s. The operation goes on; "
+                "`dcctl status` shows whom it waits for"
+            )
+
+
+class HostWork(_Work):
+    """Waiting blocks the calling thread."""
+
+    _future: Future[list[torch.Tensor]] | None = None
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        self._block(timeout)
+        return True
+
+    def get_future(self) -> Future[list[torch.Tensor]]:
+        if self._future is None:
+            ended: Future[None] = Future()
+            # Only a callback's exception fails a future in C++ too, where DDP reads it.
+            self._future = ended.then(self._outcome)
+            # A future's callback may wait for another future, as PowerSGD's does, on the very
+            # thread that would resolve it.
+            if getattr(_this_thread, "depth", 0):
+                for part in self._parts:
+                    part._settle(None)
+            after(self._parts, functools.partial(_resolve, ended))
+        return self._future
+
+    def _outcome(self, _ended: Future[None]) -> list[torch.Tensor]:
+        self._block(None)
+        return self._outputs
+
+
+def after(works: Sequence[dcclient.Work], action: Callable[[], None]) -> None:
+    """Calls `action` once all the works have ended."""
+    if unfinished := [work for work in works if not work.done()]:
+        unfinished[-1].add_done_callback(lambda _: after(unfinished, action))
+    else:
+        action()
+
+
+def _resolve(future: Future[None]) -> None:
+    _this_thread.depth = getattr(_this_thread, "depth", 0) + 1
+    try:
+        future.set_result(None)
+    finally:
+        _this_thread.depth -= 1
+
+
+class CudaWork(_Work):
+    """Waiting holds back the current stream and not the host, unless it has a time-out."""
+
+    def __init__(
+        self,
+        parts: Sequence[dcclient.Work],
+        outputs: list[torch.Tensor],
+        explain: Explain,
+        stream: torch.cuda.Stream,
+    ) -> None:
+        super().__init__(parts, outputs, explain)
+        self._device = stream.device
+        self._event = stream.record_event()
+        # Made now, since it captures what the stream holds.
+        self._future: Future[list[torch.Tensor]] = Future(devices=[stream.device])
+        with torch.cuda.stream(stream):
+            self._future.set_result(outputs)
+
+    def synchronize(self) -> None:
+        torch.cuda.current_stream(self._device).wait_event(self._event)
+
+    block_current_stream = synchronize
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        self.synchronize()
+        if timeout and timeout > _NO_TIMEOUT:
+            self._block(timeout)
+        elif (error := self.exception()) is not None:
+            raise error
+        return True
+
+    def get_future(self) -> Future[list[torch.Tensor]]:
+        return self._future
