@@ -2,10 +2,7 @@ cmocka = dependency('cmocka')
 
 subdir('programs')
 subdir('bench')
-if is_variable('dcclient_dep')
-  subdir('programs')
-  subdir('conformance')
-endif
+subdir('conformance')
 
 test('units', executable('units_test', 'unit/units_test.c', dependencies: [proto, cmocka]),
   suite: 'unit')
@@ -36,6 +33,7 @@ test('log',
 if have_cuda
   subdir('cuda')
 endif
+
 test('layout', executable('layout_test', 'unit/layout_test.c', dependencies: [proto, cmocka]),
   suite: 'unit')
 test('reshard', executable('reshard_test', 'unit/reshard_test.c', 'unit/reshard_model.c',
