@@ -15,7 +15,7 @@ static const struct dcctl_column group_columns[] = {
     {0},
 };
 
-/* Adds how many operations the furthest local member has begun. */
+/* Adds how many operations the furthest local member has finished. */
 static cJSON *derive_groups(const cJSON *state) {
     cJSON *rows = dcctl_need(cJSON_CreateArray());
     DCCTL_EACH (group, dcctl_item(state, "groups")) {

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import platform
 import re
 import signal
@@ -55,6 +56,18 @@ def describe_machine() -> str:
     return f"{CPUS} CPUs of {model[1] if model else platform.machine()}, Linux {platform.release()}"
 
 
+def busy_cpus() -> float:
+    """How many CPUs other programs are using just now."""
+
+    def busy_ticks() -> int:
+        user, nice, system = Path("/proc/stat").read_text().split()[1:4]
+        return int(user) + int(nice) + int(system)
+
+    before = busy_ticks()
+    time.sleep(0.5)
+    return (busy_ticks() - before) / os.sysconf("SC_CLK_TCK") / 0.5
+
+
 def measure(name: str, contest: Contest, failures: list[str]) -> Section:
     section = Section(name, SECTIONS[name].__doc__ or name)
     try:
@@ -77,6 +90,8 @@ def main() -> int:
         isolate_network()
     except Failure as failure:
         contest.notes.append(f"No private network namespace: {failure}")
+    if (busy := busy_cpus()) > CPUS / 10:
+        contest.notes.append(f"Other programs kept {busy:.1f} CPUs busy, so the times mean little.")
     began = time.monotonic()
     machine = describe_machine()
     print(f"{machine}. A ratio is the best other time over dcd's.\n", flush=True)
