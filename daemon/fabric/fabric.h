@@ -32,7 +32,7 @@ struct dcd_fabric_handler {
 /* Changes the environment, so it must come before any other thread starts. */
 dc_status dcd_fabric_open(uv_loop_t *loop, const struct dcd_config *config, const char *interface,
                           const struct dcd_fabric_handler *handler, void *context,
-                          struct dcd_fabric **fabric, struct dcp_error *error);
+                          struct dcd_fabric **result, struct dcp_error *error);
 
 /* Ends every transfer. Accepts NULL. */
 void dcd_fabric_close(struct dcd_fabric *fabric);

@@ -24,7 +24,7 @@ struct dcd_channel {
 };
 
 /* Finds the channel, or makes it. */
-dc_status dcd_channel_get(struct dcd_group *group, uint64_t id, struct dcd_channel **channel,
+dc_status dcd_channel_get(struct dcd_group *group, uint64_t id, struct dcd_channel **result,
                           struct dcp_error *error);
 struct dcd_channel *dcd_channel_find(const struct dcd *dcd, uint64_t epoch, uint64_t id);
 

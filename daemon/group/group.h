@@ -67,7 +67,7 @@ enum dcd_leaving {
 
 /* Its members have no clients yet. */
 dc_status dcd_group_create(struct dcd *dcd, const struct dcd_formation *formation,
-                           const struct dcd_enrolment *enrolments, struct dcd_group **group,
+                           const struct dcd_enrolment *enrolments, struct dcd_group **result,
                            struct dcp_error *error);
 void dcd_group_seat(struct dcd_group *group, uint32_t seat, struct dcd_client *client);
 struct dcd_group *dcd_group_find(struct dcd *dcd, uint64_t epoch);

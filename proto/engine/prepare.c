@@ -69,17 +69,14 @@ static struct dcp_testimony testimony_at(const struct dcp_run *run, uint32_t sea
 /* Blames the first seat if most differ from it, and otherwise the first that differs. */
 static dc_status compare_seats(const struct dcp_run *run, struct dcp_error *error) {
     uint32_t seats = run->channel->placement.seats, dissenters = 0, first_dissenter = 0;
-    struct dcp_testimony first = testimony_at(run, 0);
-    for (uint32_t seat = seats - 1; seat > 0; seat--) {
-        struct dcp_testimony other = testimony_at(run, seat);
-        if (dcp_testimonies_compare(&other, &first, error) != DC_OK) {
-            dissenters++;
+    for (uint32_t seat = 1; seat < seats; seat++) {
+        struct dcp_testimony first = testimony_at(run, 0), other = testimony_at(run, seat);
+        if (dcp_testimonies_compare(&other, &first, error) != DC_OK && dissenters++ == 0)
             first_dissenter = seat;
-        }
     }
     if (dissenters == 0)
         return dcp_terms_check(&run->operation, run->channel->placement.node, NULL, 0, error);
-    struct dcp_testimony other = testimony_at(run, first_dissenter);
+    struct dcp_testimony first = testimony_at(run, 0), other = testimony_at(run, first_dissenter);
     return 2 * dissenters > seats ? dcp_testimonies_compare(&first, &other, error)
                                   : dcp_testimonies_compare(&other, &first, error);
 }
@@ -195,7 +192,7 @@ static dc_status bind_buffer(struct dcp_run *run, uint32_t seat, const struct dc
     dcp_buffer_span(buffer, dcp_type_size(run->operation.records[seat]->signature.type), &low,
                     &high);
     if (buffer->space == DCP_PRIVATE && seat == run->lane) {
-        *origin = (char *)(uintptr_t)buffer->origin; // NOLINT(performance-no-int-to-ptr)
+        *origin = (char *)(uintptr_t)buffer->origin;
     } else if (buffer->space == DCP_INLINE) {
         if (low < 0 || high > DCP_PAYLOAD_SIZE)
             return fail_malformed(run, seat, error);

@@ -197,5 +197,5 @@ void dcp_plan_free(struct dcp_plan *plan) {
     free(plan->moves);
     free(plan->operands);
     free(plan->boxes);
-    *plan = (struct dcp_plan){0};
+    memset(plan, 0, sizeof *plan);
 }

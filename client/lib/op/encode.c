@@ -112,7 +112,7 @@ static dc_status make_room(struct encoder *encoder) {
     } else {
         task->record = size > sizeof task->usual_record ? malloc(size) : (void *)task->usual_record;
     }
-    task->holds = buffers > 2 ? malloc(buffers * sizeof *task->holds) : task->usual_holds;
+    task->holds = buffers > 2 ? calloc(buffers, sizeof *task->holds) : task->usual_holds;
     if (!task->record || !task->holds)
         return dcp_fail_memory(encoder->error);
     *task->record = encoder->head;
@@ -183,7 +183,6 @@ static dc_status hold_buffer(struct encoder *encoder, enum dcp_side side,
                              const struct dcp_buffer *buffer) {
     dc_context *context = encoder->op->group->context;
     struct dcc_hold *hold = &encoder->task->holds[encoder->task->hold_count++];
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
     *hold = (struct dcc_hold){.address = (char *)(uintptr_t)buffer->origin};
     int64_t low = 0, high = 0;
     if (!dcp_buffer_span(buffer, encoder->element, &low, &high))
