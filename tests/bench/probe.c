@@ -179,7 +179,8 @@ static double time_status(char *dcctl, float *values, size_t count) {
     int status = 0;
     double start = start_together();
     if (rank == 0)
-        CHECK(!posix_spawn(&pid, dcctl, &actions, NULL, (char *[]){dcctl, "status", NULL}, environ));
+        CHECK(
+            !posix_spawn(&pid, dcctl, &actions, NULL, (char *[]){dcctl, "status", NULL}, environ));
     posix_spawn_file_actions_destroy(&actions);
     while (over_ranks(rank == 0 && waitpid(pid, &status, WNOHANG) != 0, DC_MAX) == 0)
         OK(dc_all_reduce(values, values, count, DC_FLOAT32, DC_SUM, world, NULL));

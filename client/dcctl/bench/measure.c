@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-#define WARM_UP (5 * DCP_MILLISECOND)
+#define WARM_UP (2 * DCP_MILLISECOND)
 #define BATCH (500 * DCP_MICROSECOND)
 #define FEWEST_SAMPLES 5
 #define FEWEST_TAIL_SAMPLES 100
@@ -31,17 +31,23 @@ static dc_status take_sample(struct trial *trial, uint64_t batch, double *sample
     return DC_OK;
 }
 
-/* Warms up, and finds what an operation costs on the slowest rank, with any rewriting. */
+/* Warms up, and finds what an operation costs on the slowest rank, with any rewriting. It takes the
+ * better of two long runs, since one may have been long only for being interrupted. */
 static dc_status estimate(struct trial *trial, uint64_t *nanoseconds, struct dcp_error *error) {
-    double elapsed = 0;
-    for (uint64_t operations = 1; elapsed < (double)WARM_UP; operations *= 2) {
+    *nanoseconds = UINT64_MAX;
+    for (uint64_t operations = 1, long_runs = 0; long_runs < 2;) {
         uint64_t batch = trial->method->rewrite ? 1 : operations;
         uint64_t start = dcp_now();
         for (uint64_t done = 0; done < operations; done += batch)
             DCP_TRY(take_sample(trial, batch, trial->samples, error));
-        elapsed = (double)(dcp_now() - start);
+        double elapsed = (double)(dcp_now() - start);
         DCP_TRY(dcctl_library_combine(&elapsed, 1, DC_MAX, error));
-        *nanoseconds = dcp_max((uint64_t)elapsed / operations, 1);
+        if (elapsed < (double)WARM_UP) {
+            operations *= 2;
+            continue;
+        }
+        long_runs++;
+        *nanoseconds = dcp_min(*nanoseconds, dcp_divide_up((uint64_t)elapsed, operations));
     }
     return DC_OK;
 }
