@@ -150,6 +150,8 @@ static bool open_run(struct dcc_task *task, struct dcp_error *error) {
     task->state = DCC_OPENED;
     if (dcp_run_open(&task->run, error) != DC_OK)
         return fail(task, error);
+    atomic_store(&dcp_board_slot(&engine->board, task->end->seat, task->sequence)->opened,
+                 task->sequence + 1);
     dcp_channel_wake(engine, dcp_run_needs_daemon(&task->run));
     return true;
 }
@@ -175,6 +177,16 @@ static bool start_run(struct dcc_task *task, struct dcp_error *error) {
     return true;
 }
 
+/* A record outside the board is freed with its task, and others can do all of a slow rank's steps
+ * before that rank has read it. */
+static bool record_is_needed(const struct dcc_task *task) {
+    const struct dcp_board *board = &engine_of(task)->board;
+    for (uint32_t seat = 0; task->record_memory && seat < board->seat_count; seat++)
+        if (atomic_load(&dcp_board_slot(board, seat, task->sequence)->opened) <= task->sequence)
+            return true;
+    return false;
+}
+
 static bool run_step(struct dcc_task *task) {
     struct dcp_run *run = &task->run;
     unsigned reach = DCP_OWN_LANE | (task->record->flags & DCP_DELEGATED ? 0 : DCP_SHARED_LANES);
@@ -186,7 +198,9 @@ static bool run_step(struct dcc_task *task) {
     }
     uint64_t before = task->completed;
     task->completed = dcp_run_completed(run);
-    return task->completed == run->plan->rounds ? succeed(task) : task->completed > before;
+    if (task->completed == run->plan->rounds && !record_is_needed(task))
+        return succeed(task);
+    return task->completed > before;
 }
 
 /* An operation that had all it needed before the group halted is not lost with it. */

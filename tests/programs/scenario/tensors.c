@@ -44,6 +44,26 @@ SCENARIO(all_to_all_of_lists, 3) {
     }
 }
 
+/* So many blocks are described outside the board. With shared memory, the others can do all of a
+ * slow rank's work and move on before it has read their descriptions. */
+SCENARIO(long_descriptions_outlast_a_slow_rank, 6) {
+    enum {
+        PARTS = 20,
+        BLOCKS = 6 * PARTS
+    };
+    int32_t *in = poisoned(SHARED, BLOCKS * 32), *out = poisoned(SHARED, BLOCKS * 32);
+    for (int round = 0; round < 100; round++) {
+        size_t count = 16 + round % 16, share = PARTS * count;
+        dc_op op = {sizeof op,      DC_OP_ALL_TO_ALL_V, DC_INT32,        .group = world,
+                    .count = count, .in.data = in,      .out.data = out, .parts = PARTS};
+        for (int peer = 0; peer < ranks; peer++)
+            fill_pattern(in + peer * share, share, route(rank, peer));
+        OK(dc_submit(&op, 1, NULL));
+        for (int peer = 0; peer < ranks; peer++)
+            CHECK(is_pattern(out + peer * share, share, route(peer, rank)));
+    }
+}
+
 SCENARIO(all_to_all_of_one_tensor, 3) {
     const size_t block = 2 * 5000;
     dc_tensor in = {poisoned(HEAP, 3 * block), 2, DIMS(6, 5000), NULL};
