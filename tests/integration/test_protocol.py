@@ -60,7 +60,9 @@ def test_socket_path_that_is_too_long(sandbox):
     failure(rank, "DC_ERR_INVALID", 107)
 
 
-@pytest.mark.parametrize("reply", [None, b"?", message(HELLO), b"\xff" * 2000])
+@pytest.mark.parametrize(
+    "reply", [None, b"?", message(HELLO), message(99, b"\xff" * 2000)], ids=["none", "short", "empty", "noise"]
+)
 def test_library_survives_a_server_that_is_no_daemon(sandbox, reply):
     path = sandbox.path / "other.sock"
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as server:
@@ -72,7 +74,7 @@ def test_library_survives_a_server_that_is_no_daemon(sandbox, reply):
             client.recv(8192)
             if reply:
                 client.send(reply)
-    failure(rank, "DC_ERR_DAEMON")
+    failure(rank, "DC_ERR_VERSION" if reply and len(reply) >= 8 else "DC_ERR_DAEMON")
     rank.finish()
 
 

@@ -168,6 +168,7 @@ DRIVEN(reconnect_after_the_daemon_restarts) {
     int32_t *values = patterned(SHARED, 100, rank);
     dc_group *never;
     pause_at("connected");
+    GIVES(dc_group_status(world, NULL), DC_ERR_DAEMON);
     GIVES(dc_barrier(world, NULL), DC_ERR_DAEMON);
     GIVES(dc_group_join(context, NULL, &never), DC_ERR_DAEMON);
     CHECK(is_pattern(values, 100, rank));

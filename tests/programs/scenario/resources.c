@@ -27,8 +27,10 @@ SCENARIO(allocations_are_aligned_and_apart, 1) {
 /* The test measures this process and the daemons at each pause. */
 DRIVEN(a_hundred_groups) {
     dc_group *groups[100];
-    OK(dc_group_destroy(new_group("warm")));
-    check_usable(world);
+    int32_t *values = poisoned(SHARED, MIB);
+    /* The world then holds every mapping of a peer's memory that the groups will need. */
+    OK(dc_all_reduce(values, values, MIB, DC_INT32, DC_SUM, world, NULL));
+    meet();
     pause_at("before");
     for (size_t i = 0; i < LENGTH(groups); i++) {
         OK(dc_group_split(world, 0, 0, NULL, &groups[i]));
