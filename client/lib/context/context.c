@@ -3,7 +3,6 @@
 #include "client/lib/group/group.h"
 #include "client/lib/stream/stream.h"
 
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -49,14 +48,6 @@ static dc_status read_submit_mode(dc_context *context) {
     return DC_OK;
 }
 
-/* A launcher that binds each rank to a core of its own leaves nobody short of cores. */
-static unsigned count_cores(void) {
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) > 1)
-        return (unsigned)CPU_COUNT(&allowed);
-    return (unsigned)sysconf(_SC_NPROCESSORS_ONLN);
-}
-
 static dc_status start(dc_context *context, int device, const dc_context_options *options) {
     struct dcp_error *error = dcc_error();
     DCP_TRY(dcc_read_struct(&context->options, sizeof *options, options, "dc_context_options"));
@@ -80,8 +71,7 @@ dc_status dc_open(int device, const dc_context_options *options, dc_context **co
     dc_context *made = malloc(sizeof *made);
     if (!made)
         return dcp_fail_memory(dcc_error());
-    *made = (dc_context){.cores = count_cores(),
-                         .daemon.socket = -1,
+    *made = (dc_context){.daemon.socket = -1,
                          .foreign_lock = PTHREAD_MUTEX_INITIALIZER,
                          .lock = PTHREAD_MUTEX_INITIALIZER,
                          .completion_fd = -1,

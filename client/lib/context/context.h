@@ -11,7 +11,6 @@ struct dc_context {
     struct dcp_list link; /* among the process's contexts */
     bool forked;          /* this is a child's copy */
     bool delegates;       /* DC_SUBMIT=socket */
-    unsigned cores;
     dc_context_options options;
     struct dcp_connection daemon;
     struct dcc_device *device; /* NULL in a host context */

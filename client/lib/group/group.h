@@ -23,7 +23,6 @@ struct dc_group {
     struct dcp_join join;
     struct dcp_joined joined;
     int id;
-    bool crowded; /* more processes than cores take part in its operations here */
     struct dcp_roster roster;
     struct dcc_channel *collectives;
     struct dcc_foreign_set foreign;

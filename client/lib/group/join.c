@@ -90,9 +90,6 @@ static dc_status enter(dc_group *group, const dc_group_options *options) {
     int fd = -1;
     DCP_TRY(await_ranks(group, &fd, error));
     DCP_TRY(dcc_channels_open(group, fd, error));
-    const struct dcp_placement *placement = &group->roster.placement;
-    group->crowded = placement->seats > group->context->cores || placement->nodes > 1 ||
-                     group->context->delegates;
     atomic_store(&group->entered, true);
     return DC_OK;
 }

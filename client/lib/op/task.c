@@ -3,6 +3,7 @@
 #include "proto/base/text.h"
 #include "proto/engine/small.h"
 
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -99,6 +100,13 @@ __attribute__((noinline)) static void post_by_socket(struct dcc_task *task) {
     dcp_notify(&context_of(task)->daemon, DCP_SUBMIT, message, sizeof message);
 }
 
+/* Stored only when it changes, so that the others' copies of the line stay valid. */
+static void note_cpu(struct dcp_seat *seat) {
+    int cpu = sched_getcpu() + 1;
+    if (atomic_load_explicit(&seat->cpu, memory_order_relaxed) != cpu)
+        atomic_store_explicit(&seat->cpu, cpu, memory_order_relaxed);
+}
+
 static bool post(struct dcc_task *task, struct dcp_error *error) {
     struct dcp_channel *engine = engine_of(task);
     struct dcp_record *record = task->record;
@@ -119,6 +127,7 @@ static bool post(struct dcc_task *task, struct dcp_error *error) {
         dcp_slot_stamp(slot, task->sequence);
         dcp_channel_wake(engine, engine->placement.nodes > 1);
     }
+    note_cpu(&engine->board.seats[task->end->seat]);
     task->state = DCC_POSTED;
     return is_eager(task) ? succeed(task) : true;
 }
@@ -256,11 +265,26 @@ static bool take_step(struct dcc_task *task, struct dcc_turn *turn) {
     }
 }
 
+/* Whether somebody that the task waits for may need this core: the daemon, or a rank seen on it. */
+static bool is_crowded(const struct dcc_task *task) {
+    const struct dcp_channel *engine = engine_of(task);
+    if (engine->placement.nodes > 1 || (task->record->flags | task->run.flags) & DCP_NEEDS_DAEMON)
+        return true;
+    int cpu = sched_getcpu() + 1;
+    for (uint32_t seat = 0; seat < engine->board.seat_count; seat++)
+        if (seat != task->end->seat &&
+            atomic_load_explicit(&engine->board.seats[seat].cpu, memory_order_relaxed) == cpu)
+            return true;
+    return false;
+}
+
 bool dcc_task_advance(struct dcc_task *task, struct dcc_turn *turn) {
-    turn->crowded |= task->channel->group->crowded;
     if (turn->arming)
         dcp_channel_mark_asleep(engine_of(task), task->end->seat);
-    return take_step(task, turn);
+    if (take_step(task, turn))
+        return true;
+    turn->crowded |= is_crowded(task);
+    return false;
 }
 
 void dcc_task_check(struct dcc_task *task, uint64_t waited, bool tell_daemon) {
