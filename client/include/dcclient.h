@@ -120,6 +120,12 @@ dc_status dc_group_abort(dc_group *group, const char *reason);
 /* Does not block: DC_OK, or the group's failure, which is sticky. `outcome` may be NULL. */
 dc_status dc_group_status(dc_group *group, dc_outcome *outcome);
 
+/* For a group of a CUDA context: an int in pinned host memory that kernels can read. It is DC_OK,
+ * and becomes the group's failure before any stream moves past an operation that failed, so a
+ * kernel can skip an update with data that was never reduced. Valid until the group is destroyed.
+ */
+dc_status dc_group_failure_flag(dc_group *group, const int **flag);
+
 dc_status dc_group_set_timeout(dc_group *group, double seconds);
 dc_status dc_group_find(dc_context *context, int id, dc_group **group);
 

@@ -24,7 +24,8 @@ void dcc_device_arena_destroy(struct dcc_device *device, char *base,
 
 /* How the daemon reaches a range that did not come from dc_alloc. */
 struct dcc_device_view {
-    uint64_t arena; /* 0: it is host memory, and there is nothing to release */
+    uint64_t arena; /* 0: the daemon has not mapped it, and there is nothing to release */
+    bool staged;    /* device memory that it cannot map; with neither, host memory */
     uint64_t offset;
     int32_t device;
     void *handle;
@@ -70,6 +71,10 @@ void dcc_device_pinned_give(struct dcc_device *device, void *memory);
 /* Enqueues a copy between any two kinds of memory. */
 dc_status dcc_device_copy(struct dcc_device_stream *stream, void *to, const void *from, size_t size,
                           struct dcp_error *error);
+
+/* The same for rows that lie `pitch` bytes apart on both sides. */
+dc_status dcc_device_copy_rows(struct dcc_device_stream *stream, void *to, const void *from,
+                               size_t width, size_t height, size_t pitch, struct dcp_error *error);
 
 /* ---- Events, for order between streams */
 

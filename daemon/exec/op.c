@@ -90,6 +90,7 @@ static dc_status start(struct dcd_op *op, uint64_t rounds, struct dcp_error *err
     for (uint32_t seat = 0; seat < board->seat_count; seat++)
         bytes += dcp_record_bytes(run->operation.records[seat], DCP_IN) +
                  dcp_record_bytes(run->operation.records[seat], DCP_OUT);
+    op->channel->group->staged_operations += (run->flags & DCP_STAGED) != 0;
     op->light = bytes <= LIGHT_BYTES && rounds == 1;
     op->state = DCD_RUNNING;
 

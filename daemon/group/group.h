@@ -47,6 +47,7 @@ struct dcd_group {
     struct dcp_list channels;
     struct dcd_channel *collectives;
     size_t channel_count;
+    uint64_t staged_operations; /* in which a local rank had to copy device memory */
     bool failed;
     struct dcp_error failure;
     /* For watch.c. */

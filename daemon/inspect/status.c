@@ -94,6 +94,7 @@ static void add_groups(cJSON *array, const struct dcd *dcd, uint32_t viewer) {
         add_count(item, "nodes", group->roster.placement.nodes);
         add_text(item, "state", group->failed ? "failed" : "ok");
         add_text(item, "failure", group->failed ? group->failure.text : NULL);
+        add_count(item, "staged_operations", group->staged_operations);
         cJSON *members = cJSON_AddArrayToObject(item, "members");
         for (uint32_t seat = 0; seat < group->roster.placement.seats; seat++)
             add_member(add_item(members), group, seat);

@@ -44,6 +44,7 @@ enum dcp_record_flag {
     DCP_NEEDS_DAEMON = 1 << 1, /* for device memory, or to do this rank's share */
     DCP_DELEGATED = 1 << 2,    /* this rank runs only the steps that nobody else can */
     DCP_SMALL = 1 << 3,        /* the input is inline, and the rank can compute its own output */
+    DCP_STAGED = 1 << 4,       /* a buffer is a copy of device memory that cannot be shared */
 };
 
 #define DCP_LABEL_SIZE 64

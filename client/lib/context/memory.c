@@ -143,6 +143,11 @@ dc_status dcc_memory_reserve(dc_context *context, uint64_t size, struct dcc_allo
     return allocate(context, true, size, false, allocation, error);
 }
 
+dc_status dcc_memory_reserve_device(dc_context *context, uint64_t size,
+                                    struct dcc_allocation **allocation, struct dcp_error *error) {
+    return allocate(context, false, size, false, allocation, error);
+}
+
 /* Advises on the pages that lie wholly within the allocation. */
 static int advise(const struct dcc_allocation *allocation, int advice) {
     uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);

@@ -40,6 +40,15 @@ void dcc_memory_close(dc_context *context);
 dc_status dcc_memory_reserve(dc_context *context, uint64_t size, struct dcc_allocation **allocation,
                              struct dcp_error *error);
 
+/* The same on the context's device. */
+dc_status dcc_memory_reserve_device(dc_context *context, uint64_t size,
+                                    struct dcc_allocation **allocation, struct dcp_error *error);
+
+static inline struct dcc_allocation *dcc_memory_share(struct dcc_allocation *allocation) {
+    atomic_fetch_add(&allocation->references, 1);
+    return allocation;
+}
+
 /* Takes a reference to the program's allocation that holds the range. *allocation is NULL for
  * memory from elsewhere. */
 dc_status dcc_memory_hold(dc_context *context, const char *start, uint64_t size,

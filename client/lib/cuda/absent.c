@@ -81,6 +81,11 @@ dc_status dcc_device_copy(struct dcc_device_stream *stream, void *to, const void
     return refuse(error);
 }
 
+dc_status dcc_device_copy_rows(struct dcc_device_stream *stream, void *to, const void *from,
+                               size_t width, size_t height, size_t pitch, struct dcp_error *error) {
+    return refuse(error);
+}
+
 dc_status dcc_device_event_create(struct dcc_device *device, struct dcc_device_event **event,
                                   struct dcp_error *error) {
     return refuse(error);

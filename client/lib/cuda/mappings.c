@@ -18,8 +18,8 @@ struct allocation {
 struct mapping {
     struct dcp_list link;
     struct allocation allocation;
-    struct dcp_arena_info info;
-    atomic_uint views; /* rises only under the lock */
+    struct dcp_arena_info info; /* arena 0: the handle did not open in the daemon */
+    atomic_uint views;          /* rises only under the lock */
 };
 
 static dc_status identify(CUdeviceptr address, struct allocation *allocation,
@@ -97,7 +97,7 @@ static dc_status find_or_add(struct dcc_device *device, const struct allocation 
         return dcp_fail_memory(error);
     mapping->allocation = *allocation;
     dc_status status = share(device, mapping, error);
-    if (status != DC_OK) {
+    if (status != DC_OK && status != DC_ERR_DEVICE) {
         free(mapping);
         return status;
     }
@@ -110,7 +110,14 @@ static dc_status find_or_add(struct dcc_device *device, const struct allocation 
 static dc_status check_range(const struct dcc_device *device, const struct allocation *allocation,
                              const char *start, uint64_t size, struct dcp_error *error) {
     uint64_t offset = (CUdeviceptr)start - allocation->base;
-    if (!dcp_within(offset, size, allocation->size))
+    bool inside = dcp_within(offset, size, allocation->size);
+    /* Virtual memory may span many allocations, and need not fill its range of addresses. */
+    if (!allocation->exportable && !allocation->managed) {
+        struct allocation last;
+        DCP_TRY(identify((CUdeviceptr)start + size - 1, &last, error));
+        inside = last.type == CU_MEMORYTYPE_DEVICE;
+    }
+    if (!inside)
         return dcp_fail(error, DC_ERR_INVALID,
                         "%llu bytes at offset %llu leave their CUDA allocation of %zu bytes",
                         (unsigned long long)size, (unsigned long long)offset, allocation->size);
@@ -132,10 +139,14 @@ dc_status dcc_device_view(struct dcc_device *device, char *start, uint64_t size,
         return DC_OK;
     DCP_TRY(check_range(device, &allocation, start, size, error));
 
+    view->staged = true;
+    if (!allocation.exportable || allocation.managed)
+        return DC_OK;
+
     struct mapping *mapping = NULL;
     pthread_mutex_lock(&device->mappings.lock);
     dc_status status = find_or_add(device, &allocation, &mapping, error);
-    if (status == DC_OK) {
+    if (status == DC_OK && mapping->info.arena) {
         mapping->views++;
         *view = (struct dcc_device_view){.arena = mapping->info.arena,
                                          .offset = (CUdeviceptr)start - allocation.base,

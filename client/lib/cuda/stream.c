@@ -14,7 +14,7 @@ struct dcc_device_stream {
     struct dcc_device *device;
     CUstream native;
     bool owned;
-    uint32_t last_gate;
+    _Atomic uint32_t last_gate;
     struct counters *counters; /* pinned */
 };
 
@@ -105,7 +105,7 @@ void *dcc_device_stream_native(const struct dcc_device_stream *stream) {
 }
 
 dc_status dcc_device_stream_check(struct dcc_device_stream *stream, struct dcp_error *error) {
-    return dcp_cuda_check(stream->device->fault, "this process's CUDA context failed", error);
+    return dcp_cuda_check(stream->device->fault, "its CUDA context failed", error);
 }
 
 /* ---- Gates */
@@ -160,11 +160,43 @@ void dcc_gate_open(struct dcc_device_stream *stream, uint32_t gate) {
     atomic_store(&stream->counters->done, gate);
 }
 
+/* ---- Copies */
+
 dc_status dcc_device_copy(struct dcc_device_stream *stream, void *to, const void *from, size_t size,
                           struct dcp_error *error) {
     DCC_VISIT(stream->device);
     DCP_TRY(refuse_capture(stream, error));
+    CUstreamBatchMemOpParams follow = wait_for(&stream->counters->ready, stream->last_gate);
+    if (stream->native ==
+        CU_STREAM_PER_THREAD) /* another thread's stream may be using the target */
+        DCP_TRY(DCP_CUDA(error, cuStreamBatchMemOp, stream->native, 1, &follow, 0));
     return DCP_CUDA(error, cuMemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, size, stream->native);
+}
+
+dc_status dcc_device_copy_rows(struct dcc_device_stream *stream, void *to, const void *from,
+                               size_t width, size_t height, size_t pitch, struct dcp_error *error) {
+    DCC_VISIT(stream->device);
+    int max_pitch = 0;
+    DCP_TRY(DCP_CUDA(error, cuDeviceGetAttribute, &max_pitch, CU_DEVICE_ATTRIBUTE_MAX_PITCH,
+                     stream->device->device));
+    CUDA_MEMCPY2D copy = {.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                          .srcDevice = (CUdeviceptr)from,
+                          .srcPitch = pitch,
+                          .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+                          .dstDevice = (CUdeviceptr)to,
+                          .dstPitch = pitch,
+                          .WidthInBytes = width,
+                          .Height = height};
+    if (width <= pitch && pitch <= (size_t)max_pitch) {
+        /* Within a device, the driver may refuse a pitch that it did not choose itself. */
+        CUresult result = dcp_cuda.cuMemcpy2DAsync(&copy, stream->native);
+        if (result != CUDA_ERROR_INVALID_VALUE)
+            return dcp_cuda_check(result, "cuMemcpy2DAsync", error);
+    }
+    for (size_t row = 0; row < height; row++)
+        DCP_TRY(DCP_CUDA(error, cuMemcpyAsync, copy.dstDevice + row * pitch,
+                         copy.srcDevice + row * pitch, width, stream->native));
+    return DC_OK;
 }
 
 /* ---- Events */

@@ -12,6 +12,8 @@ static void record_failure(dc_group *group, const struct dcp_error *error) {
     if (!atomic_load(&group->failed)) {
         group->failure = *error;
         dcp_error_sanitize(&group->failure);
+        if (group->flag)
+            atomic_store(group->flag, group->failure.status);
         atomic_store(&group->failed, true);
     }
     pthread_mutex_unlock(&group->context->lock);
@@ -48,6 +50,29 @@ dc_status dc_group_status(dc_group *group, dc_outcome *outcome) {
     return dcc_report(dcc_group_failure(group), outcome);
 }
 
+dc_status dc_group_failure_flag(dc_group *group, const int **flag) {
+    DCC_REQUIRE(flag);
+    *flag = NULL;
+    DCP_TRY(dcc_group_check(group));
+    dc_context *context = group->context;
+    if (!context->device)
+        return dcc_invalid(
+            "dc_group_failure_flag: a host context has no kernels; use dc_group_status");
+    void *spare = NULL;
+    DCP_TRY(dcc_device_pinned_take(context->device, sizeof *group->flag, &spare, dcc_error()));
+    pthread_mutex_lock(&context->lock);
+    if (!group->flag) {
+        group->flag = spare;
+        spare = NULL;
+        atomic_store(group->flag, atomic_load(&group->failed) ? group->failure.status : DC_OK);
+    }
+    *flag = (const int *)group->flag;
+    pthread_mutex_unlock(&context->lock);
+    if (spare)
+        dcc_device_pinned_give(context->device, spare);
+    return DC_OK;
+}
+
 dc_status dc_group_abort(dc_group *group, const char *reason) {
     DCP_TRY(dcc_group_check(group));
     struct dcp_error error;
@@ -68,6 +93,8 @@ void dcc_group_free(dc_group *group) {
         dcp_notify(&context->daemon, DCP_LEAVE, &address, sizeof address);
     }
     dcc_channels_close(group);
+    if (group->flag)
+        dcc_device_pinned_give(context->device, group->flag);
     free(group);
 }
 

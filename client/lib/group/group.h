@@ -32,6 +32,7 @@ struct dc_group {
     atomic_bool entered; /* the join is complete */
     atomic_bool failed;  /* publishes `failure` */
     struct dcp_error failure;
+    atomic_int *flag; /* its status for kernels, once asked for; guarded by the context's lock */
 
     pthread_mutex_t lock;       /* guards the rest */
     struct dcc_channel **pairs; /* for each peer: to it, and from it */

@@ -206,6 +206,8 @@ static dc_status hold_buffer(struct encoder *encoder, enum dcp_side side,
 
 static void locate_buffer(struct dcp_buffer *buffer, const struct dcc_hold *hold) {
     struct dcp_location at = {hold->view.arena, hold->view.offset};
+    if (hold->view.staged)
+        buffer->space = DCP_ON_DEVICE; /* located when its stream takes it */
     if (hold->allocation)
         at = dcc_location(hold->allocation, hold->address);
     else if (!at.arena)
@@ -223,6 +225,8 @@ static void choose_path(struct encoder *encoder) {
         locate_buffer(&input[i], &encoder->task->holds[i]);
         if (input[i].space == DCP_ON_DEVICE)
             record->flags |= DCP_NEEDS_DAEMON;
+        if (encoder->task->holds[i].view.staged)
+            record->flags |= DCP_STAGED;
     }
     if (encoder->op->group->context->delegates)
         record->flags |= DCP_NEEDS_DAEMON | DCP_DELEGATED;

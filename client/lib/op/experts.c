@@ -81,7 +81,7 @@ static dc_status fetch_counts(struct route *route, enum order order, dc_stream *
     struct dcc_device_view view = {0};
     if (!route->held[order])
         DCP_TRY(dcc_device_view(context->device, counts, size, &view, error));
-    if (!route->held[order] && !view.arena)
+    if (!route->held[order] && !view.arena && !view.staged)
         return DC_OK;
     if (view.arena)
         dcc_device_view_release(context->device, &view);

@@ -1,5 +1,7 @@
 #include "client/lib/stream/batch.h"
 
+#include "client/lib/stream/stream.h"
+
 #include <stdlib.h>
 
 #define REPORT_PERIOD (400 * DCP_MILLISECOND)
@@ -17,6 +19,27 @@ struct dcc_batch *dcc_batch_create(size_t count) {
 void dcc_batch_enlist(struct dcc_batch *batch) {
     for (size_t i = 0; i < batch->count; i++)
         dcc_task_enlist(&batch->tasks[i]);
+}
+
+void dcc_batch_discard(struct dcc_batch *batch, dc_context *context) {
+    pthread_mutex_lock(&context->lock);
+    dcc_mark_release(batch->awaits);
+    dcc_mark_release(batch->completes);
+    pthread_mutex_unlock(&context->lock);
+    for (size_t i = 0; i < batch->count; i++)
+        dcc_task_discard(&batch->tasks[i], context);
+    free(batch);
+}
+
+void dcc_batch_fail(struct dcc_batch *batch, const struct dcp_error *error) {
+    for (size_t i = 0; i < batch->count; i++) {
+        dc_group *group = batch->tasks[i].channel->group;
+        struct dcp_error named;
+        dcp_error_set(&named, (dc_status)error->status, "%s, on rank %u: %s", group->roster.title,
+                      group->join.rank, error->text);
+        named.rank = (int32_t)group->join.rank;
+        dcc_group_fail(group, &named);
+    }
 }
 
 static void check(struct dcc_batch *batch, uint64_t now) {

@@ -21,12 +21,18 @@ struct dcc_batch {
     bool moved;   /* since the last check */
     uint64_t still_since, last_report;
     struct dcc_mark *awaits, *completes;
-    uint32_t gate; /* on a CUDA stream */
+    uint32_t gate;               /* on a CUDA stream */
+    struct dcc_allocation *kept; /* released when the stream gets here */
 };
 
 /* With room for `count` tasks. Free it with free(). */
 struct dcc_batch *dcc_batch_create(size_t count);
 void dcc_batch_enlist(struct dcc_batch *batch);
+
+/* Frees a batch that was never enlisted. */
+void dcc_batch_discard(struct dcc_batch *batch, dc_context *context);
+
+void dcc_batch_fail(struct dcc_batch *batch, const struct dcp_error *error);
 
 /* A dcc_step. */
 enum dcc_pulse dcc_batch_advance(void *work, struct dcc_turn *turn);

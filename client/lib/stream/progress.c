@@ -18,8 +18,7 @@ static bool gate_is_passed(dc_stream *stream, struct dcc_batch *batch, struct dc
     turn->polls = turn->crowded = true;
     if (!turn->check || dcc_device_stream_check(stream->device, error) == DC_OK)
         return false;
-    for (size_t i = 0; i < batch->count; i++)
-        dcc_group_fail(batch->tasks[i].channel->group, error);
+    dcc_batch_fail(batch, error);
     return true;
 }
 
@@ -35,6 +34,7 @@ static enum dcc_pulse work_on(dc_stream *stream, struct dcc_batch *batch, struct
     if (stream->device)
         dcc_gate_open(stream->device, batch->gate);
     dcc_batch_retire(batch, error);
+    dcc_memory_release(stream->context, batch->kept);
     return DCC_DONE;
 }
 

@@ -1,5 +1,7 @@
 #include "client/lib/stream/stream.h"
 
+#include "client/lib/stream/stage.h"
+
 #include <sched.h>
 #include <stdlib.h>
 
@@ -74,33 +76,53 @@ static dc_status make_room(dc_stream *stream) {
     return ending == DCC_FINISHED ? DC_OK : dcc_fail_interrupted(dcc_error());
 }
 
-dc_status dcc_stream_push(dc_stream *stream, struct dcc_batch *batch, uint64_t *position) {
+/* With the push lock. Takes the batch only if it succeeds. */
+static dc_status append(dc_stream *stream, struct dcc_batch *batch, uint64_t *position) {
     dc_context *context = stream->context;
+    if (stream->device)
+        DCP_TRY(dcc_gate_enqueue(stream->device, batch->count > 0, &batch->gate, dcc_error()));
+    pthread_mutex_lock(&context->lock);
+    dcc_batch_enlist(batch);
+    if (dcp_list_empty(&stream->queue))
+        dcc_progress_wanted(context);
+    dcp_list_append(&stream->queue, &batch->link);
+    stream->pushed++;
+    if (batch->completes)
+        batch->completes->position = stream->pushed;
+    if (position)
+        *position = stream->pushed;
+    pthread_mutex_unlock(&context->lock);
+    return DC_OK;
+}
+
+/* An empty batch follows the staging copies, and keeps their memory until they are done. If there
+ * can be none, the memory is never reused. */
+static void keep_stage(dc_stream *stream, uint64_t *position) {
+    struct dcc_allocation *kept = dcc_memory_share(stream->stage);
+    struct dcc_batch *keeper = dcc_batch_create(0);
+    if (keeper)
+        keeper->kept = kept;
+    if (keeper && append(stream, keeper, position) != DC_OK)
+        free(keeper);
+}
+
+dc_status dcc_stream_push(dc_stream *stream, struct dcc_batch *batch, uint64_t *position) {
+    struct dcc_stage stage = {0};
     dc_status status = make_room(stream);
     pthread_mutex_lock(&stream->push_lock);
     if (status == DC_OK && stream->device)
-        status = dcc_gate_enqueue(stream->device, batch->count > 0, &batch->gate, dcc_error());
-    pthread_mutex_lock(&context->lock);
-    if (status == DC_OK) {
-        dcc_batch_enlist(batch);
-        if (dcp_list_empty(&stream->queue))
-            dcc_progress_wanted(context);
-        dcp_list_append(&stream->queue, &batch->link);
-        stream->pushed++;
-        if (batch->completes)
-            batch->completes->position = stream->pushed;
-        if (position)
-            *position = stream->pushed;
-    } else {
-        dcc_mark_release(batch->awaits);
-        dcc_mark_release(batch->completes);
-    }
-    pthread_mutex_unlock(&context->lock);
+        status = dcc_stage_in(stream, batch, &stage, dcc_error());
+    if (status == DC_OK)
+        status = append(stream, batch, position);
+    bool taken = status == DC_OK;
+    if (taken)
+        status = dcc_stage_out(stream, &stage, dcc_error());
+    if (stage.used)
+        keep_stage(stream, position);
     pthread_mutex_unlock(&stream->push_lock);
-    for (size_t i = 0; status != DC_OK && i < batch->count; i++)
-        dcc_task_discard(&batch->tasks[i], context);
-    if (status != DC_OK)
-        free(batch);
+    if (!taken)
+        dcc_batch_discard(batch, stream->context);
+    free(stage.copies);
     return status;
 }
 
@@ -144,6 +166,7 @@ void dcc_stream_free(dc_stream *stream) {
     pthread_mutex_unlock(&stream->context->lock);
     if (stream->device)
         dcc_device_stream_destroy(stream->device);
+    dcc_memory_release(stream->context, stream->stage);
     free(stream);
 }
 

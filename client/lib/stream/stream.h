@@ -11,7 +11,8 @@ struct dc_stream {
     int priority;
     bool borrowed; /* it is a group's */
     struct dcc_device_stream *device;
-    pthread_mutex_t push_lock; /* keeps gates, numbers and the queue in one order */
+    pthread_mutex_t push_lock;    /* keeps gates, numbers and the queue in one order */
+    struct dcc_allocation *stage; /* see stage.h; guarded by the push lock */
 
     /* Guarded by the context's lock. */
     struct dcp_list queue;
