@@ -7,3 +7,11 @@ test('device',
     'device_test.c', '../unit/kernels/reference.c', '../unit/kernels/trial.c', daemon_device_sources,
     dependencies: [proto, cmocka, libuv, cjson, daemon_device_deps, cuda_test_dep, cc.find_library('m')]),
   suite: 'unit', timeout: 120)
+
+cuda_rank_dep = declare_dependency(
+  link_with: static_library('cuda_memory', 'memory.c', dependencies: [rank_dep, cuda_headers]),
+  dependencies: [property_dep, cuda_test_dep])
+foreach name : ['bench', 'property', 'scenario']
+  executable(name, name + '.c', dependencies: cuda_rank_dep)
+endforeach
+executable('open', 'open.c', dependencies: rank_dep)

@@ -187,7 +187,8 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
 /* ---- Errors */
 
 CUresult cuGetErrorName(CUresult error, const char **pStr) {
-#define NAME(name) [CUDA_ERROR_##name] = "CUDA_ERROR_" #name
+#define QUOTED(name) #name
+#define NAME(name) [CUDA_ERROR_##name] = QUOTED(CUDA_ERROR_##name)
     static const char *const names[] = {
         NAME(CONTEXT_IS_DESTROYED),
         NAME(ECC_UNCORRECTABLE),

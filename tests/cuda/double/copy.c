@@ -14,43 +14,51 @@ struct copy {
     size_t width, height;
 };
 
-/* Where the end's bytes are, or NULL. Needs the memory lock. */
-static char *bytes_of(const struct copy *copy, struct end end, bool *pageable) {
-    size_t span = (copy->height - 1) * end.pitch + copy->width;
-    struct region *region = double_region_at(end.address);
+/* The bytes at an address, or NULL. Cuts *size to those that lie together. Needs the memory lock.
+ */
+static char *bytes_at(CUdeviceptr address, CUmemorytype type, size_t *size, bool *pageable) {
+    struct region *region = double_region_at(address);
     if (region) {
         bool on_device = region->kind < REGION_MANAGED || region->kind == REGION_REGISTERED;
-        if (region->denied || (on_device && end.type == CU_MEMORYTYPE_HOST) ||
-            !dcp_within(end.address - region->address, span, region->size))
+        size_t offset = address - region->address;
+        if (region->kind == REGION_MAPPED) /* the next mapping may go on from this one */
+            *size = dcp_min(*size, region->size - offset);
+        if (region->denied || (on_device && type == CU_MEMORYTYPE_HOST) ||
+            !dcp_within(offset, *size, region->size))
             return NULL;
-        return region->bytes + (end.address - region->address);
+        return region->bytes + offset;
     }
-    if (end.type == CU_MEMORYTYPE_DEVICE || double_is_device_address(end.address))
+    if (type == CU_MEMORYTYPE_DEVICE || double_is_device_address(address))
         return NULL;
-    region = double_registered_at((void *)end.address);
+    region = double_registered_at((void *)address);
     *pageable |= !region;
-    if (region && !dcp_within(end.address - (uintptr_t)region->bytes, span, region->size))
+    if (region && !dcp_within(address - (uintptr_t)region->bytes, *size, region->size))
         return NULL;
-    return (char *)end.address;
+    return (char *)address;
+}
+
+/* False if the copy leaves its memory. */
+static bool walk(const struct copy *copy, bool moving, bool *pageable) {
+    MEMORY_LOCKED(rd);
+    for (size_t row = 0; row < copy->height; row++)
+        for (size_t done = 0, size = 0; done < copy->width; done += size) {
+            size = copy->width - done;
+            char *to = bytes_at(copy->to.address + row * copy->to.pitch + done, copy->to.type,
+                                &size, pageable);
+            char *from = bytes_at(copy->from.address + row * copy->from.pitch + done,
+                                  copy->from.type, &size, pageable);
+            if (!to || !from)
+                return false;
+            if (moving)
+                memmove(to, from, size);
+        }
+    return true;
 }
 
 static CUresult run_copy(CUcontext context, void *argument) {
     (void)context;
-    const struct copy *copy = argument;
     bool pageable = false;
-    MEMORY_LOCKED(rd);
-    char *to = bytes_of(copy, copy->to, &pageable), *from = bytes_of(copy, copy->from, &pageable);
-    REQUIRE(to && from, ILLEGAL_ADDRESS);
-    for (size_t row = 0; row < copy->height; row++)
-        memmove(to + row * copy->to.pitch, from + row * copy->from.pitch, copy->width);
-    return CUDA_SUCCESS;
-}
-
-static CUresult check_copy(const struct copy *copy, bool *pageable) {
-    MEMORY_LOCKED(rd);
-    REQUIRE(bytes_of(copy, copy->to, pageable) && bytes_of(copy, copy->from, pageable),
-            INVALID_VALUE);
-    return CUDA_SUCCESS;
+    return walk(argument, true, &pageable) ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_ADDRESS;
 }
 
 static CUresult enqueue_copy(struct copy copy, CUstream stream) {
@@ -59,7 +67,7 @@ static CUresult enqueue_copy(struct copy copy, CUstream stream) {
     CHECK(double_current(&context));
     if (!copy.width || !copy.height)
         return CUDA_SUCCESS;
-    CHECK(check_copy(&copy, &pageable));
+    REQUIRE(walk(&copy, false, &pageable), INVALID_VALUE);
     CHECK(double_enqueue(stream, run_copy, &copy, sizeof copy));
     return pageable ? cuStreamSynchronize(stream) : CUDA_SUCCESS;
 }

@@ -32,7 +32,7 @@ struct CUctx_st {
     _Atomic CUresult fault; /* sticky */
     struct dcp_list streams;
     CUstream legacy;
-    unsigned waiting; /* streams that are held at a value */
+    _Atomic unsigned waiting; /* streams that are held at a value */
     void *marker;
 };
 
@@ -122,6 +122,7 @@ static inline void double_memory_unlock(pthread_rwlock_t **lock) {
 /* These need the memory lock. Addresses are reused as early as they can be. */
 CUdeviceptr double_reserve(size_t size, size_t alignment);
 bool double_is_reserved(CUdeviceptr address, size_t size);
+bool double_reservation_at(CUdeviceptr address, CUdeviceptr *start, size_t *size);
 bool double_is_device_address(CUdeviceptr address);
 bool double_unreserve(CUdeviceptr address);
 struct region *double_region_add(struct region region);

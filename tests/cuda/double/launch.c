@@ -67,10 +67,10 @@ static CUresult run_fault(CUcontext context, void *argument) {
     return *(CUresult *)argument;
 }
 
-/* A module has one function: a fatbin the daemon's, and PTX text one that traps. */
+/* A module has one function: a fatbin the daemon's, and PTX text one that traps or does nothing. */
 struct CUfunc_st {
     CUcontext context;
-    bool traps, launched;
+    bool is_text, traps, launched;
 };
 
 struct CUmod_st {
@@ -82,11 +82,12 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     uint32_t magic = 0;
     CHECK(double_current(&context));
     memcpy(&magic, image, sizeof magic);
-    bool traps = magic != FATBIN_MAGIC;
-    REQUIRE(traps ? strstr(image, "trap;") != NULL : (uintptr_t)image % 8 == 0, INVALID_IMAGE);
+    bool is_text = magic != FATBIN_MAGIC;
+    REQUIRE(is_text ? strstr(image, ".entry") != NULL : (uintptr_t)image % 8 == 0, INVALID_IMAGE);
     CHECK(double_synchronize(context));
     *module = double_alloc(sizeof **module);
-    (*module)->function = (struct CUfunc_st){.context = context, .traps = traps};
+    (*module)->function = (struct CUfunc_st){
+        .context = context, .is_text = is_text, .traps = is_text && strstr(image, "trap;")};
     return CUDA_SUCCESS;
 }
 
@@ -97,7 +98,7 @@ CUresult cuModuleUnload(CUmodule hmod) {
 }
 
 CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name) {
-    REQUIRE(hmod->function.traps || strcmp(name, DCD_KERNEL_NAME) == 0, NOT_FOUND);
+    REQUIRE(hmod->function.is_text || strcmp(name, DCD_KERNEL_NAME) == 0, NOT_FOUND);
     *hfunc = &hmod->function;
     return CUDA_SUCCESS;
 }
@@ -115,13 +116,15 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
             INVALID_VALUE);
     REQUIRE(gridDimY * gridDimZ * blockDimY * blockDimZ == 1 && !sharedMemBytes && !extra,
             NOT_SUPPORTED);
-    if (!f->launched) /* lazy loading */
+    if (!f->launched && context->waiting) /* lazy loading */
         CHECK(double_synchronize(context));
     f->launched = true;
     if (f->traps || ++launches == double_setting("CUDA_DOUBLE_FAULT_AT", 0)) {
         CUresult fault = f->traps ? CUDA_ERROR_LAUNCH_FAILED : CUDA_ERROR_ECC_UNCORRECTABLE;
         return double_enqueue(hStream, run_fault, &fault, sizeof fault);
     }
+    if (f->is_text)
+        return double_enqueue(hStream, NULL, NULL, 0);
     struct launch launch = {blockDimX, *(struct dcd_launch *)kernelParams[0]};
     return double_enqueue(hStream, run_works, &launch, sizeof launch);
 }

@@ -177,13 +177,15 @@ static CUresult answer(const struct region *region, CUpointer_attribute attribut
 
 CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute *attributes,
                                 void **data, CUdeviceptr ptr) {
-    static const struct region unknown;
     CUcontext any = NULL;
     CHECK(double_device(0, &any));
     MEMORY_LOCKED(rd);
     const struct region *region = double_region_at(ptr);
     region = region ? region : double_registered_at((void *)ptr);
+    struct region shown = region ? *region : (struct region){0};
+    if (shown.kind == REGION_MAPPED) /* its range is the whole reservation, mapped or not */
+        double_reservation_at(ptr, &shown.address, &shown.size);
     for (unsigned i = 0; i < numAttributes; i++)
-        CHECK(answer(region ? region : &unknown, attributes[i], data[i]));
+        CHECK(answer(&shown, attributes[i], data[i]));
     return CUDA_SUCCESS;
 }

@@ -54,11 +54,21 @@ bool double_is_device_address(CUdeviceptr address) {
     return space && address - space < SPACE_BYTES;
 }
 
-bool double_is_reserved(CUdeviceptr address, size_t size) {
+bool double_reservation_at(CUdeviceptr address, CUdeviceptr *start, size_t *size) {
     DCP_EACH (struct reservation, taken, &reservations)
-        if (dcp_within(address - taken->address, size, taken->size))
+        if (address - taken->address < taken->size) {
+            *start = taken->address;
+            *size = taken->size;
             return true;
+        }
     return false;
+}
+
+bool double_is_reserved(CUdeviceptr address, size_t size) {
+    CUdeviceptr start = 0;
+    size_t reserved = 0;
+    return double_reservation_at(address, &start, &reserved) &&
+           dcp_within(address - start, size, reserved);
 }
 
 bool double_unreserve(CUdeviceptr address) {

@@ -66,10 +66,12 @@ static void *serve(void *argument) {
     for (;;) {
         while (dcp_list_empty(&stream->commands) && !stream->destroyed)
             pthread_cond_wait(&stream->filled, &double_lock);
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the previous command has left the list
         struct command *command = DCP_FIRST(struct command, &stream->commands);
         if (!command)
             return NULL;
         // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the previous command has left the list
+        dcp_list_remove(&command->link);
         while (!passed(command->after) || context->waiting >= HARDWARE_QUEUES)
             pthread_cond_wait(&advanced, &double_lock);
         if (command->run && !context->fault) {
@@ -80,7 +82,6 @@ static void *serve(void *argument) {
             if (!context->fault)
                 context->fault = result;
         }
-        dcp_list_remove(&command->link);
         free(command);
         stream->completed++;
         pthread_cond_broadcast(&advanced);

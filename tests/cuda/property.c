@@ -1,0 +1,16 @@
+/* The property test on the kinds of memory that $TEST_MEMORY lists. */
+#include "tests/cuda/memory.h"
+
+int main(int argc, char **argv) {
+    const struct memory_kind *kinds[16] = {&heap_memory, &shared_memory};
+    struct platform platform = {.device = device_of_rank(), .kinds = kinds, .kind_count = 2};
+    if (platform.device != DC_HOST) {
+        const char *list = getenv("TEST_MEMORY");
+        char names[256], *rest = names;
+        snprintf(names, sizeof names, "%s", list ? list : "dc_alloc");
+        for (platform.kind_count = 0; rest && platform.kind_count < LENGTH(kinds);)
+            kinds[platform.kind_count++] = memory_named(strsep(&rest, ","));
+        use_device(platform.device);
+    }
+    return property_main(argc, argv, &platform);
+}

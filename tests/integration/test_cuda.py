@@ -1,0 +1,257 @@
+"""Device memory and CUDA streams, with real daemons, on the driver of support/cuda.py."""
+
+import json
+import os
+
+import pytest
+from support.build import DCCTL, program
+from support.cuda import (
+    allocations,
+    contexts,
+    cuda_program,
+    driver_env,
+    need_devices,
+    needs_cuda,
+    needs_double,
+)
+from support.process import eventually
+from support.property import run_property
+
+pytestmark = needs_cuda
+
+SHARED = ["dc_alloc", "cuMemAlloc"]
+STAGED = ["cuMemAllocAsync", "cuMemMap", "managed"]
+EVERY_KIND = [*SHARED, *STAGED, "pinned", "malloc"]
+
+
+@pytest.fixture
+def start(start_cluster):
+    return lambda nodes=1, config=None, **env: start_cluster(
+        nodes, config=config, env=driver_env(**env)
+    )
+
+
+def launch(cluster, *arguments, ranks=2, **env):
+    return cluster.launch([cuda_program("scenario"), *arguments], ranks, env=driver_env(**env))
+
+
+def passes(job):
+    outputs = job.finish()
+    assert all(output.endswith("passed\n") for output in outputs)
+    return outputs
+
+
+def finish_basic(job):
+    job.resume()
+    job.reach("freed")
+    job.resume()
+    passes(job)
+
+
+def status(cluster, node=0):
+    return json.loads(cluster.spawn([DCCTL, "status", "--json"], node).finish())
+
+
+# The node of each rank; its device, or h for a host context; the memory of the ranks on devices.
+@pytest.mark.parametrize(
+    ("nodes", "devices", "memory"),
+    [
+        ("0", "0", EVERY_KIND),
+        ("00", "00", SHARED),
+        ("00000000", "00000000", SHARED),
+        ("000", "000", STAGED),
+        ("0000", "0h0h", EVERY_KIND),
+        ("0000", "0101", SHARED),
+        ("01", "00", SHARED),
+        ("0011", "0000", EVERY_KIND),
+        ("010210", "01h010", EVERY_KIND),
+    ],
+    ids=lambda value: value if isinstance(value, str) else f"{len(value)}_kinds",
+)
+def test_operations_match_the_reference(start, monkeypatch, nodes, devices, memory):
+    # The default seed would depend on where the driver is.
+    monkeypatch.setenv("DCD_PROPERTY_SEED", os.environ.get("DCD_PROPERTY_SEED", nodes))
+    need_devices(2 if "1" in devices else 1)
+    placement = [int(node) for node in nodes]
+    env = driver_env(TEST_DEVICES=devices, TEST_MEMORY=",".join(memory), CUDA_DOUBLE_SEED=nodes)
+    cluster = start(max(placement) + 1)
+    run_property(cluster, cuda_program("property"), placement, 60, env)
+
+
+@pytest.mark.parametrize("memory", SHARED + STAGED)
+def test_an_interior_pointer_works_and_staging_is_shown(start, memory):
+    cluster = start()
+    job = launch(cluster, "basic", memory)
+    job.reach("summed")
+    [group] = status(cluster)["groups"]
+    assert group["staged_operations"] == (1 if memory in STAGED else 0)
+    finish_basic(job)
+
+
+@needs_double
+def test_memory_is_staged_where_handles_do_not_open(start):
+    cluster = start(CUDA_DOUBLE_NO_IPC=1)
+    job = launch(cluster, "basic")
+    job.reach("summed")
+    assert status(cluster)["groups"][0]["staged_operations"] == 1
+    finish_basic(job)
+
+
+@pytest.mark.parametrize("memory", ["cuMemAlloc", "cuMemAllocAsync", "pinned"])
+@pytest.mark.parametrize("stream", ["default", "per-thread", "non-blocking", "dedicated"])
+def test_operations_keep_their_place_in_a_stream(start, memory, stream):
+    passes(launch(start(), "order", memory, stream))
+
+
+@pytest.mark.parametrize("memory", ["cuMemAlloc", "cuMemAllocAsync"])
+def test_two_threads_share_the_per_thread_handle(start, memory):
+    passes(launch(start(), "threads", memory, "per-thread"))
+
+
+def test_events_order_the_programs_stream_and_the_groups(start):
+    passes(launch(start(2), "overlap", "dc_alloc", "non-blocking"))
+
+
+def test_staging_leaves_the_gaps_of_a_tensor_alone(start):
+    passes(launch(start(), "gaps", "cuMemAllocAsync", "dedicated"))
+
+
+@pytest.mark.parametrize(("nodes", "memory"), [(1, "dc_alloc"), (2, "cuMemAlloc"), (1, "cuMemMap")])
+def test_experts_are_routed_by_counts_on_the_device(start, nodes, memory):
+    passes(launch(start(nodes), "experts", memory, ranks=3))
+
+
+def test_reused_addresses_see_their_own_data_and_are_let_go(start):
+    cluster = start()
+    job = launch(cluster, "reuse")
+    job.reach("last round")
+    assert 2 <= status(cluster)["devices"][0]["mappings"] <= 4
+    job.resume()
+    job.reach("freed")
+    eventually(lambda: status(cluster)["devices"][0]["mappings"] == 0, "the mappings to go")
+    job.resume()
+    passes(job)
+
+
+def test_the_cache_of_mappings_is_bounded(start):
+    cluster = start()
+    job = launch(cluster, "crowd", ranks=1)
+    job.reach("summed")
+    eventually(lambda: status(cluster)["devices"][0]["mappings"] == 1024, "a full cache")
+    job.resume()
+    passes(job)
+
+
+@needs_double
+@pytest.mark.parametrize("keep", [False, True])
+def test_a_context_exists_only_where_and_while_it_is_used(start, keep):
+    cluster = start(config={"cuda": {"keep_contexts": keep}}, CUDA_DOUBLE_MPS=int(keep))
+    daemon = cluster.daemons[0].process
+    run_property(cluster, program("property-host"), [0, 0], 5)
+    assert contexts(daemon) == []
+
+    job = launch(cluster, "basic", CUDA_VISIBLE_DEVICES="1")
+    job.reach("summed")
+    assert [contexts(process) for process in [daemon, *job]] == [[1]] * 3
+    [device] = status(cluster)["devices"]
+    assert (device["index"], device["clients"], device["mps"]) == (1, 2, keep)
+    finish_basic(job)
+    if keep:
+        eventually(lambda: status(cluster)["devices"][0]["clients"] == 0, "the clients to go")
+        assert contexts(daemon) == [1]
+    else:
+        eventually(lambda: not contexts(daemon) and not allocations(daemon), "the context to go")
+
+
+# ---- Refusals
+
+
+@pytest.mark.parametrize("memory", ["dc_alloc", "cuMemAlloc", "cuMemMap", "managed"])
+def test_a_range_that_leaves_its_allocation_is_refused(start, memory):
+    passes(launch(start(), "refusals", memory, ranks=1))
+
+
+def test_memory_and_streams_of_another_device_are_refused(start):
+    need_devices(2)
+    passes(launch(start(), "wrong_device", ranks=1))
+
+
+def test_a_stream_that_is_being_captured_is_refused(start):
+    passes(launch(start(), "capture", "cuMemAlloc", "non-blocking", ranks=1))
+
+
+@needs_double
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ({"CUDA_VISIBLE_DEVICES": ""}, "the daemon cannot use CUDA: .*CUDA_ERROR_NO_DEVICE"),
+        ({"CUDA_VISIBLE_DEVICES": "1"}, "GPU-dcdc.* not among the 1 devices"),
+    ],
+)
+def test_a_device_that_the_daemon_lacks_is_refused_and_host_work_goes_on(start, env, message):
+    cluster = start(**env)
+    [rank] = launch(cluster, "basic", ranks=1)
+    rank.expect(f"DC_ERR_DEVICE.*{message}")
+    run_property(cluster, program("property-host"), [0, 0], 5)
+
+
+def test_without_a_driver_the_error_is_clear_and_host_work_goes_on(start_cluster, sandbox):
+    (sandbox.path / "libcuda.so.1").write_text("not a library, and found ahead of any that is\n")
+    broken = {"LD_LIBRARY_PATH": f"{sandbox.path}:{driver_env()['LD_LIBRARY_PATH']}"}
+    cluster = start_cluster(env=broken)
+    [rank] = launch(cluster, "basic", ranks=1)
+    rank.expect("DC_ERR_DEVICE.*the daemon cannot use CUDA: no CUDA driver")
+    cluster.spawn([cuda_program("open")], env=broken).expect("^DC_ERR_DEVICE: no CUDA driver")
+    run_property(cluster, program("property-host"), [0, 0], 5)
+
+
+# ---- Failures. Each rank checks that CUDA lets go of its stream, and that the flag is set by then.
+
+
+@pytest.mark.parametrize("memory", ["cuMemAlloc", "cuMemAllocAsync"])
+def test_a_mismatch_leaves_the_output_alone(start, memory):
+    passes(launch(start(), "mismatch", memory))
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_killed_rank_releases_the_others_streams(start, nodes):
+    cluster = start(nodes)
+    job = launch(cluster, "absent", ranks=3)
+    job.reach("waiting")
+    job[2].kill()
+    for output in passes(job.without(2)):
+        assert "DC_ERR_PEER" in output and "rank 2" in output
+    for daemon in range(nodes):
+        eventually(lambda n=daemon: not status(cluster, n)["devices"], "the context to go")
+
+
+def test_a_time_out_releases_the_stream(start):
+    job = launch(start(), "absent", "cuMemAllocAsync", TEST_TIMEOUT=0.2)
+    [output] = passes(job.without(1))
+    assert "DC_ERR_TIMEOUT" in output and "rank 1" in output
+
+
+def test_a_dead_daemon_releases_the_stream_and_its_successor_serves(start):
+    cluster = start()
+    job = launch(cluster, "absent", "dc_alloc")
+    job.reach("waiting")
+    cluster.daemons[0].kill()
+    assert "DC_ERR_DAEMON" in passes(job.without(1))[0]
+    cluster.daemons[0].start()
+    passes(launch(cluster, "order"))
+
+
+def test_a_fault_in_a_rank_fails_its_group(start):
+    cluster = start()
+    output = passes(launch(cluster, "trap"))[0]
+    assert "DC_ERR_DEVICE" in output and "rank 1" in output
+    passes(launch(cluster, "order"))
+
+
+@needs_double
+def test_a_fault_in_the_daemon_fails_the_group_and_ends_the_daemon(start):
+    cluster = start(CUDA_DOUBLE_FAULT_AT=1)
+    for output in passes(launch(cluster, "doomed")):
+        assert "DC_ERR_DEVICE" in output and "CUDA_ERROR_ECC_UNCORRECTABLE" in output
+    assert cluster.daemons[0].process.wait() == 1
+    cluster.daemons[0].kill()

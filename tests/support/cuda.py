@@ -1,0 +1,59 @@
+"""The CUDA driver that tests run on: the double, or with DCD_TEST_DRIVER=real the machine's."""
+
+import ctypes
+import functools
+import os
+from pathlib import Path
+
+import pytest
+
+from support.build import BUILD
+
+DOUBLE = BUILD / "tests/cuda/double"
+IS_REAL = os.environ.get("DCD_TEST_DRIVER") == "real"
+
+needs_cuda = pytest.mark.skipif(
+    not (BUILD / "tests/cuda/scenario").exists(), reason="this build has no CUDA support"
+)
+needs_double = pytest.mark.skipif(IS_REAL, reason="it sets up or looks into the driver's double")
+
+
+def cuda_program(name):
+    return BUILD / "tests/cuda" / name
+
+
+@functools.cache
+def _real_driver():
+    """Its folder, and how many devices it has."""
+    driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+    assert driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0
+    maps = Path("/proc/self/maps").read_text().split()
+    return next(Path(word).parent for word in maps if "/libcuda.so" in word), count.value
+
+
+def need_devices(count):
+    if IS_REAL and _real_driver()[1] < count:
+        pytest.skip(f"it takes {count} GPUs")
+
+
+def driver_env(**more):
+    """The variables that give a daemon or a rank the driver."""
+    inherited = os.environ.get("LD_LIBRARY_PATH")
+    folders = [inherited, _real_driver()[0]] if IS_REAL else [DOUBLE, inherited]
+    env = {"LD_LIBRARY_PATH": ":".join(str(folder) for folder in folders if folder)}
+    return {**env, **({} if IS_REAL else {"CUDA_VISIBLE_DEVICES": None}), **more}
+
+
+def _held(process, prefix):
+    words = Path(f"/proc/{process.pid}/maps").read_text().split()
+    return [int(word.removeprefix(prefix)) for word in words if word.startswith(prefix)]
+
+
+def contexts(process):
+    """The devices of the double on which the process has a context."""
+    return sorted(_held(process, "/memfd:cuda-double-context-"))
+
+
+def allocations(process):
+    """How many of the double's device allocations the process has mapped."""
+    return len(_held(process, "/memfd:cuda-double-memory-"))
