@@ -81,6 +81,7 @@ static void emit(struct planner *planner, uint32_t replica, const uint32_t *targ
         .reduction = source->reduction,
         .divisor = source->divisor,
         .lone = planner->lone,
+        .lasting = {true, targets != planner->party},
         .locate = locate_box,
         .context = planner};
     planner->sink->emit(planner->sink, &flow);

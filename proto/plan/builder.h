@@ -22,6 +22,15 @@ struct dcp_draft {
     bool shared_out; /* worth dividing among the lanes */
 };
 
+/* What is known of the party in a builder's `nodes` and `members`. It is kept from flow to flow,
+ * since thousands of them in a row may share a party of thousands. */
+struct dcp_survey {
+    struct dcp_party party;
+    bool reusable;
+    uint32_t node_count, local_count;
+    uint32_t local[DCP_MAX_SEATS]; /* its ranks on this node */
+};
+
 struct dcp_builder {
     struct dcp_flow_sink sink;
     const struct dcp_operation *operation;
@@ -34,6 +43,7 @@ struct dcp_builder {
     struct dcp_operand *sources, *targets, *packed, *spare;
     uint32_t *nodes[DCP_SIDES];
     uint32_t *members[DCP_SIDES]; /* by node: its ranks in the party */
+    struct dcp_survey survey[DCP_SIDES];
 };
 
 /* Returns the index of the first of the appended items. */

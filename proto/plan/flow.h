@@ -33,6 +33,8 @@ struct dcp_flow {
     uint8_t reduction; /* dc_reduction; 0 for a copy, which has one source */
     bool lone;         /* no other flows share the links with it, so its targets should relay */
     uint32_t divisor;  /* of DC_AVG; 0: the number of sources */
+    /* The side's list of ranks stays as it is until the last flow, so its address identifies it. */
+    bool lasting[DCP_SIDES];
     /* Called only for ranks on the planning node, and only while the flow is being emitted. */
     void (*locate)(const struct dcp_flow *flow, enum dcp_side side, uint32_t rank,
                    struct dcp_region *region);

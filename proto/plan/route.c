@@ -24,20 +24,39 @@ static uint32_t member(const struct dcp_party *party, uint32_t index) {
 }
 
 /* Lists a party's nodes in the order of their lowest members, which is the order of the fold. */
-static void survey(struct route *route, enum dcp_side side) {
-    const struct dcp_party *party = &route->flow->party[side];
+static void list_nodes(const struct route *route, enum dcp_side side, struct dcp_survey *survey) {
+    const struct dcp_placement *placement = route->placement;
+    const struct dcp_party *party = &survey->party;
     uint32_t *nodes = route->builder->nodes[side], *members = route->builder->members[side];
-    uint32_t found = 0;
-    for (; !party->ranks && found < route->placement->nodes; found++) {
+    for (uint32_t i = 0; i < survey->node_count; i++)
+        members[nodes[i]] = 0;
+    uint32_t found = 0, local = 0;
+    for (; !party->ranks && found < placement->nodes; found++) {
         nodes[found] = found;
-        members[found] = dcp_seats_on(route->placement, found);
+        members[found] = dcp_seats_on(placement, found);
     }
+    for (; !party->ranks && local < placement->seats; local++)
+        survey->local[local] = dcp_rank_at(placement, local);
     for (uint32_t i = 0; party->ranks && i < party->count; i++) {
-        uint32_t node = route->placement->node_of[party->ranks[i]];
+        uint32_t node = placement->node_of[party->ranks[i]];
         if (members[node]++ == 0)
             nodes[found++] = node;
+        if (node == placement->node)
+            survey->local[local++] = party->ranks[i];
     }
-    route->node_count[side] = found;
+    survey->node_count = found;
+    survey->local_count = local;
+}
+
+static void survey(struct route *route, enum dcp_side side) {
+    const struct dcp_party *party = &route->flow->party[side];
+    struct dcp_survey *last = &route->builder->survey[side];
+    if (!last->reusable || last->party.ranks != party->ranks || last->party.count != party->count) {
+        last->party = *party;
+        last->reusable = !party->ranks || route->flow->lasting[side];
+        list_nodes(route, side, last);
+    }
+    route->node_count[side] = last->node_count;
 }
 
 static struct dcp_operand user_operand(const struct route *route, enum dcp_side side,
@@ -71,14 +90,11 @@ static bool already_has_it(const struct route *route, uint32_t rank) {
 
 static uint32_t local_operands(const struct route *route, enum dcp_side side,
                                struct dcp_operand *operands) {
-    const struct dcp_party *party = &route->flow->party[side];
+    const struct dcp_survey *party = &route->builder->survey[side];
     uint32_t found = 0;
-    for (uint32_t i = 0; i < (party->ranks ? party->count : route->placement->seats); i++) {
-        uint32_t rank = party->ranks ? party->ranks[i] : dcp_rank_at(route->placement, i);
-        if (dcp_is_local(route->placement, rank) &&
-            (side == DCP_IN || !already_has_it(route, rank)))
-            operands[found++] = user_operand(route, side, rank);
-    }
+    for (uint32_t i = 0; i < party->local_count; i++)
+        if (side == DCP_IN || !already_has_it(route, party->local[i]))
+            operands[found++] = user_operand(route, side, party->local[i]);
     return found;
 }
 
@@ -228,6 +244,7 @@ static uint32_t choose_relays(const struct route *route) {
         if (nodes[i] == route->builder->nodes[DCP_IN][0]) {
             nodes[i] = nodes[count - 1];
             nodes[count - 1] = route->builder->nodes[DCP_IN][0];
+            route->builder->survey[DCP_OUT].reusable = false;
             return count - 1;
         }
     }
@@ -255,8 +272,4 @@ void dcp_route_flow(struct dcp_flow_sink *sink, const struct dcp_flow *flow) {
         route.count = dcp_min(slice, flow->count - route.first);
         route_slice(&route, spread);
     }
-
-    for (enum dcp_side side = DCP_IN; side < DCP_SIDES; side++)
-        for (uint32_t i = 0; i < route.node_count[side]; i++)
-            builder->members[side][builder->nodes[side][i]] = 0;
 }
