@@ -51,9 +51,11 @@ bool dcp_redistribute_is_valid(const struct dcp_record *record, uint32_t rank, u
     const struct dcp_reshard *reshard = dcp_record_spec(record);
     struct dcp_error error;
     if (record->blocks[DCP_IN] || record->blocks[DCP_OUT] ||
-        dcp_reshard_check(reshard, record->spec_size, ranks, &error) != DC_OK ||
-        dcp_layout_check_type(&reshard->layout[DCP_IN], record->signature.type, &error) != DC_OK)
+        dcp_reshard_check(reshard, record->spec_size, ranks, &error) != DC_OK)
         return false;
+    for (int side = 0; side < DCP_SIDES; side++)
+        if (dcp_layout_check_type(&reshard->layout[side], record->signature.type, &error) != DC_OK)
+            return false;
     bool zeros = dcp_reshard_writes_zeros(reshard, rank);
     if (record->buffers[DCP_IN] != 1U + zeros || record->buffers[DCP_OUT] != 1 ||
         (zeros && dcp_record_buffers(record, DCP_IN)[DCP_RESHARD_ZERO].count != 1))

@@ -125,8 +125,11 @@ def test_the_bytes_between_nodes_are_the_minimum(start_cluster, nodes):
         return sum(int(peer["sent_bytes"]) for peer in peers)
 
     draw = random.Random(len(cluster.daemons))
-    changes, minima = zip(*(random_change(draw, nodes) for _ in range(12)), strict=True)
-    assert 0 in minima and max(minima) > MIB
+    local = [600, 600, "8", 0, "R", "8", 0, "S1"], 0
+    relayed = [600, 600, "1", 0, "R", "8", 0, "R"], 4 * 600 * 600 * max(nodes)
+    cases = [local, relayed, *(random_change(draw, nodes) for _ in range(12))]
+    changes, minima = zip(*cases, strict=True)
+    assert max(minima) > MIB
     measured = list(measure(cluster, nodes, changes, sent))
     # Each pair of nodes also exchanges the layouts, and headers.
     slack = 1024 * len(cluster.daemons) ** 2

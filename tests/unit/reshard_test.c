@@ -1,4 +1,5 @@
 #include "proto/base/util.h"
+#include "proto/plan/kinds.h"
 #include "tests/unit/layouts.h"
 #include "tests/unit/reshard_model.h"
 
@@ -211,6 +212,47 @@ TEST(damaged_bytes_are_refused_or_stay_in_bounds) {
     assert_in_range(accepted, tries / 10, tries - tries / 10);
 }
 
+/* Rank 1's record for a [4,6] tensor from S0 on two ranks, with a source of 12 elements. */
+static bool is_valid(const char *to, struct dcp_buffer source, uint64_t outputs, uint32_t inputs) {
+    struct dcp_reshard *reshard =
+        reshard_of((struct dcp_shape){2, {4, 6}}, layout_of("2", "S0"), layout_of("2", to), 0);
+    struct dcp_record head = {.signature = {.kind = DCP_OP_REDISTRIBUTE, .type = DC_INT32},
+                              .spec_size = sizeof *reshard,
+                              .buffers = {inputs, 1}};
+    uint64_t bytes[256] = {0};
+    struct dcp_record *record = memcpy(bytes, &head, sizeof head);
+    struct dcp_buffer *buffers = dcp_record_buffers(record, DCP_IN);
+    for (uint32_t i = 0; i <= inputs; i++) {
+        buffers[i] = i == inputs ? (struct dcp_buffer){.count = outputs}
+                     : i == 0    ? source
+                                 : (struct dcp_buffer){.count = 1};
+        buffers[i].device = -1;
+    }
+    memcpy(dcp_record_spec(record), reshard, sizeof *reshard);
+    free(reshard);
+    return dcp_record_is_valid(record, dcp_record_size(record), 1, 2);
+}
+
+TEST(a_record_must_bring_exactly_its_pieces) {
+    struct dcp_buffer flat = {.count = 12};
+    assert_true(is_valid("S1", flat, 12, 1));
+    assert_false(is_valid("S1", flat, 11, 1));
+    assert_false(is_valid("R", flat, 12, 1));
+    assert_false(is_valid("S1", (struct dcp_buffer){.count = 11}, 12, 1));
+    assert_false(is_valid("S1", flat, 12, 0));
+    assert_true(is_valid("P", flat, 24, 2));
+    assert_false(is_valid("P", flat, 24, 1));    /* no zero to copy */
+    assert_false(is_valid("Pavg", flat, 24, 1)); /* of integers */
+
+    assert_true(is_valid("S1", (struct dcp_buffer){.count = 12, .box = {1, {12}, {-3}}}, 12, 1));
+    assert_true(
+        is_valid("S1", (struct dcp_buffer){.count = 12, .box = {2, {2, 6}, {1, 2}}}, 12, 1));
+    assert_false(
+        is_valid("S1", (struct dcp_buffer){.count = 12, .box = {2, {6, 2}, {1, 6}}}, 12, 1));
+    assert_false(
+        is_valid("S1", (struct dcp_buffer){.count = 12, .box = {2, {3, 4}, {9, 1}}}, 12, 1));
+}
+
 TEST(a_node_sees_only_its_own_flows) {
     struct dcp_reshard *reshard = reshard_of((struct dcp_shape){2, {8192, 8192}},
                                              layout_of("4096", "S0"), layout_of("4096", "S1"), 0);
@@ -239,6 +281,7 @@ int main(void) {
         cmocka_unit_test(each_replica_reduces_where_it_is),
         cmocka_unit_test(a_partial_axis_that_stays_sends_nothing_along_it),
         cmocka_unit_test(damaged_bytes_are_refused_or_stay_in_bounds),
+        cmocka_unit_test(a_record_must_bring_exactly_its_pieces),
         cmocka_unit_test(a_node_sees_only_its_own_flows),
         cmocka_unit_test(a_description_has_both_layouts),
     };
