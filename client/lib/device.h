@@ -14,6 +14,9 @@ dc_status dcc_device_open(struct dcp_connection *daemon, int ordinal, struct dcc
                           struct dcp_error *error);
 void dcc_device_close(struct dcc_device *device);
 
+/* Waits for every stream of the process on the device. */
+void dcc_device_synchronize(struct dcc_device *device);
+
 /* ---- Memory */
 
 /* An arena for dc_alloc of at least `size` bytes, already known to the daemon. */
@@ -58,6 +61,19 @@ dc_status dcc_gate_enqueue(struct dcc_device_stream *stream, bool holds, uint32_
 /* A load and a store on pinned memory: no driver call. */
 bool dcc_gate_reached(const struct dcc_device_stream *stream, uint32_t gate);
 void dcc_gate_open(struct dcc_device_stream *stream, uint32_t gate);
+
+/* The id of the capture that the stream is in, or 0. */
+dc_status dcc_device_stream_capture(struct dcc_device_stream *stream, uint64_t *capture,
+                                    struct dcp_error *error);
+
+/* Another handle on a stream that is being captured. It takes one gate, DCC_GRAPH_GATE, which every
+ * launch of the graph reaches anew. Destroying this handle makes no driver call. */
+#define DCC_GRAPH_GATE 1
+dc_status dcc_device_stream_for_graph(struct dcc_device_stream *stream,
+                                      struct dcc_device_stream **captured, struct dcp_error *error);
+
+/* Whether the graph and all its instances are destroyed, and their launches have ended. */
+bool dcc_device_graph_is_gone(const struct dcc_device_stream *captured);
 
 /* DC_OK unless the context has a sticky error, so that its gates will never be reached. */
 dc_status dcc_device_stream_check(struct dcc_device_stream *stream, struct dcp_error *error);

@@ -27,6 +27,7 @@ client_sources = files(
   'stream/batch.c',
   'stream/event.c',
   'stream/progress.c',
+  'stream/replay.c',
   'stream/stage.c',
   'stream/stream.c',
 )

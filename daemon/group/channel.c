@@ -52,6 +52,7 @@ static dc_status make_board(struct dcd_channel *channel, struct dcp_error *error
 
 static bool is_valid_id(const struct dcd_group *group, uint64_t id) {
     uint32_t from = DCP_PAIR_END(id, 0), to = DCP_PAIR_END(id, 1);
+    id &= ~DCP_CAPTURED(0, DCP_MAX_CAPTURES);
     return id == DCP_COLLECTIVES ||
            (id == DCP_PAIR(from, to) && from < group->join.ranks && to < group->join.ranks);
 }

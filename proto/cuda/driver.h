@@ -10,6 +10,7 @@
 #define DCP_CUDA_ENTRIES(X)                   \
     X(cuCtxPopCurrent)                        \
     X(cuCtxPushCurrent)                       \
+    X(cuCtxSynchronize)                       \
     X(cuDeviceGet)                            \
     X(cuDeviceGetAttribute)                   \
     X(cuDeviceGetCount)                       \
@@ -22,6 +23,7 @@
     X(cuEventRecord)                          \
     X(cuGetErrorName)                         \
     X(cuGetErrorString)                       \
+    X(cuGraphRetainUserObject)                \
     X(cuInit)                                 \
     X(cuIpcCloseMemHandle)                    \
     X(cuIpcGetMemHandle)                      \
@@ -57,11 +59,13 @@
     X(cuStreamBatchMemOp)                     \
     X(cuStreamCreateWithPriority)             \
     X(cuStreamDestroy)                        \
+    X(cuStreamGetCaptureInfo)                 \
     X(cuStreamGetCtx)                         \
-    X(cuStreamIsCapturing)                    \
     X(cuStreamQuery)                          \
     X(cuStreamWaitEvent)                      \
-    X(cuThreadExchangeStreamCaptureMode)
+    X(cuThreadExchangeStreamCaptureMode)      \
+    X(cuUserObjectCreate)                     \
+    X(cuUserObjectRelease)
 
 struct dcp_cuda {
 #define DCP_CUDA_MEMBER(name) __typeof__(name) *name; // NOLINT(bugprone-macro-parentheses)

@@ -91,7 +91,10 @@ void dcp_channel_describe(uint64_t id, uint64_t sequence, unsigned kind,
     if (DCP_IS_PAIR(id))
         dcp_text_append(text, size, " from rank %u to rank %u", DCP_PAIR_END(id, 0),
                         DCP_PAIR_END(id, 1));
-    dcp_text_append(text, size, " (operation %" PRIu64 ")", sequence);
+    dcp_text_append(text, size, " (operation %" PRIu64, sequence);
+    if (DCP_CAPTURE_OF(id))
+        dcp_text_append(text, size, " of graph %u", DCP_CAPTURE_OF(id));
+    dcp_text_append(text, size, ")");
     dcp_text_sanitize(text, size);
 }
 

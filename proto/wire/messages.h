@@ -117,6 +117,11 @@ struct dcp_joined {
 #define DCP_IS_PAIR(channel) ((channel) >> 62 == 1)
 #define DCP_PAIR_END(channel, end) ((uint32_t)((channel) >> ((end) ? 0 : 24)) & 0xffffff)
 
+/* The nth CUDA graph that captures operations of a channel replays them on a channel of its own. */
+#define DCP_MAX_CAPTURES 0x3fff
+#define DCP_CAPTURED(channel, n) ((channel) | (uint64_t)(n) << 48)
+#define DCP_CAPTURE_OF(channel) ((uint32_t)((channel) >> 48) & DCP_MAX_CAPTURES)
+
 struct dcp_address {
     uint64_t group, channel;
 };

@@ -267,6 +267,106 @@ static void experts(void) {
     free(got);
 }
 
+/* ---- Graphs */
+
+static void begin_capture(void) {
+    CU(cuStreamBeginCapture(native, CU_STREAM_CAPTURE_MODE_GLOBAL));
+}
+
+static CUgraphExec end_capture(void) {
+    CUgraph graph = NULL;
+    CUgraphExec instance = NULL;
+    CU(cuStreamEndCapture(native, &graph));
+    CU(cuGraphInstantiate(&instance, graph, 0));
+    CU(cuGraphDestroy(graph));
+    return instance;
+}
+
+/* One graph has two sums, one of them on a second stream, and another a ring of messages. They are
+ * launched between eager sums, and the host runs ahead of them all. */
+static void graphs(void) {
+    enum {
+        ROUNDS = 100,
+        BUFFERS = 5,
+        SMALL = 300
+    };
+    size_t bytes = SMALL * sizeof(int32_t);
+    int32_t *memory[BUFFERS], *host = pinned_memory.allocate(context, bytes * ROUNDS * BUFFERS);
+    dc_stream *comm = NULL;
+    OK(dc_group_stream(world, &comm));
+    for (int i = 0; i < BUFFERS; i++)
+        memory[i] = allocate(SMALL);
+    begin_capture();
+    OK(dc_stream_wait_stream(context, comm, stream));
+    OK(sum(memory[0], SMALL));
+    OK(dc_all_reduce(memory[1], memory[1], SMALL, DC_INT32, DC_SUM, world, comm));
+    OK(dc_stream_wait_stream(context, stream, comm));
+    GIVES(dc_stream_sync(context, stream), DC_ERR_INVALID, "captured");
+    CUgraphExec sums = end_capture();
+    dc_op ring[2] = {{.size = sizeof(dc_op), .type = DC_INT32, .group = world, .count = SMALL}};
+    ring[1] = ring[0];
+    ring[0].kind = DC_OP_SEND, ring[0].peer = (rank + 1) % ranks, ring[0].in.data = memory[3];
+    ring[1].kind = DC_OP_RECV, ring[1].peer = (rank + ranks - 1) % ranks,
+    ring[1].out.data = memory[4];
+    begin_capture();
+    OK(dc_submit(ring, 2, stream));
+    CUgraphExec messages = end_capture();
+
+    for (int round = 0; round < ROUNDS; round++) {
+        int32_t *row = host + round * BUFFERS * SMALL;
+        for (int i = 0; i < BUFFERS; i++) {
+            write_input(row + i * SMALL, SMALL, round * BUFFERS + i);
+            copy_on_stream(memory[i], row + i * SMALL, bytes);
+        }
+        CU(cuGraphLaunch(sums, native));
+        OK(sum(memory[2], SMALL));
+        CU(cuGraphLaunch(messages, native));
+        for (int i = 0; i < BUFFERS; i++)
+            copy_on_stream(row + i * SMALL, memory[i], bytes);
+    }
+    CU(cuGraphExecDestroy(sums));
+    OK(dc_group_destroy(world)); /* waits for the launches */
+    OK(dc_stream_sync(context, stream));
+    for (int round = 0; round < ROUNDS; round++) {
+        int32_t *row = host + round * BUFFERS * SMALL;
+        for (int i = 0; i < 3; i++)
+            check_sums(row + i * SMALL, SMALL, round * BUFFERS + i);
+        for (int i = 0; i < SMALL; i++)
+            CHECK_EQUAL(row[4 * SMALL + i],
+                        i * 7 % 1001 * (ring[1].peer + 1) + round * BUFFERS + 3);
+    }
+    CU(cuGraphLaunch(messages, native)); /* no longer communicates, and holds up no dc_close */
+    CU(cuGraphExecDestroy(messages));
+}
+
+/* A graph keeps dc_alloc memory for as long as it lives, and the last rank misses a launch. */
+static void graph_failure(void) {
+    int32_t *memory = allocate(COUNT);
+    const int *flag = NULL;
+    OK(dc_group_failure_flag(world, &flag));
+    begin_capture();
+    OK(sum(memory, COUNT));
+    CUgraphExec graph = end_capture();
+    OK(dc_free(context, memory));
+    CHECK(allocate(COUNT) != memory);
+    CU(cuGraphLaunch(graph, native));
+    CU(cuStreamSynchronize(native));
+    CHECK_EQUAL(*flag, DC_OK);
+    if (rank == ranks - 1)
+        pause_at("waiting");
+    OK(dc_group_set_timeout(world, 0.2));
+    for (int launch = 0; launch < 3; launch++)
+        CU(cuGraphLaunch(graph, native));
+    CU(cuStreamSynchronize(native));
+    CHECK_EQUAL(*flag, DC_ERR_TIMEOUT);
+    GIVES(dc_group_status(world, NULL), DC_ERR_TIMEOUT, "operation 1 of graph 1", "rank 1");
+    CU(cuGraphExecDestroy(graph));
+    for (int32_t *fresh = NULL; fresh != memory; usleep(1000)) {
+        OK(dc_free(context, fresh));
+        fresh = allocate(COUNT);
+    }
+}
+
 /* ---- Refusals and failures */
 
 static void refusals(void) {
@@ -289,15 +389,6 @@ static void wrong_device(void) {
     GIVES(dc_stream_adopt(context, foreign, &adopted), DC_ERR_INVALID, "device 0");
     CU(cuCtxGetCurrent(&after));
     CHECK(before == after);
-}
-
-static void capture(void) {
-    int32_t *memory = allocate(COUNT);
-    CUgraph graph = NULL;
-    CU(cuStreamBeginCapture(native, CU_STREAM_CAPTURE_MODE_GLOBAL));
-    GIVES(sum(memory, COUNT), DC_ERR_INVALID, "graph");
-    CU(cuStreamEndCapture(native, &graph));
-    sum_and_verify(memory, COUNT, 0);
 }
 
 static void mismatch(void) {
@@ -392,8 +483,8 @@ int main(int argc, char **argv) {
     } scenarios[] = {
         SCENARIO(basic),    SCENARIO(order),        SCENARIO(threads), SCENARIO(overlap),
         SCENARIO(gaps),     SCENARIO(reuse),        SCENARIO(crowd),   SCENARIO(experts),
-        SCENARIO(refusals), SCENARIO(wrong_device), SCENARIO(capture), SCENARIO(mismatch),
-        SCENARIO(absent),   SCENARIO(doomed),       SCENARIO(trap),
+        SCENARIO(refusals), SCENARIO(wrong_device), SCENARIO(graphs),  SCENARIO(graph_failure),
+        SCENARIO(mismatch), SCENARIO(absent),       SCENARIO(doomed),  SCENARIO(trap),
     };
     CHECK(argc >= 2);
     OK(dc_open(device_of_rank(), NULL, &context));

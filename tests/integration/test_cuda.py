@@ -163,6 +163,23 @@ def test_a_context_exists_only_where_and_while_it_is_used(start, keep):
         eventually(lambda: not contexts(daemon) and not allocations(daemon), "the context to go")
 
 
+@pytest.mark.parametrize(
+    ("nodes", "memory", "stream"),
+    [
+        (1, "cuMemAlloc", "non-blocking"),
+        (2, "dc_alloc", "dedicated"),
+        (1, "cuMemMap", "per-thread"),
+        (1, "pinned", "dedicated"),
+    ],
+)
+def test_every_replay_of_a_graph_communicates(start, nodes, memory, stream):
+    passes(launch(start(nodes), "graphs", memory, stream, ranks=3))
+
+
+def test_a_missed_replay_times_out_and_a_destroyed_graph_lets_go(start):
+    passes(launch(start(), "graph_failure", "dc_alloc", "dedicated").without(1))
+
+
 # ---- Refusals
 
 
@@ -174,10 +191,6 @@ def test_a_range_that_leaves_its_allocation_is_refused(start, memory):
 def test_memory_and_streams_of_another_device_are_refused(start):
     need_devices(2)
     passes(launch(start(), "wrong_device", ranks=1))
-
-
-def test_a_stream_that_is_being_captured_is_refused(start):
-    passes(launch(start(), "capture", "cuMemAlloc", "non-blocking", ranks=1))
 
 
 @needs_double

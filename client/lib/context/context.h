@@ -19,6 +19,10 @@ struct dc_context {
     atomic_uint *bell;
     atomic_uint sleepers; /* threads on the bell */
 
+    pthread_mutex_t replay_lock; /* taken before `lock` */
+    struct dcp_list replays;
+    atomic_size_t replay_count;
+
     pthread_mutex_t foreign_lock;
     struct dcp_list foreign;
 

@@ -18,6 +18,9 @@ dc_status dcc_device_open(struct dcp_connection *daemon, int ordinal, struct dcc
 void dcc_device_close(struct dcc_device *device) {
 }
 
+void dcc_device_synchronize(struct dcc_device *device) {
+}
+
 dc_status dcc_device_arena_create(struct dcc_device *device, uint64_t size, char **base,
                                   struct dcp_arena_info *info, struct dcp_error *error) {
     return refuse(error);
@@ -62,6 +65,21 @@ bool dcc_gate_reached(const struct dcc_device_stream *stream, uint32_t gate) {
 }
 
 void dcc_gate_open(struct dcc_device_stream *stream, uint32_t gate) {
+}
+
+dc_status dcc_device_stream_capture(struct dcc_device_stream *stream, uint64_t *capture,
+                                    struct dcp_error *error) {
+    return refuse(error);
+}
+
+dc_status dcc_device_stream_for_graph(struct dcc_device_stream *stream,
+                                      struct dcc_device_stream **captured,
+                                      struct dcp_error *error) {
+    return refuse(error);
+}
+
+bool dcc_device_graph_is_gone(const struct dcc_device_stream *captured) {
+    return true;
 }
 
 dc_status dcc_device_stream_check(struct dcc_device_stream *stream, struct dcp_error *error) {

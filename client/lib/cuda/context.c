@@ -123,6 +123,11 @@ void dcc_device_close(struct dcc_device *device) {
     free(device);
 }
 
+void dcc_device_synchronize(struct dcc_device *device) {
+    DCC_VISIT(device);
+    dcp_cuda.cuCtxSynchronize();
+}
+
 dc_status dcc_device_share(struct dcc_device *device, const struct dcp_arena_add *what,
                            const int *fd, struct dcp_arena_info *info, struct dcp_error *error) {
     struct dcp_call call = {.type = DCP_ARENA_ADD,

@@ -16,6 +16,7 @@ struct dcc_device_stream {
     bool owned;
     _Atomic uint32_t last_gate;
     struct counters *counters; /* pinned */
+    atomic_uint *graph_owners; /* of a graph's gate: this handle and the graph, while they last */
 };
 
 struct dcc_device_event {
@@ -85,8 +86,19 @@ dc_status dcc_device_stream_create(struct dcc_device *device, int priority,
     return status;
 }
 
+static void disown(void *owners) {
+    if (atomic_fetch_sub((atomic_uint *)owners, 1) == 1)
+        free(owners);
+}
+
 void dcc_device_stream_destroy(struct dcc_device_stream *stream) {
     struct dcc_device *device = stream->device;
+    if (stream->graph_owners) {
+        disown(stream->graph_owners);
+        dcc_device_pinned_give(device, stream->counters);
+        free(stream);
+        return;
+    }
     DCC_VISIT(device);
     if (stream->owned)
         dcp_cuda.cuStreamDestroy(stream->native);
@@ -108,17 +120,72 @@ dc_status dcc_device_stream_check(struct dcc_device_stream *stream, struct dcp_e
     return dcp_cuda_check(stream->device->fault, "its CUDA context failed", error);
 }
 
-/* ---- Gates */
+/* ---- Graphs */
 
-static dc_status refuse_capture(const struct dcc_device_stream *stream, struct dcp_error *error) {
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    DCP_TRY(DCP_CUDA(error, cuStreamIsCapturing, stream->native, &capture));
-    if (capture == CU_STREAM_CAPTURE_STATUS_NONE)
-        return DC_OK;
-    return dcp_fail(error, DC_ERR_INVALID,
-                    "the stream is being captured, and operations cannot be part of a CUDA graph; "
-                    "submit them between graphs");
+static dc_status find_capture(const struct dcc_device_stream *stream, uint64_t *capture,
+                              CUgraph *graph, struct dcp_error *error) {
+    CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t id = 0;
+#if CUDA_VERSION >= 13000
+    DCP_TRY(DCP_CUDA(error, cuStreamGetCaptureInfo, stream->native, &state, &id, graph, NULL, NULL,
+                     NULL));
+#else
+    DCP_TRY(
+        DCP_CUDA(error, cuStreamGetCaptureInfo, stream->native, &state, &id, graph, NULL, NULL));
+#endif
+    *capture = state == CU_STREAM_CAPTURE_STATUS_ACTIVE ? id + 1 : 0;
+    return DC_OK;
 }
+
+dc_status dcc_device_stream_capture(struct dcc_device_stream *stream, uint64_t *capture,
+                                    struct dcp_error *error) {
+    DCC_VISIT(stream->device);
+    return find_capture(stream, capture, NULL, error);
+}
+
+/* The graph takes a reference, which its instances inherit. */
+static dc_status tie_to_graph(struct dcc_device_stream *stream, struct dcp_error *error) {
+    uint64_t capture = 0;
+    CUgraph graph = NULL;
+    CUuserObject object = NULL;
+    DCP_TRY(find_capture(stream, &capture, &graph, error));
+    DCP_TRY(DCP_CUDA(error, cuUserObjectCreate, &object, stream->graph_owners, disown, 1,
+                     CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+    ++*stream->graph_owners;
+    dc_status status =
+        DCP_CUDA(error, cuGraphRetainUserObject, graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+    if (status != DC_OK)
+        dcp_cuda.cuUserObjectRelease(object, 1);
+    return status;
+}
+
+dc_status dcc_device_stream_for_graph(struct dcc_device_stream *stream,
+                                      struct dcc_device_stream **captured,
+                                      struct dcp_error *error) {
+    DCC_VISIT(stream->device);
+    struct dcc_device_stream *fresh = NULL;
+    atomic_uint *owners = malloc(sizeof *owners);
+    dc_status status = owners ? make(stream->device, &fresh, error) : dcp_fail_memory(error);
+    if (status != DC_OK) {
+        free(owners);
+        return status;
+    }
+    atomic_init(owners, 1);
+    fresh->native = stream->native;
+    fresh->graph_owners = owners;
+    status = tie_to_graph(fresh, error);
+    if (status == DC_OK)
+        *captured = fresh;
+    else
+        dcc_device_stream_destroy(fresh);
+    return status;
+}
+
+bool dcc_device_graph_is_gone(const struct dcc_device_stream *captured) {
+    return *captured->graph_owners == 1;
+}
+
+/* ---- Gates */
 
 static CUstreamBatchMemOpParams wait_for(_Atomic uint32_t *counter, uint32_t value) {
     return (CUstreamBatchMemOpParams){.waitValue = {.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32,
@@ -127,24 +194,30 @@ static CUstreamBatchMemOpParams wait_for(_Atomic uint32_t *counter, uint32_t val
                                                     .flags = CU_STREAM_WAIT_VALUE_GEQ}};
 }
 
+/* By default, a barrier ahead of the write publishes what the stream has stored. */
+static CUstreamBatchMemOpParams write_to(_Atomic uint32_t *counter, uint32_t value) {
+    return (CUstreamBatchMemOpParams){.writeValue = {.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32,
+                                                     .address = (CUdeviceptr)counter,
+                                                     .value = value,
+                                                     .flags = CU_STREAM_WRITE_VALUE_DEFAULT}};
+}
+
 dc_status dcc_gate_enqueue(struct dcc_device_stream *stream, bool holds, uint32_t *gate,
                            struct dcp_error *error) {
     DCC_VISIT(stream->device);
-    DCP_TRY(refuse_capture(stream, error));
+    struct counters *counters = stream->counters;
     uint32_t next = stream->last_gate + 1;
     CUstreamBatchMemOpParams steps[3];
     unsigned count = 0;
     /* This handle means another stream in each thread, and *ready* must rise in order. */
-    if (stream->native == CU_STREAM_PER_THREAD)
-        steps[count++] = wait_for(&stream->counters->ready, stream->last_gate);
-    /* By default, a barrier ahead of the write publishes what the stream has stored. */
-    steps[count++] =
-        (CUstreamBatchMemOpParams){.writeValue = {.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32,
-                                                  .address = (CUdeviceptr)&stream->counters->ready,
-                                                  .value = next,
-                                                  .flags = CU_STREAM_WRITE_VALUE_DEFAULT}};
+    if (stream->native == CU_STREAM_PER_THREAD && !stream->graph_owners)
+        steps[count++] = wait_for(&counters->ready, stream->last_gate);
+    steps[count++] = write_to(&counters->ready, next);
     if (holds)
-        steps[count++] = wait_for(&stream->counters->done, next);
+        steps[count++] = wait_for(&counters->done, next);
+    /* A graph's values are fixed, so it closes its gate behind itself. */
+    if (stream->graph_owners)
+        steps[count++] = write_to(&counters->done, 0);
     DCP_TRY(DCP_CUDA(error, cuStreamBatchMemOp, stream->native, count, steps, 0));
     *gate = stream->last_gate = next;
     return DC_OK;
@@ -156,6 +229,8 @@ bool dcc_gate_reached(const struct dcc_device_stream *stream, uint32_t gate) {
 }
 
 void dcc_gate_open(struct dcc_device_stream *stream, uint32_t gate) {
+    if (stream->graph_owners)
+        atomic_store(&stream->counters->ready, 0);
     /* A full fence: the stream may go on to read what this thread wrote past the cache. */
     atomic_store(&stream->counters->done, gate);
 }
@@ -165,10 +240,12 @@ void dcc_gate_open(struct dcc_device_stream *stream, uint32_t gate) {
 dc_status dcc_device_copy(struct dcc_device_stream *stream, void *to, const void *from, size_t size,
                           struct dcp_error *error) {
     DCC_VISIT(stream->device);
-    DCP_TRY(refuse_capture(stream, error));
+    uint64_t capture = 0;
+    if (stream->native == CU_STREAM_PER_THREAD)
+        DCP_TRY(find_capture(stream, &capture, NULL, error));
     CUstreamBatchMemOpParams follow = wait_for(&stream->counters->ready, stream->last_gate);
-    if (stream->native ==
-        CU_STREAM_PER_THREAD) /* another thread's stream may be using the target */
+    /* Another thread's stream may be using the target. */
+    if (stream->native == CU_STREAM_PER_THREAD && !capture)
         DCP_TRY(DCP_CUDA(error, cuStreamBatchMemOp, stream->native, 1, &follow, 0));
     return DCP_CUDA(error, cuMemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, size, stream->native);
 }

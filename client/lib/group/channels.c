@@ -83,6 +83,19 @@ dc_status dcc_channels_open(dc_group *group, int fd, struct dcp_error *error) {
     return status;
 }
 
+static dc_status open_channel(dc_group *group, uint64_t id, struct dcc_channel **channel,
+                              struct dcp_error *error) {
+    struct dcp_address address = {group->joined.group, id};
+    int fd = -1;
+    struct dcp_call call = {
+        .type = DCP_CHANNEL, .body = &address, .size = sizeof address, .reply_fd = &fd};
+    char *base = NULL;
+    uint64_t size = 0;
+    DCP_TRY(dcp_call(&group->context->daemon, &call, error));
+    DCP_TRY(map_board(fd, &base, &size, error));
+    return attach(group, id, base, size, channel, error);
+}
+
 static dc_status open_pair(dc_group *group, uint32_t peer, bool receiving,
                            struct dcc_channel **channel, struct dcp_error *error) {
     if (!group->pairs)
@@ -91,18 +104,9 @@ static dc_status open_pair(dc_group *group, uint32_t peer, bool receiving,
         return dcp_fail_memory(error);
     uint32_t self = group->join.rank;
     struct dcc_channel **entry = &group->pairs[2 * peer + (receiving && peer != self)];
-    if (!*entry) {
-        struct dcp_address address = {group->joined.group,
-                                      receiving ? DCP_PAIR(peer, self) : DCP_PAIR(self, peer)};
-        int fd = -1;
-        struct dcp_call call = {
-            .type = DCP_CHANNEL, .body = &address, .size = sizeof address, .reply_fd = &fd};
-        char *base = NULL;
-        uint64_t size = 0;
-        DCP_TRY(dcp_call(&group->context->daemon, &call, error));
-        DCP_TRY(map_board(fd, &base, &size, error));
-        DCP_TRY(attach(group, address.channel, base, size, entry, error));
-    }
+    if (!*entry)
+        DCP_TRY(open_channel(group, receiving ? DCP_PAIR(peer, self) : DCP_PAIR(self, peer), entry,
+                             error));
     *channel = *entry;
     return DC_OK;
 }
@@ -115,9 +119,35 @@ dc_status dcc_channel_of_pair(dc_group *group, uint32_t peer, bool receiving,
     return status;
 }
 
+static dc_status open_capture(struct dcc_channel *live, uint64_t capture,
+                              struct dcc_channel **channel, struct dcp_error *error) {
+    for (*channel = live->captures; *channel; *channel = (*channel)->captures)
+        if ((*channel)->capture == capture)
+            return DC_OK;
+    uint32_t number = 1 + (live->captures ? DCP_CAPTURE_OF(live->captures->engine.id) : 0);
+    if (number > DCP_MAX_CAPTURES)
+        return dcp_fail(error, DC_ERR_LIMIT,
+                        "a group can be captured into at most %d graphs; make a new group",
+                        DCP_MAX_CAPTURES);
+    DCP_TRY(open_channel(live->group, DCP_CAPTURED(live->engine.id, number), channel, error));
+    (*channel)->capture = capture;
+    (*channel)->captures = live->captures;
+    live->captures = *channel;
+    return DC_OK;
+}
+
+dc_status dcc_channel_of_capture(struct dcc_channel *live, uint64_t capture,
+                                 struct dcc_channel **channel, struct dcp_error *error) {
+    pthread_mutex_lock(&live->group->lock);
+    dc_status status = open_capture(live, capture, channel, error);
+    pthread_mutex_unlock(&live->group->lock);
+    return status;
+}
+
 static void detach(struct dcc_channel *channel) {
     if (!channel)
         return;
+    detach(channel->captures);
     munmap(channel->engine.board.header, channel->engine.board.size);
     dcp_channel_free(&channel->engine);
     free(channel);

@@ -2,7 +2,7 @@
 
 #include "client/lib/context/wait.h"
 #include "client/lib/group/launcher.h"
-#include "client/lib/stream/stream.h"
+#include "client/lib/stream/replay.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -109,6 +109,7 @@ dc_status dc_group_destroy(dc_group *group) {
         dc_group_abort(group, "it was interrupted while destroying the group");
         dcc_wait(group->context, has_no_work, group, DCC_NEVER, false);
     }
+    dcc_replays_leave(group);
     if (group->stream)
         dcc_stream_free(group->stream);
     dcc_group_free(group);

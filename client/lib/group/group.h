@@ -15,6 +15,9 @@ struct dcc_channel {
         _Atomic uint64_t next;
         struct dcp_window window;
     } ends[2]; /* a collective's is the first; a pair's are the sender's and the receiver's */
+    /* The channels of the graphs that captured from this one, the latest first. */
+    struct dcc_channel *captures;
+    uint64_t capture; /* CUDA's id, in one of those */
 };
 
 struct dc_group {
@@ -64,6 +67,10 @@ void dcc_group_check_daemon(dc_group *group);
 /* Maps the group's first board, and from it learns where the ranks are. Takes `fd`. */
 dc_status dcc_channels_open(dc_group *group, int fd, struct dcp_error *error);
 void dcc_channels_close(dc_group *group);
+
+/* Where the operations of `live` go during a CUDA capture. */
+dc_status dcc_channel_of_capture(struct dcc_channel *live, uint64_t capture,
+                                 struct dcc_channel **channel, struct dcp_error *error);
 
 /* The channel to or from `peer`, which the daemon makes on first use. */
 dc_status dcc_channel_of_pair(dc_group *group, uint32_t peer, bool receiving,

@@ -329,18 +329,23 @@ void dcc_task_error(const struct dcc_task *task, struct dcp_error *error) {
     dcp_text_sanitize(error->text, sizeof error->text);
 }
 
-void dcc_task_discard(struct dcc_task *task, dc_context *context) {
-    if (task->state != DCC_ABANDONED) {
-        for (uint32_t i = 0; i < task->hold_count; i++) {
-            dcc_memory_release(context, task->holds[i].allocation);
-            if (task->holds[i].view.arena)
-                dcc_device_view_release(context->device, &task->holds[i].view);
-        }
+static void end_run(struct dcc_task *task, dc_context *context) {
+    if (task->state == DCC_ABANDONED)
+        task->hold_count = 0; /* they are never released */
+    else
         dcc_staging_give(context, task->staging);
-    }
     if (task->run.channel) {
         dcp_run_close(&task->run);
         free(task->places);
+    }
+}
+
+void dcc_task_discard(struct dcc_task *task, dc_context *context) {
+    end_run(task, context);
+    for (uint32_t i = 0; i < task->hold_count; i++) {
+        dcc_memory_release(context, task->holds[i].allocation);
+        if (task->holds[i].view.arena)
+            dcc_device_view_release(context->device, &task->holds[i].view);
     }
     if (task->holds != task->usual_holds)
         free(task->holds);
@@ -350,6 +355,21 @@ void dcc_task_discard(struct dcc_task *task, dc_context *context) {
         free(task->record);
     if (task->extra.release)
         task->extra.release(task->extra.state);
+}
+
+void dcc_task_rewind(struct dcc_task *task) {
+    dc_group *group = task->channel->group;
+    dc_context *context = group->context;
+    end_run(task, context);
+    task->state = DCC_QUEUED;
+    task->arrived = task->straggler = 0;
+    task->completed = task->halted_at = 0;
+    task->expired = false;
+    task->staging = NULL;
+    task->places = NULL;
+    task->run = (struct dcp_run){0};
+    if (atomic_fetch_sub(&group->pending, 1) == 1)
+        dcc_signal(context);
 }
 
 void dcc_task_retire(struct dcc_task *task) {

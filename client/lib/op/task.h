@@ -79,6 +79,9 @@ void dcc_task_check(struct dcc_task *task, uint64_t waited, bool tell_daemon);
 /* Of a task that ended without success. */
 void dcc_task_error(const struct dcc_task *task, struct dcp_error *error);
 
+/* Lets an ended task be run again, once its record is restored and it has a new number. */
+void dcc_task_rewind(struct dcc_task *task);
+
 /* Discards an ended task, after which its group may be destroyed. */
 void dcc_task_retire(struct dcc_task *task);
 

@@ -1,5 +1,5 @@
 /* Driving streams: by the progress thread, and by callers that wait. */
-#include "client/lib/stream/stream.h"
+#include "client/lib/stream/replay.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -126,7 +126,7 @@ static bool any_unattended(dc_context *context) {
     DCP_EACH (dc_stream, stream, &context->streams)
         if (is_unattended(stream))
             return true;
-    return false;
+    return atomic_load(&context->replay_count) > 0;
 }
 
 static enum dcc_pulse progress_step(void *work, struct dcc_turn *turn) {
@@ -147,6 +147,7 @@ static enum dcc_pulse progress_step(void *work, struct dcc_turn *turn) {
     }
     bool more = any_unattended(context);
     pthread_mutex_unlock(&context->lock);
+    moved |= dcc_replays_advance(context, turn);
     if (!more)
         return DCC_DONE;
     return moved ? DCC_MOVED : DCC_IDLE;

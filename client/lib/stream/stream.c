@@ -1,5 +1,6 @@
 #include "client/lib/stream/stream.h"
 
+#include "client/lib/stream/replay.h"
 #include "client/lib/stream/stage.h"
 
 #include <sched.h>
@@ -106,7 +107,7 @@ static void keep_stage(dc_stream *stream, uint64_t *position) {
         free(keeper);
 }
 
-dc_status dcc_stream_push(dc_stream *stream, struct dcc_batch *batch, uint64_t *position) {
+static dc_status push_live(dc_stream *stream, struct dcc_batch *batch, uint64_t *position) {
     struct dcc_stage stage = {0};
     dc_status status = make_room(stream);
     pthread_mutex_lock(&stream->push_lock);
@@ -124,6 +125,21 @@ dc_status dcc_stream_push(dc_stream *stream, struct dcc_batch *batch, uint64_t *
         dcc_batch_discard(batch, stream->context);
     free(stage.copies);
     return status;
+}
+
+dc_status dcc_stream_push(dc_stream *stream, struct dcc_batch *batch, uint64_t *position) {
+    uint64_t capture = 0;
+    dc_status status =
+        stream->device ? dcc_device_stream_capture(stream->device, &capture, dcc_error()) : DC_OK;
+    if (status == DC_OK && !capture)
+        return push_live(stream, batch, position);
+    if (status == DC_OK && batch->count)
+        return dcc_replay_capture(stream, batch, capture);
+    dcc_batch_discard(batch, stream->context);
+    return status != DC_OK
+               ? status
+               : dcc_invalid("a stream that is being captured into a graph cannot be synchronised "
+                             "or record a dc_event; order streams with dc_stream_wait_stream");
 }
 
 dc_status dc_stream_sync(dc_context *context, dc_stream *stream) {
@@ -190,6 +206,7 @@ void dcc_streams_close(dc_context *context) {
         drain(stream);
         pthread_mutex_unlock(&context->lock);
     }
+    dcc_replays_close(context);
     DCP_EACH (dc_stream, stream, &context->streams)
         dcc_stream_free(stream);
     pthread_mutex_lock(&context->lock);

@@ -77,6 +77,9 @@ CUresult double_synchronize(CUcontext context);
 void double_streams_open(CUcontext context);
 void double_streams_close(CUcontext context);
 
+CUgraph double_graph_create(void);
+void double_graph_add(CUgraph graph, command_run *run, const void *argument, size_t size);
+
 /* ---- Memory */
 
 enum region_kind {

@@ -26,7 +26,9 @@ struct command {
 struct CUstream_st {
     struct dcp_list link;
     CUcontext context;
-    bool blocking, destroyed, started, capturing;
+    bool blocking, destroyed, started;
+    CUgraph capturing;
+    uint64_t capture_id;
     pthread_t thread, user; /* the user of a per-thread stream */
     pthread_cond_t filled;
     struct dcp_list commands;
@@ -36,6 +38,7 @@ struct CUstream_st {
 struct CUevent_st {
     CUcontext context;
     struct point recorded;
+    CUstream capturer; /* it was recorded during this stream's capture */
 };
 
 static pthread_cond_t advanced = PTHREAD_COND_INITIALIZER;
@@ -140,8 +143,7 @@ static void append(CUstream stream, struct point after, command_run *run, const 
     stream->started = true;
 }
 
-/* The legacy stream and the blocking ones wait for each other. Graphs are not modelled, so a
- * stream that is being captured takes nothing. */
+/* The legacy stream and the blocking ones wait for each other. */
 static CUresult prepare(CUstream *handle) {
     CHECK(resolve(handle));
     CUstream stream = *handle, legacy = stream->context->legacy;
@@ -156,6 +158,11 @@ static CUresult prepare(CUstream *handle) {
 
 CUresult double_enqueue(CUstream stream, command_run *run, const void *argument, size_t size) {
     LOCKED();
+    CHECK(resolve(&stream));
+    if (stream->capturing) {
+        double_graph_add(stream->capturing, run, argument, size);
+        return CUDA_SUCCESS;
+    }
     CHECK(prepare(&stream));
     append(stream, (struct point){0}, run, argument, size);
     return CUDA_SUCCESS;
@@ -247,7 +254,9 @@ CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode) {
     LOCKED();
     CHECK(prepare(&hStream));
     REQUIRE(hStream != hStream->context->legacy, STREAM_CAPTURE_UNSUPPORTED);
-    hStream->capturing = true;
+    static uint64_t captures;
+    hStream->capturing = double_graph_create();
+    hStream->capture_id = captures++;
     return CUDA_SUCCESS;
 }
 
@@ -255,16 +264,28 @@ CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph) {
     LOCKED();
     CHECK(resolve(&hStream));
     REQUIRE(hStream->capturing, ILLEGAL_STATE);
-    hStream->capturing = false;
-    *phGraph = NULL;
+    *phGraph = hStream->capturing;
+    DCP_EACH (struct CUstream_st, stream, &hStream->context->streams)
+        if (stream->capturing == *phGraph)
+            stream->capturing = NULL;
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureStatus) {
+CUresult cuStreamGetCaptureInfo(CUstream hStream, CUstreamCaptureStatus *captureStatus_out,
+                                cuuint64_t *id_out, CUgraph *graph_out,
+                                const CUgraphNode **dependencies_out,
+#if CUDA_VERSION >= 13000
+                                __attribute__((unused)) const CUgraphEdgeData **edgeData_out,
+#endif
+                                size_t *numDependencies_out) {
+    REQUIRE(!dependencies_out && !numDependencies_out, NOT_SUPPORTED);
     LOCKED();
     CHECK(resolve(&hStream));
-    *captureStatus =
+    *captureStatus_out =
         hStream->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    *id_out = hStream->capture_id;
+    if (graph_out)
+        *graph_out = hStream->capturing;
     return CUDA_SUCCESS;
 }
 
@@ -287,8 +308,11 @@ CUresult cuEventDestroy(CUevent hEvent) {
 
 CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
     LOCKED();
-    CHECK(prepare(&hStream));
+    CHECK(resolve(&hStream));
     REQUIRE(hEvent && hEvent->context == hStream->context, INVALID_HANDLE);
+    hEvent->capturer = hStream->capturing ? hStream : NULL;
+    if (!hStream->capturing)
+        CHECK(prepare(&hStream));
     hEvent->recorded = end_of(hStream);
     return CUDA_SUCCESS;
 }
@@ -297,6 +321,12 @@ CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags) {
     REQUIRE(hEvent, INVALID_HANDLE);
     REQUIRE(Flags == 0, INVALID_VALUE);
     LOCKED();
+    CHECK(resolve(&hStream));
+    if (hEvent->capturer) { /* the stream joins the capture */
+        hStream->capturing = hEvent->capturer->capturing;
+        hStream->capture_id = hEvent->capturer->capture_id;
+        return CUDA_SUCCESS;
+    }
     CHECK(prepare(&hStream));
     append(hStream, hEvent->recorded, NULL, NULL, 0);
     return CUDA_SUCCESS;
