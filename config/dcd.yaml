@@ -41,8 +41,8 @@ cluster:
   # is opened.
   #nodes: gpu[01-64]
 
-  # The secret with which the daemons of a cluster authenticate each other. There is no
-  # default.
+  # The secret with which the daemons of a cluster authenticate each other, as dcctl keygen
+  # makes it. Only a cluster on loopback may go without.
   #key_file: /etc/dcd/cluster.key
 
   # How long a peer may stay silent before it counts as dead. From 10ms to 1d.
@@ -50,7 +50,7 @@ cluster:
 
 network:
   # The devices that carry data between nodes, as UCX names them. By default the interface
-  # of this node's address.
+  # of this node's address, and every RDMA port.
   #devices: [mlx5_0:1, mlx5_1:1]
 
   # The transports that UCX may use. By default all of its network transports.

@@ -4,6 +4,7 @@
 #include "daemon/exec/exchange.h"
 #include "daemon/exec/poller.h"
 #include "daemon/group/gossip.h"
+#include "daemon/service/reload.h"
 #include "daemon/service/systemd.h"
 
 #include <getopt.h>
@@ -21,7 +22,7 @@ static const char usage[] =
     "Runs collective communication for the processes of this node, in the foreground.\n"
     "On a single node it needs no configuration, and opens no network port.\n"
     "\n"
-    "  -c, --config FILE   read settings from this YAML file\n"
+    "  -c, --config FILE   read settings from this YAML file, and again on SIGHUP\n"
     "  -s, --socket PATH   serve clients at this Unix socket\n"
     "      --node NAME     which of the cluster's nodes this is (default: the host name)\n"
     "      --print-config  check the settings, print the effective ones, and exit\n"
@@ -32,6 +33,7 @@ struct process {
     struct dcd dcd;
     struct dcd_config_source source;
     struct dcd_service *service;
+    struct dcd_reload reload;
     uv_signal_t signals[2];
     uv_timer_t wind_down;
     uint64_t stopped_at;
@@ -42,6 +44,7 @@ static void close_handles(struct process *process) {
     struct dcd *dcd = &process->dcd;
     dcd_devices_close(dcd->devices);
     dcd->devices = NULL;
+    dcd_reload_close(&process->reload);
     uv_close((uv_handle_t *)&dcd->poller, NULL);
     uv_close((uv_handle_t *)&process->wind_down, NULL);
     for (size_t i = 0; i < DCP_LENGTH(process->signals); i++)
@@ -134,6 +137,7 @@ static int serve(struct process *process) {
         process->signals[i].data = process;
         uv_signal_start(&process->signals[i], on_signal, stop_signals[i]);
     }
+    dcd_reload_open(&process->reload, dcd->loop, &dcd->config, &process->source);
     dcd->devices = dcd_devices_create(dcd->loop, &dcd->config, on_device_broken, process);
 
     struct dcp_error error;

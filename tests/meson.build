@@ -26,7 +26,7 @@ test('config',
   suite: 'unit')
 
 test('log',
-  executable('log_test', 'unit/log_test.c', daemon_service_sources,
+  executable('log_test', 'unit/log_test.c', '../daemon/service/log.c',
     dependencies: [proto, cmocka, daemon_service_deps]),
   suite: 'unit')
 

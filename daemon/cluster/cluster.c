@@ -12,6 +12,7 @@
 #define LAST_RETRY_MS 1000
 #define SUSPECT_MS 100
 #define BEATS_PER_LIMIT 5
+#define LONGEST_BEAT_MS 1000 /* so that a reloaded limit soon applies */
 #define LARGEST_FRAME (4 * DCP_MIB)
 #define SPARE_CONNECTIONS 64 /* strangers, beyond one for each node */
 
@@ -165,7 +166,9 @@ static void on_frame(struct dcd_link *wire, uint32_t type, void *body, size_t si
     char text[128];
     const char *fault = "it broke the protocol";
     if (connection->next == DCD_HEARTBEAT) {
-        if (type == DCD_HEARTBEAT ||
+        if (type == DCD_PING)
+            dcd_link_send(wire, DCD_HEARTBEAT, NULL, 0);
+        if (type == DCD_PING || type == DCD_HEARTBEAT ||
             cluster->handler->message(cluster->dcd, connection->peer->host, type, body, size))
             return;
     } else if (type == connection->next++) {
@@ -267,7 +270,7 @@ static void on_beat(uv_timer_t *timer) {
     struct dcd_cluster *cluster = timer->data;
     uint64_t now = uv_now(timer->loop);
     uint64_t limit = cluster->dcd->config.cluster.heartbeat / DCP_MILLISECOND;
-    uint64_t period = dcp_max(limit / BEATS_PER_LIMIT, 1);
+    uint64_t period = dcp_min(dcp_max(limit / BEATS_PER_LIMIT, 1), LONGEST_BEAT_MS);
     /* After a stall of our own, what the others sent is still unread. */
     bool stalled = now - cluster->last_beat > 2 * period;
     cluster->last_beat = now;
@@ -275,7 +278,7 @@ static void on_beat(uv_timer_t *timer) {
         if (!stalled && now - connection->wire.heard + period > limit)
             drop(connection, "it has been silent for the heartbeat limit", DCD_WARNING);
         else if (connection->next == DCD_HEARTBEAT)
-            dcd_link_send(&connection->wire, DCD_HEARTBEAT, NULL, 0);
+            dcd_link_send(&connection->wire, DCD_PING, NULL, 0);
     }
     uv_timer_start(timer, on_beat, period, 0);
 }

@@ -13,7 +13,9 @@ enum dcd_peer_type {
     DCD_GREETING = 1, /* dcd_greeting */
     DCD_PROOF = 2,    /* a MAC of both greetings under the cluster's key */
     DCD_ADDRESS = 3,  /* the fabric's */
+    /* A ping is answered with a heartbeat, so that each end keeps its own limit. */
     DCD_HEARTBEAT = 4,
+    DCD_PING = 5,
     /* Joining. */
     DCD_ANNOUNCE = 16, /* dcd_announcement, to everyone */
     DCD_WITHDRAW = 17, /* a ticket, to everyone */

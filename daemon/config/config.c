@@ -162,12 +162,35 @@ static dc_status settle_node(struct dcd_config *config, const struct dcd_config_
     return DC_OK;
 }
 
+/* A list that starts with '^' names the transports that UCX may not use. */
+static bool admits_tcp(const char *transports) {
+    bool is_negated = transports[0] == '^';
+    for (const char *at = transports; *at; at += strcspn(at, ",")) {
+        at += strspn(at, ",^\\");
+        if (strcspn(at, ",") == 3 && (!strncmp(at, "tcp", 3) || !strncmp(at, "all", 3)))
+            return !is_negated;
+    }
+    return is_negated;
+}
+
+static dc_status check_network(const struct dcd_config *config, const char *file,
+                               struct dcp_error *error) {
+    const char *transports = config->network.transports;
+    if (config->network.require_rdma && transports && admits_tcp(transports))
+        return dcp_fail(error, DC_ERR_INVALID,
+                        "%s: network.require_rdma is set, but network.transports (%.80s) admits "
+                        "TCP; remove one of them",
+                        file, transports);
+    return DC_OK;
+}
+
 static dc_status load(struct dcd_config *config, const struct dcd_config_source *source,
                       struct dcp_error *error) {
     DCD_EACH_OPTION (option)
         DCP_TRY(assign_text(config, option, option->fallback, option->name, error));
     if (source->file)
         DCP_TRY(read_file(config, source->file, error));
+    DCP_TRY(check_network(config, source->file, error));
     DCP_TRY(settle_socket(config, source->socket, error));
     return settle_node(config, source, error);
 }

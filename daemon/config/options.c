@@ -43,15 +43,15 @@ const struct dcd_option dcd_options[] = {
              "range, or a mapping of name, address and port. By default there are none, and no "
              "network port is opened."},
     {UNDER(cluster, key_file, path), .example = "/etc/dcd/cluster.key",
-     .help = "The secret with which the daemons of a cluster authenticate each other. There is no "
-             "default."},
+     .help = "The secret with which the daemons of a cluster authenticate each other, as dcctl "
+             "keygen makes it. Only a cluster on loopback may go without."},
     {UNDER(cluster, heartbeat, duration), .fallback = "5s", .least = 10 * DCP_MILLISECOND,
      .most = 86400 * DCP_SECOND, .is_live = true,
      .help = "How long a peer may stay silent before it counts as dead."},
 
     {UNDER(network, devices, names), .example = "[mlx5_0:1, mlx5_1:1]",
      .help = "The devices that carry data between nodes, as UCX names them. By default the "
-             "interface of this node's address."},
+             "interface of this node's address, and every RDMA port."},
     {UNDER(network, transports, names), .example = "[rc, tcp]",
      .help = "The transports that UCX may use. By default all of its network transports."},
     {STORED(network, ports, ports, first_port), .fallback = "any",

@@ -74,7 +74,7 @@ static const char everything[] = "socket: '/tmp/a \"b\\\\ #c.sock'\n"
                                  "  heartbeat: 1.5s\n"
                                  "network:\n"
                                  "  devices: [lo, 'mlx5_0:1']\n"
-                                 "  transports: rc, tcp\n"
+                                 "  transports: rc, ud\n"
                                  "  ports: 100 - 200\n"
                                  "  require_rdma: Yes\n"
                                  "cuda: {keep_contexts: on}\n";
@@ -99,7 +99,7 @@ static void every_key_reaches_its_field(void **state) {
     assert_string_equal(config.cluster.key_file, "/k");
     assert_int_equal(config.cluster.heartbeat, 1500000000);
     assert_string_equal(config.network.devices, "lo,mlx5_0:1");
-    assert_string_equal(config.network.transports, "rc,tcp");
+    assert_string_equal(config.network.transports, "rc,ud");
     assert_int_equal(config.network.first_port, 100);
     assert_int_equal(config.network.last_port, 200);
     assert_true(config.network.require_rdma);
@@ -182,6 +182,10 @@ static void bad_values_get_line_and_cause(void **state) {
     refused("cluster:\n  heartbeat: 5", ":2: cluster.heartbeat: '5' is ambiguous without a unit");
     refused("cluster: 5", ":1: cluster: expected lines of the form 'key: value'");
     refused("cuda: {keep_contexts: maybe}", "neither true nor false");
+    refused("network: {require_rdma: on, transports: [rc, tcp]}", "(rc,tcp) admits TCP");
+    refused("network: {require_rdma: on, transports: ^sm}", "admits TCP");
+    same_settings("network: {require_rdma: on, transports: [^sm, tcp]}",
+                  "network: {require_rdma: on, transports: '^sm,tcp'}");
     refused("network: {ports: 9-8}", "rising range");
     refused("network: {ports: 1-65536}", "rising range");
     refused("network:\n  devices:\n    - lo\n    - a=b",

@@ -1,3 +1,4 @@
+#pragma GCC diagnostic ignored "-Wformat-overflow"
 #include "client/lib/group/launcher.h"
 
 #include "proto/base/text.h"
