@@ -5,3 +5,6 @@ executable('faulty-dcctl', 'faulty.c',
   link_with: dcctl_core,
   link_args: '-Wl,--wrap=dc_all_reduce',
   dependencies: [dcctl_needs, dcclient_dep])
+
+executable('reshard_bench', 'reshard.c', dependencies: rank_dep)
+executable('planning_bench', 'planning.c', dependencies: proto)

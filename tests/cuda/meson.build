@@ -15,3 +15,4 @@ foreach name : ['bench', 'property', 'scenario']
   executable(name, name + '.c', dependencies: cuda_rank_dep)
 endforeach
 executable('open', 'open.c', dependencies: rank_dep)
+executable('chain', 'property.c', dependencies: [cuda_rank_dep, chain_dep])

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import random
 import re
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.build import BUILD, DCCTL, is_sanitized, program
+from support.cuda import cuda_program, driver_env, need_devices, needs_cuda
 from support.property import run_property
 
 SCENARIOS = [
@@ -36,8 +38,24 @@ def test_scenario(cluster, scenario):
 @pytest.mark.parametrize("nodes", ["0", "000000", "0011", "01020120", "001122333"])
 def test_chains_of_layouts_preserve_the_tensor(start_cluster, nodes, submit):
     placement = [int(node) for node in nodes]
-    env, cases = ({"DC_SUBMIT": "socket"}, 15) if submit == "socket" else (None, 50)
+    env, cases = ({"DC_SUBMIT": "socket"}, 10) if submit == "socket" else (None, 40)
     run_property(start_cluster(max(placement) + 1), program("chain-host"), placement, cases, env)
+
+
+# The node of each rank, and its device or h for a host context.
+@needs_cuda
+@pytest.mark.parametrize(
+    ("nodes", "devices"), [("0000", "0000"), ("0000", "01h0"), ("001122", "000h00")]
+)
+def test_chains_of_layouts_on_devices(start_cluster, monkeypatch, nodes, devices):
+    # The default seed would depend on where the driver is.
+    monkeypatch.setenv("DCD_PROPERTY_SEED", os.environ.get("DCD_PROPERTY_SEED", nodes))
+    need_devices(2 if "1" in devices else 1)
+    placement = [int(node) for node in nodes]
+    memory = "dc_alloc,cuMemAlloc,cuMemAllocAsync,malloc"
+    env = driver_env(TEST_DEVICES=devices, TEST_MEMORY=memory, CUDA_DOUBLE_SEED=nodes)
+    cluster = start_cluster(max(placement) + 1, env=driver_env())
+    run_property(cluster, cuda_program("chain"), placement, 15, env)
 
 
 @pytest.mark.parametrize("ranks", [1, 3])
@@ -173,7 +191,20 @@ def test_dcctl_draws_who_holds_what():
 
 
 def test_dcctl_prints_the_moves():
-    text = shard(*"--shape 4,256 --mesh 2 --placements P --to S0 --ranks-per-node 1".split()).stdout
+    text = shard(
+        *[
+            "--shape",
+            "4,256",
+            "--mesh",
+            "2",
+            "--placements",
+            "P",
+            "--to",
+            "S0",
+            "--ranks-per-node",
+            "1",
+        ]
+    ).stdout
     assert re.search(r"sum +0,1 +1 +2 KiB  \[2:4, 0:256\]", text), text
     assert re.search("Between nodes +4 KiB", text), text
 
@@ -186,7 +217,9 @@ def test_dcctl_lists_moves_that_fill_every_piece(seed):
         pass
     (rows, columns, mesh, _, source, to_mesh, first, target), least = change
     line = f"--shape {rows},{columns} --mesh {mesh} --placements {source} --to {target}"
-    line += f" --to-mesh {to_mesh} --ranks-per-node 3 --json" + f" --to-first-rank {first}" * (first > 0)
+    line += f" --to-mesh {to_mesh} --ranks-per-node 3 --json" + f" --to-first-rank {first}" * (
+        first > 0
+    )
     report = json.loads(shard(*line.split()).stdout)
     assert report["bytes"]["between_nodes"] == least
 

@@ -276,6 +276,26 @@ static void run_chain(struct world *world) {
     OK(dc_mesh_destroy(mesh));
 }
 
+/* Tensors that the library fills are on the context's device. */
+static void check_filled(struct world *world, int64_t rows, int32_t value) {
+    dc_mesh *mesh = random_mesh(world);
+    dc_layout layout = {.mesh = mesh, .shape = {2, {rows, 701}}};
+    random_placements(world, &layout, DC_INT32);
+    dc_dtensor *tensor;
+    OK(value ? dc_dtensor_full(&layout, DC_INT32, &value, &tensor)
+             : dc_dtensor_zeros(&layout, DC_INT32, &tensor));
+    struct buffer whole = {.type = DC_INT32, .shape = layout.shape};
+    allocate(world, &whole);
+    OK(dc_dtensor_gather(tensor, &whole.tensor, DC_ALL_RANKS, NULL));
+    OK(dc_dtensor_destroy(tensor));
+    OK(dc_stream_sync(world->context, NULL));
+    verify(world, &whole, false);
+    for (int64_t place = 0; place < whole.span; place++)
+        CHECK(get(&whole, place) == value || get(&whole, place) == UNWRITTEN);
+    release(world, &whole);
+    OK(dc_mesh_destroy(mesh));
+}
+
 int chain_main(int argc, char **argv, const struct platform *platform) {
     CHECK(argc > 3);
     struct world world = {.platform = platform, .seed = strtoull(argv[1], NULL, 10)};
@@ -283,6 +303,10 @@ int chain_main(int argc, char **argv, const struct platform *platform) {
     OK(dc_open(platform->device, NULL, &world.context));
     OK(dc_group_join(world.context, NULL, &world.group));
     OK(dc_stream_create(world.context, NULL, &world.stream));
+    world.shared = world.own = world.seed;
+    check_filled(&world, 301, 0x01020304);
+    check_filled(&world, 301, 0);
+    check_filled(&world, 3, -7);
     for (world.number = first; world.number < first + cases; world.number++) {
         world.shared = world.seed << 20 ^ world.number;
         world.own = random_next(&world.shared) + (uint64_t)dc_group_rank(world.group);
