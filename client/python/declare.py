@@ -1,6 +1,6 @@
 """Turns the C headers into cffi's declarations, so that Python never restates a prototype.
 
-Usage: declare.py OUTPUT HEADER...
+Usage: declare.py OUTPUT
 """
 
 import re
@@ -9,6 +9,14 @@ from pathlib import Path
 
 import cffi
 
+_ROOT = Path(__file__).resolve().parents[2]
+_HEADERS = (
+    "proto/public/dcclient/types.h",
+    "proto/public/dcclient/placement.h",
+    "client/include/dcclient.h",
+    "client/include/dcclient/mesh.h",
+    "client/python/dlpack.h",
+)
 _CPLUSPLUS = re.compile(r"^#ifdef __cplusplus$.*?^#endif$", re.MULTILINE | re.DOTALL)
 _INTEGER_MACRO = re.compile(r"#define (\w+) \(?(-?\d+)\)?(\s*/\*.*\*/)?")
 
@@ -24,10 +32,10 @@ def declarations(header: str) -> str:
     return "\n".join(lines)
 
 
-def main(output: str, *headers: str) -> None:
+def main(output: str) -> None:
     ffi = cffi.FFI()
-    for header in headers:
-        ffi.cdef(declarations(Path(header).read_text()))
+    for header in _HEADERS:
+        ffi.cdef(declarations((_ROOT / header).read_text()))
     ffi.set_source("dcclient._declarations", None)
     ffi.emit_python_code(output)
 

@@ -1,18 +1,14 @@
 # The wheel holds what has the tag python-runtime, and nothing else.
-python = import('python').find_installation(pure: false, modules: ['cffi'])
+# Nothing in it depends on Python's ABI, which is what Meson calls pure.
+python = import('python').find_installation(pure: true, modules: ['cffi'])
 package = python.get_install_dir() / 'dcclient'
 
 install_subdir('dcclient', install_dir: python.get_install_dir(), install_tag: 'python-runtime',
   exclude_directories: ['__pycache__', 'torch/__pycache__'])
 
 custom_target(output: '_declarations.py',
-  input: files(
-    '../../proto/public/dcclient/types.h',
-    '../../proto/public/dcclient/placement.h',
-    '../include/dcclient.h',
-    '../include/dcclient/mesh.h',
-    'dlpack.h'),
-  command: [python, files('declare.py'), '@OUTPUT@', '@INPUT@'],
+  build_always_stale: true,
+  command: [python, files('declare.py'), '@OUTPUT@'],
   install: true, install_dir: package, install_tag: 'python-runtime')
 
 foreach name, binary : {

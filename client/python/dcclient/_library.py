@@ -73,13 +73,9 @@ def failure(status: int, outcome: Handle = None) -> errors.Error:
     name = ffi.string(ffi.cast("dc_status", status))
     error = _EXCEPTIONS.get(status, errors.Error)(text(lib.dc_last_error()), name)
     if outcome is not None:
-        blame(error, outcome)
+        error.rank = outcome.rank if outcome.rank >= 0 else None
+        error.sequence = outcome.sequence if outcome.sequence != _NO_SEQUENCE else None
     return error
-
-
-def blame(error: errors.Error, outcome: Handle) -> None:
-    error.rank = outcome.rank if outcome.rank >= 0 else None
-    error.sequence = outcome.sequence if outcome.sequence != _NO_SEQUENCE else None
 
 
 def check(status: int) -> None:

@@ -1,0 +1,346 @@
+"""The package without PyTorch, on four ranks, against NumPy."""
+
+import gc
+import math
+import os
+import signal
+import sys
+import threading
+import time
+import weakref
+
+import dcclient
+import numpy as np
+from checking import RANK, SIZE, raises, run_checks
+from numpy.testing import assert_array_equal
+
+NEXT, PREVIOUS = (RANK + 1) % SIZE, (RANK - 1) % SIZE
+
+
+def data(rank, *shape, dtype="float32"):
+    return np.random.default_rng([rank, *shape]).integers(1, 4, shape).astype(dtype)
+
+
+def everyone(*shape, dtype="float32"):
+    return np.stack([data(rank, *shape, dtype=dtype) for rank in range(SIZE)])
+
+
+def fresh(world, name, **options):
+    return world.subgroup(range(SIZE), name=name, **options)
+
+
+class Tensor:
+    """Speaks DLPack and nothing else."""
+
+    def __init__(self, array):
+        self.__dlpack__ = array.__dlpack__
+        self.__dlpack_device__ = array.__dlpack_device__
+
+
+class OldTensor(Tensor):
+    def __init__(self, array):
+        super().__init__(array)
+        self.__dlpack__ = lambda: array.__dlpack__()
+
+
+def check_it_does_not_import_pytorch(world):
+    assert "torch" not in sys.modules
+    assert (world.rank, world.size, world.name) == (RANK, SIZE, "world")
+
+
+def check_reductions(world):
+    folds = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
+    bitwise = {"band": np.bitwise_and, "bor": np.bitwise_or, "bxor": np.bitwise_xor}
+    for dtype in ("float16", "float32", "float64", "int8", "uint8", "int16", "int32", "uint64"):
+        for op, fold in (folds if "float" in dtype else folds | bitwise).items():
+            x = data(RANK, 3, 5, dtype=dtype)
+            world.all_reduce(x, op=op)
+            assert_array_equal(x, fold.reduce(everyone(3, 5, dtype=dtype)))
+    out = np.zeros(300_000, "float32")
+    world.all_reduce(data(RANK, 300_000), out, op="avg")
+    assert_array_equal(out, everyone(300_000).mean(0))
+    x = data(RANK, 7)
+    world.reduce(x, root=2)
+    assert_array_equal(x, everyone(7).sum(0) if RANK == 2 else data(RANK, 7))
+    world.reduce_scatter(data(RANK, SIZE, 7), x, op="max")
+    assert_array_equal(x, everyone(SIZE, 7).max(0)[RANK])
+
+
+def check_even_moves(world):
+    x, blocks = data(RANK, 6), np.zeros((SIZE, 6), "float32")
+    world.all_gather(x, blocks)
+    assert_array_equal(blocks, everyone(6))
+    blocks[:] = 0
+    world.gather(x, list(blocks), root=1)
+    assert_array_equal(blocks, everyone(6) * (RANK == 1))
+    world.broadcast(x, root=3)
+    assert_array_equal(x, data(3, 6))
+    world.scatter(data(2, SIZE, 6) if RANK == 2 else None, x, root=2)
+    assert_array_equal(x, data(2, SIZE, 6)[RANK])
+    world.all_to_all(data(RANK, SIZE, 6), blocks)
+    assert_array_equal(blocks, everyone(SIZE, 6)[:, RANK])
+    world.barrier()
+
+
+def check_uneven_moves(world):
+    counts = list(range(SIZE))
+    mine, whole = data(RANK, RANK), np.concatenate([data(rank, rank) for rank in counts])
+    out = np.zeros_like(whole)
+    world.all_gather_v(mine, out, counts)
+    assert_array_equal(out, whole)
+    out[:] = 0
+    world.gather_v(mine, out, counts, root=0)
+    assert_array_equal(out, whole * (RANK == 0))
+    out = np.zeros_like(mine)
+    world.scatter_v(whole, out, counts, root=1)
+    assert_array_equal(out, mine)
+    world.reduce_scatter_v(whole, out, counts)
+    assert_array_equal(out, SIZE * mine)
+    out = np.zeros((SIZE, RANK), "float32")
+    world.all_to_all_v([data(RANK, peer) for peer in counts], out, None, [RANK] * SIZE)
+    assert_array_equal(out, everyone(RANK))
+
+
+def check_strides(world):
+    x = data(RANK, 4, 6)
+    expected = x.copy()
+    expected[::2, 1::2] = everyone(4, 6).sum(0)[::2, 1::2]
+    world.all_reduce(x[::2, 1::2])
+    assert_array_equal(x, expected)
+    out = np.zeros((SIZE, 6, 4), "float32")
+    world.all_gather(data(RANK, 4, 6).T[::-1], out)
+    assert_array_equal(out, everyone(4, 6).transpose(0, 2, 1)[:, ::-1])
+    deep = data(RANK, *[2] * 10, 4)[..., ::2]
+    world.all_reduce(deep)
+    assert_array_equal(deep, everyone(*[2] * 10, 4).sum(0)[..., ::2])
+
+
+def check_dlpack(world):
+    for wrap in (Tensor, OldTensor):
+        for dtype in ("float64", "int16", "bool"):
+            x, out = data(RANK, 4, 6, dtype=dtype), np.zeros((SIZE, 3, 3), dtype)
+            world.all_gather(wrap(x[1:, ::2]), wrap(out))
+            assert_array_equal(out, everyone(4, 6, dtype=dtype)[:, 1:, ::2])
+
+
+def check_bad_arguments_have_no_effect(world):
+    x, frozen = data(RANK, 8), data(RANK, 8)
+    frozen.flags.writeable = False
+    for pattern, call in {
+        "read-only": lambda: world.all_reduce(frozen),
+        "is read-only": lambda: world.all_reduce(Tensor(frozen)),
+        "8 elements and another 7": lambda: world.all_reduce(x, np.zeros(7, "float32")),
+        "8 elements and another 2": lambda: world.all_gather(x, np.zeros(8, "float32")),
+        "float32 and int32": lambda: world.all_reduce(x, np.zeros(8, "int32")),
+        "no element type complex64": lambda: world.all_reduce(x.astype("complex64")),
+        "byte order": lambda: world.all_reduce(x.astype(">f4")),
+        "no reduction 'mean'": lambda: world.all_reduce(x, op="mean"),
+        "2 blocks were given for 4": lambda: world.all_gather(x, [x, x]),
+        "do not divide 8 elements": lambda: world.all_gather_v(x[:3], x.copy(), [3, 3, 3, 3]),
+        "root must give": lambda: world.gather(x, None, root=RANK),
+        "9": lambda: world.broadcast(x, root=9),
+        "positive number": lambda: world.set_timeout(0),
+        "null character": lambda: world.subgroup([RANK], name="a\0b"),
+    }.items():
+        with raises(dcclient.InvalidError, pattern):
+            call()
+    with raises(TypeError, "not list"):
+        world.all_reduce([1.0])
+    world.all_reduce(x)
+    assert_array_equal(x, everyone(8).sum(0))
+
+
+def check_streams_and_batches(world):
+    first, second = world.stream, world.context.create_stream()
+    x, y = data(RANK, 500_000), np.zeros(500_000, "float32")
+    second.wait(world.all_reduce(x, stream=first))
+    batch = second.batch()
+    world.send(x, NEXT, stream=batch)
+    with raises(dcclient.InvalidError, "no work of its own"):
+        world.recv(y, PREVIOUS, stream=batch).wait()
+    called = threading.Event()
+    batch.submit().add_done_callback(lambda work: called.set())
+    first.wait(second)
+    world.all_reduce(y, stream=first)
+    first.synchronize()
+    assert_array_equal(y, SIZE * everyone(500_000).sum(0))
+    assert called.wait(60)
+    second.close()
+    with raises(dcclient.InvalidError, "closed"):
+        world.barrier(stream=second)
+
+
+def check_shaped_send(world):
+    work = world.send_shaped(data(RANK, 2, RANK + 1).T, NEXT, stream=world.stream)
+    out = np.zeros(world.recv_shape(PREVIOUS), "float32")
+    world.recv(out, PREVIOUS)
+    work.wait()
+    assert_array_equal(out, data(PREVIOUS, 2, PREVIOUS + 1).T)
+
+
+def check_experts(world):
+    counts = everyone(SIZE, 2, dtype="int64")  # by source, destination and expert
+    rows = [data(rank, counts[rank].sum(), 3) for rank in range(SIZE)]
+    pieces = [np.split(rows[rank], counts[rank].cumsum()) for rank in range(SIZE)]
+    expected = np.concatenate([pieces[s][RANK * 2 + e] for e in range(2) for s in range(SIZE)])
+    arriving, out = np.zeros((SIZE, 2), "int64"), np.zeros_like(expected)
+    world.exchange_counts(counts[RANK], arriving)
+    assert_array_equal(arriving, counts[:, RANK])
+    arriving[:] = 0
+    world.dispatch(rows[RANK], out, counts[RANK], arriving, exchange=True)
+    assert_array_equal(out, expected)
+    back = np.zeros_like(rows[RANK])
+    world.combine(out, back, counts[RANK], arriving)
+    assert_array_equal(back, rows[RANK])
+
+
+def check_subgroups(world):
+    half = world.split(RANK % 2, key=-RANK, name="half")
+    out = np.zeros(2, "int64")
+    half.all_gather(np.array(RANK), out)
+    assert out.tolist() == [RANK % 2 + 2, RANK % 2]
+    half.close()
+    with raises(dcclient.InvalidError):
+        half.barrier()
+    assert world.split(None) is None
+    exact = fresh(world, "exact", exact=True, timeout=math.inf)
+    x = np.array([1e8, 1, -1e8, 1][RANK], "float32")
+    exact.all_reduce(x)
+    assert x == 1 and exact.node(0) == 0
+
+
+def check_meshes(world):
+    whole = data(0, 5, 10)
+    line, grid = dcclient.Mesh(world), dcclient.Mesh(world, (2, 2), names=("y", "x"))
+    rows, tiles = dcclient.Layout(line, (5, 10), "S0"), dcclient.Layout(grid, (5, 10), "S1,S0")
+    assert [rows.piece(rank).shape[0] for rank in range(SIZE)] == [2, 2, 1, 0]
+    mine, tile = (np.zeros(layout.piece().shape, "float32") for layout in (rows, tiles))
+    rows.distribute(whole if RANK == 1 else None, mine, root=1)
+    assert_array_equal(mine, whole[2 * RANK : 2 * RANK + 2])
+    dcclient.redistribute(mine, rows, tile, tiles, stream=world.stream).wait()
+    y, x = grid.coordinate()
+    assert_array_equal(tile, whole[3 * x : 3 * x + 3, 5 * y : 5 * y + 5])
+    out = np.zeros_like(whole)
+    tiles.gather(tile, out)
+    assert_array_equal(out, whole)
+    dcclient.redistribute(data(RANK, 5, 10), dcclient.Layout(line, (5, 10), "P"), mine, rows)
+    assert_array_equal(mine, everyone(5, 10).sum(0)[2 * RANK : 2 * RANK + 2])
+    total = np.array(RANK)
+    grid.axis_group("x").all_reduce(total)
+    assert total == 4 * y + 1
+    with raises(dcclient.InvalidError):
+        dcclient.redistribute(whole, rows, tile, tiles)
+    grid.close()
+    with raises(dcclient.InvalidError, "closed"):
+        tiles.piece()
+
+
+def check_shared_memory_outlives_its_context(world):
+    with dcclient.Context() as context:
+        group = context.join(name="second")
+        x = context.empty((3, 100_000))
+        x[:] = data(RANK, 3, 100_000)
+        group.all_reduce(x)
+        assert context.empty((0, 2), "int8").shape == (0, 2)
+    del context, group
+    gc.collect()
+    assert_array_equal(x, everyone(3, 100_000).sum(0))
+
+
+def check_buffers_live_until_their_work_ends(world):
+    group = fresh(world, "lifetime")
+    if RANK == 0:
+        x = data(0, 1_000_000)
+        alive = weakref.ref(x)
+        group.send(x, 1, stream=group.stream)
+        del x
+        gc.collect()
+        assert alive() is not None
+    world.barrier()
+    if RANK == 1:
+        out = np.zeros(1_000_000, "float32")
+        group.recv(out, 0)
+        assert_array_equal(out, data(0, 1_000_000))
+    while RANK == 0 and alive() is not None:
+        time.sleep(0.01)
+
+
+def check_waiting_releases_the_gil(world):
+    group, x = fresh(world, "gil"), np.zeros(1)
+    if RANK == 0:
+        # Rank 1 answers only after this thread has run beside the blocked one.
+        threading.Timer(0.2, world.send, (np.ones(1), 1)).start()
+        group.recv(x, 1)
+        assert x == 1
+    elif RANK == 1:
+        world.recv(x, 0)
+        group.send(x, 0)
+    world.barrier()
+
+
+def check_ctrl_c(world):
+    def interrupt_soon():
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    group, x = fresh(world, "interrupted"), np.ones(1)
+    if RANK == 0:
+        work = group.all_reduce(x, stream=group.stream)
+        assert not work.wait(0.01)
+        with raises(KeyboardInterrupt):
+            interrupt_soon()
+            work.wait()
+    world.barrier()
+    (work if RANK == 0 else group.all_reduce(x)).wait()
+    assert x == SIZE
+    if RANK == 0:
+        with raises(KeyboardInterrupt):
+            interrupt_soon()
+            group.barrier()
+    world.barrier()
+    with raises(dcclient.AbortedError):
+        group.barrier()
+
+
+def check_failures_carry_the_culprit(world):
+    for name in ("blocking", "queued"):
+        group = fresh(world, name)
+        group.barrier()
+        world.barrier()  # a failure would also reach ranks that are still in the first barrier
+        stream = group.stream if name == "queued" else None
+        with raises(dcclient.MismatchError, "rank 2", "409598", "409600", name) as caught:
+            group.all_reduce(np.zeros(409598 if RANK == 2 else 409600), stream=stream).wait()
+        assert (caught[0].status, caught[0].sequence) == ("DC_ERR_MISMATCH", 1)
+        assert f"rank {caught[0].rank} has" in str(caught[0])
+        assert isinstance(group.failure(), dcclient.MismatchError)
+    group = fresh(world, "late")
+    world.barrier()
+    if RANK == 0:
+        group.set_timeout(0.2)
+        with raises(dcclient.TimedOutError, "rank 3") as caught:
+            group.recv(np.zeros(1), 3)
+        assert caught[0].rank == 3
+    world.barrier()
+    assert world.failure() is None
+
+
+def check_an_exception_does_not_wait_for_pending_work(world):
+    with raises(ZeroDivisionError), dcclient.Context() as context:
+        group = context.join(name="abandoned", timeout=math.inf)
+        world.barrier()
+        work = group.recv(np.zeros(1), NEXT, stream=group.stream)
+        world.barrier()
+        raise ZeroDivisionError
+    assert isinstance(work.exception(), dcclient.AbortedError | dcclient.PeerError)
+
+
+def check_a_forked_child_is_refused(world):
+    if (child := os.fork()) == 0:
+        with raises(dcclient.InvalidError, "fork"):
+            world.barrier()
+        sys.exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+    world.barrier()
+
+
+run_checks(globals(), dcclient.Context().join())

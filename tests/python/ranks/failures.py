@@ -1,0 +1,137 @@
+"""What goes wrong, on three ranks. Rank 2 is the culprit, and in the end it is killed."""
+
+import contextlib
+import os
+import signal
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from checking import RANK, SIZE, raises, run_checks
+from torch.distributed.distributed_c10d import _abort_process_group
+from torch.nn.parallel import DistributedDataParallel
+from torching import start
+
+CULPRIT = 2
+
+
+def restart(**options):
+    """The store keeps all its keys, as torchrun's does."""
+    dist.barrier()
+    dist.destroy_process_group()
+    start(**options)
+
+
+def expect_sum(group=None):
+    dist.all_reduce(x := torch.ones(3), group=group)
+    assert torch.all(x == dist.get_world_size(group))
+
+
+def check_a_store_with_stale_keys():
+    for _ in range(3):
+        restart()
+        expect_sum()
+
+
+def check_device_id():
+    try:
+        restart(device_id=torch.device("cpu", 0))
+    except ValueError as error:
+        # Older releases bind only to an accelerator, which the CUDA tests cover.
+        assert "must be an accelerator" in str(error)
+        start()
+        return
+    expect_sum(dist.new_group())
+    group = dist.split_group(split_ranks=[[0, 2]])
+    if RANK != 1:
+        expect_sum(group)
+    restart()
+
+
+def check_beside_another_backend():
+    """NCCL needs a GPU, so Gloo stands in for it."""
+    for cpu, cuda in (("dc", "gloo"), ("gloo", "dc")):
+        os.environ["STORE"] += "+"  # Gloo cannot start from stale keys
+        restart(backend=f"cpu:{cpu},cuda:{cuda}")
+        for group in (dist.group.WORLD, dist.new_group()):
+            assert group._get_backend(torch.device("cpu")).name() == cpu
+            assert group._get_backend(torch.device("cuda")).name() == cuda
+            expect_sum(group)
+            # Only Gloo takes sparse tensors, which shows who got the call.
+            with raises(ValueError, "dense") if cpu == "dc" else contextlib.nullcontext():
+                dist.all_reduce(torch.ones(3).to_sparse(), group=group)
+    restart()
+
+
+def check_a_mismatched_shape():
+    x = torch.ones(5 if RANK == CULPRIT else 4, 1000)
+    for finish in (None, lambda work: work.wait(), lambda work: work.get_future().wait()):
+        group = dist.new_group()
+        with raises(RuntimeError, "rank 2", "5000", "4000"):
+            finish(dist.all_reduce(x, group=group, async_op=finish is not None))
+        assert torch.all(x == 1)
+    expect_sum()
+
+
+def check_a_subgroup_names_the_global_rank():
+    pair = dist.new_group([0, CULPRIT], timeout=timedelta(seconds=2))
+    if RANK == 0:
+        with raises(dist.DistBackendError, "global rank 2"):
+            dist.all_reduce(torch.ones(1), group=pair)
+    dist.barrier()
+
+
+def check_the_time_out_of_one_call():
+    group = dist.new_group()
+    dist.barrier()
+    if RANK == 0:
+        options = dist.BarrierOptions()
+        options.timeout = timedelta(milliseconds=200)
+        with raises(dist.DistBackendError, "ranks? 1"):
+            group.barrier(options).wait()
+    dist.barrier()
+
+
+def check_a_timed_wait_leaves_the_work_running():
+    group, x = dist.new_group(), torch.ones(1)
+    if RANK != CULPRIT:
+        work = dist.all_reduce(x, group=group, async_op=True)
+        with raises(dist.DistBackendError, "timed out"):
+            work.wait(timedelta(milliseconds=50))
+        assert not work.is_completed()
+    dist.barrier()
+    (dist.all_reduce(x, group=group, async_op=True) if RANK == CULPRIT else work).wait()
+    assert x == SIZE
+
+
+def check_abort():
+    group = dist.new_group()
+    if RANK == CULPRIT:
+        work = dist.irecv(torch.ones(1), 0, group)
+    else:
+        work = dist.all_reduce(torch.ones(1), group=group, async_op=True)
+    dist.barrier()
+    if RANK == CULPRIT:
+        _abort_process_group(group)
+    with raises(dist.DistBackendError, "rank 2", "aborted"):
+        work.wait()
+    expect_sum()
+
+
+def check_a_killed_rank():
+    model, other = DistributedDataParallel(torch.nn.Linear(4, 4)), dist.new_group()
+    loss = model(torch.ones(4)).sum()
+    if RANK == CULPRIT:
+        for peer in range(CULPRIT):
+            dist.recv(torch.ones(1), peer)
+        os.kill(os.getpid(), signal.SIGKILL)
+    dist.send(torch.ones(1), CULPRIT)
+    with raises(RuntimeError, "rank 2"):
+        loss.backward()
+    with raises(dist.DistBackendError, "rank 2"):
+        dist.all_reduce(torch.ones(1), group=other)
+
+
+start()
+run_checks(globals())
+dist.destroy_process_group()

@@ -1,0 +1,65 @@
+"""What only CUDA tensors have, on two ranks. In the end a mismatch must end the process."""
+
+import time
+
+import torch
+import torch.distributed as dist
+from checking import RANK, SIZE, run_checks
+from torching import start
+
+SLOW_CYCLES = 200_000_000
+GPU = torch.device("cuda", RANK % torch.cuda.device_count())
+
+
+def check_nccl_beside_dc():
+    start("cuda", "cpu:dc,cuda:nccl")
+    dist.all_reduce(x := torch.ones(3))
+    assert torch.all(x == SIZE)
+    # NCCL refuses two ranks on one GPU, so each uses it alone.
+    alone, _ = dist.new_subgroups(1)
+    dist.all_reduce(y := torch.ones(3, device=GPU), group=alone)
+    assert torch.all(y == 1) and "nccl" in alone._get_backend(GPU).name()
+    dist.destroy_process_group()
+
+
+def check_device_id():
+    start("cuda", device_id=GPU)
+    dist.all_reduce(x := torch.ones(3, device=GPU), group=dist.new_group())
+    assert torch.all(x == SIZE)
+
+
+def check_work_is_ordered_with_the_current_stream():
+    for stream in (torch.cuda.default_stream(), torch.cuda.Stream()):
+        for is_async in (False, True):
+            with torch.cuda.stream(stream):
+                x = torch.zeros(1_000_000, device=GPU)
+                torch.cuda._sleep(SLOW_CYCLES)
+                x += 1
+                work = dist.all_reduce(x, async_op=is_async)
+                if is_async:
+                    work.wait()
+                assert torch.all(x.clone() == SIZE)
+
+
+def check_a_dropped_input_is_not_reused_early():
+    out = torch.zeros(SIZE, 1_000_000, device=GPU)
+    time.sleep(0.5 * RANK)
+    work = dist.all_gather_into_tensor(out, torch.ones(1, 1_000_000, device=GPU), async_op=True)
+    sevens = torch.full((1, 1_000_000), 7.0, device=GPU)
+    work.wait()
+    assert torch.all(out == 1) and torch.all(sevens == 7)
+
+
+def check_a_graph_communicates_in_every_replay():
+    x, graph = torch.ones(1000, device=GPU), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        dist.all_reduce(x)
+    for _ in range(3):
+        graph.replay()
+    assert torch.all(x == SIZE**3)
+
+
+run_checks(globals())
+dist.barrier()
+dist.all_reduce(torch.ones(4 + RANK, device=GPU))
+time.sleep(60)

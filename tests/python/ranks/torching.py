@@ -1,0 +1,23 @@
+"""What the PyTorch programs share."""
+
+import os
+from datetime import timedelta
+
+import dcclient.torch  # noqa: F401
+import torch
+import torch.distributed as dist
+from checking import RANK, SIZE
+
+PATIENCE = timedelta(seconds=float(os.environ["DC_TIMEOUT"]))
+
+
+def start(device="cpu", backend="dc", **options):
+    """Joins the default process group, and returns this rank's device."""
+    if device == "cuda":
+        torch.cuda.set_device(RANK % torch.cuda.device_count())
+        device = torch.cuda.current_device()
+    store = dist.FileStore(os.environ["STORE"])
+    dist.init_process_group(
+        backend, store=store, rank=RANK, world_size=SIZE, timeout=PATIENCE, **options
+    )
+    return torch.device(device)

@@ -1,0 +1,31 @@
+"""The package without PyTorch."""
+
+import sys
+
+import pytest
+from launching import PLACEMENTS, Checks, checks_of
+
+
+@pytest.fixture(scope="module", params=PLACEMENTS)
+def core(request):
+    return Checks("core.py", request.param, 4)
+
+
+@pytest.mark.parametrize("check", [*checks_of("core.py"), "exit"])
+def test_core(core, check):
+    core.expect(check)
+
+
+def test_an_uncaught_exception_does_not_wait_for_pending_work(node):
+    program = """if True:
+        import math, numpy, dcclient
+        world = dcclient.Context().join(timeout=math.inf)
+        if world.rank == 0:
+            world.recv(numpy.zeros(1), 1, stream=world.stream)
+            raise KeyError("on purpose")
+        world.barrier()
+    """
+    job = node.launch([sys.executable, "-c", program], 2)
+    assert [rank.wait() for rank in job] == [1, 1]
+    assert "KeyError: 'on purpose'" in job[0].stderr
+    assert "AbortedError" in job[1].stderr and "exits with work pending" in job[1].stderr

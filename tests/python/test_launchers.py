@@ -1,0 +1,70 @@
+"""The wheel as a user meets it: installed afresh, under dcctl run and under torchrun."""
+
+import re
+import shutil
+import sys
+
+import pytest
+from launching import BIN, EXAMPLE, QUIET, RANKS, free_port
+from support.build import BUILD
+
+SUM = """if True:
+    import importlib.util, numpy, dcclient
+    assert importlib.util.find_spec("torch") is None
+    world = dcclient.Context().join()
+    world.all_reduce(x := numpy.array(world.rank))
+    print(f"sum {x}\\n", end="")
+"""
+
+
+def without_a_daemon(sandbox):
+    return {**QUIET, "DC_SOCKET": sandbox.path / "none", "PATH": f"{BIN}:/usr/bin:/bin"}
+
+
+def test_the_wheel_is_enough_in_a_fresh_environment(sandbox):
+    folder = sandbox.path / "venv"
+    (wheel,) = (BUILD.parent / "dist").glob("*.whl")
+    sandbox.spawn([sys.executable, "-m", "venv", "--without-pip", folder]).finish()
+    install = [sys.executable, "-m", "pip", "--python", folder / "bin/python", "install"]
+    sandbox.spawn([*install, "--no-compile", wheel]).finish()
+    env = {**without_a_daemon(sandbox), "PATH": f"{folder}/bin:/usr/bin:/bin"}
+    output = sandbox.spawn(["dcctl", "run", "-n", 4, "--", "python", "-c", SUM], env).finish()
+    assert output.count("sum 6") == 4
+
+
+def test_a_missing_system_library_is_named(sandbox):
+    shutil.copy(BIN / "dcctl", sandbox.path)
+    daemon = sandbox.path / "dcd"
+    daemon.write_bytes((BIN / "dcd").read_bytes().replace(b"libuv.so.1\0", b"libuv.so.0\0"))
+    daemon.chmod(0o755)
+    run = sandbox.spawn([sandbox.path / "dcctl", "run", "-n", 1, "true"], without_a_daemon(sandbox))
+    assert run.wait() != 0
+    assert "libuv.so.0" in run.stderr
+
+
+@pytest.mark.parametrize("nodes", [[], ["--nodes", 2]], ids=["one_node", "two_nodes"])
+def test_the_example_learns_under_dcctl_run(sandbox, nodes):
+    command = ["dcctl", "run", "-n", 2, *nodes, "--", "python", EXAMPLE, "--steps", 21]
+    output = sandbox.spawn(command, without_a_daemon(sandbox)).finish()
+    first, *_, last = map(float, re.findall(r"loss (\S+)", output))
+    assert last < first / 2
+
+
+def test_without_a_daemon_the_error_says_how_to_start_one(sandbox):
+    program = """if True:
+        import dcclient.torch, torch.distributed as dist
+        dist.init_process_group("dc", store=dist.HashStore(), rank=1, world_size=2)
+    """
+    run = sandbox.spawn([sys.executable, "-c", program], without_a_daemon(sandbox))
+    assert run.wait() == 1
+    assert re.search(r"DistBackendError: .*dcctl run", run.stderr)
+
+
+def test_torchrun_resumes_after_a_worker_is_killed(start_cluster):
+    cluster = start_cluster(2)
+    command = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=3"]
+    command += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}", "--rdzv-id=a"]
+    command += ["--local-addr=127.0.0.1", RANKS / "elastic.py", cluster.folder]
+    agents = [cluster.spawn(command, node, QUIET, f"agent{node}") for node in range(2)]
+    for agent in agents:
+        assert "resumed at 3 and reached 36" in agent.finish()
