@@ -14,6 +14,7 @@
 #include <sys/resource.h>
 
 #define EXIT_USAGE 2
+#define DRAIN_MS 1000
 #define WIND_DOWN_MS 5000
 
 static const char usage[] =
@@ -36,7 +37,8 @@ struct process {
     struct dcd_reload reload;
     uv_signal_t signals[2];
     uv_timer_t wind_down;
-    uint64_t stopped_at;
+    uint64_t stopped_at; /* 0 while it serves */
+    char cause[sizeof(struct dcp_error)];
     int status;
 };
 
@@ -63,21 +65,33 @@ static void on_wind_down(uv_timer_t *timer) {
     }
 }
 
-static void stop(struct process *process, int status, const char *cause) {
+/* Small sends get out, and tiles and kernels end, before anybody loses its connection: a client
+ * takes that to mean that its memory is no longer touched. */
+static void on_drain(uv_timer_t *timer) {
+    struct process *process = DCP_CONTAINER(timer, struct process, wind_down);
     struct dcd *dcd = &process->dcd;
-    if (dcd->stopping)
+    dcd_groups_stop(dcd, process->cause);
+    if (dcd_groups_have_work(dcd) && uv_now(timer->loop) - process->stopped_at < DRAIN_MS)
         return;
     dcd->stopping = true;
-    process->status = status;
-    dcd_service_stopping(process->service);
-    dcd_listener_close(dcd);
-    dcd_groups_stop(dcd, cause);
     dcd_clients_close(dcd);
     dcd_cluster_close(dcd);
     dcd_fabric_close(dcd->fabric);
     dcd->fabric = NULL;
+    uv_timer_start(timer, on_wind_down, 0, 2);
+}
+
+static void stop(struct process *process, int status, const char *cause) {
+    struct dcd *dcd = &process->dcd;
+    if (process->stopped_at)
+        return;
+    snprintf(process->cause, sizeof process->cause, "%s", cause);
+    process->status = status;
+    dcd_service_stopping(process->service);
+    dcd_listener_close(dcd);
+    dcd_groups_stop(dcd, cause);
     process->stopped_at = uv_now(dcd->loop);
-    uv_timer_start(&process->wind_down, on_wind_down, 0, 2);
+    uv_timer_start(&process->wind_down, on_drain, 1, 2);
 }
 
 static void on_signal(uv_signal_t *handle, int number) {

@@ -75,7 +75,8 @@ void dc_close(dc_context *context);
  * cleared. Zero bytes give NULL. */
 dc_status dc_alloc(dc_context *context, size_t bytes, void **memory);
 
-/* Always safe: the memory is not reused until the work that could touch it has let go. */
+/* Always safe: the memory is not reused until the operations that could touch it have let go.
+ * The program's own kernels are not known to the library, and must have ended. */
 dc_status dc_free(dc_context *context, void *memory);
 
 /* ---- Groups ---------------------------------------------------------------------------------- */
@@ -94,7 +95,7 @@ typedef struct dc_group_options {
     const char *name; /* tells a job's groups apart, and is what dcctl shows; default "world" */
     double timeout;   /* seconds to wait for peers, or DC_FOREVER; default $DC_TIMEOUT, or 600 */
     unsigned flags;   /* DC_GROUP_*; the same on every rank */
-    int id;           /* for dc_group_find; default: the lowest that is free in this context */
+    int id;           /* for dc_group_find; 0: the lowest that is free in this context */
 } dc_group_options;
 
 /* Blocks until every rank has joined. A rank's nth join of a name meets the others' nth. */
@@ -111,7 +112,8 @@ dc_status dc_group_split(dc_group *parent, int color, int key, const dc_group_op
 dc_status dc_group_create(dc_group *parent, const int *ranks, int count,
                           const dc_group_options *options, dc_group **group);
 
-/* Waits for this rank's work on the group, then leaves it. Needs nothing from the other ranks. */
+/* Waits for this rank's work on the group, then leaves it, without the other ranks' help. The group
+ * is gone whatever it returns, which is what a last dc_stream_sync of its own stream would. */
 dc_status dc_group_destroy(dc_group *group);
 
 /* Fails the group's pending and later work on every rank. Returns at once. `reason` may be NULL. */
@@ -126,6 +128,7 @@ dc_status dc_group_status(dc_group *group, dc_outcome *outcome);
  */
 dc_status dc_group_failure_flag(dc_group *group, const int **flag);
 
+/* As dc_group_options.timeout: 0 restores the default. */
 dc_status dc_group_set_timeout(dc_group *group, double seconds);
 dc_status dc_group_find(dc_context *context, int id, dc_group **group);
 
@@ -145,7 +148,8 @@ int dc_group_node(const dc_group *group, int rank);
 
 typedef struct dc_stream_options {
     size_t size;
-    int priority; /* higher is served first */
+    int priority;   /* higher is served first */
+    unsigned flags; /* none yet: 0 */
 } dc_stream_options;
 
 dc_status dc_stream_create(dc_context *context, const dc_stream_options *options,
@@ -175,7 +179,8 @@ dc_status dc_event_create(dc_context *context, dc_event **event);
 dc_status dc_event_destroy(dc_event *event);
 
 /* The event completes when the stream gets this far. It carries the first failure among the
- * operations since the stream's previous record. */
+ * operations since the stream's previous record, or what that record carried if there were none.
+ * A host context's null stream reports failures from its calls instead. */
 dc_status dc_event_record(dc_event *event, dc_stream *stream);
 
 /* DC_PENDING, DC_OK or the failure. An event never recorded is complete. `outcome` may be NULL. */
@@ -228,6 +233,7 @@ typedef struct dc_op {
  * ended. If one is refused, none is submitted. A full queue makes the call wait.
  *
  * Collectives match by call order on their group; sends and receives by order within their pair.
+ * A collective starts once the one 8 before it on its group has ended on all ranks of its node.
  * In place means in == out, or that a single block is this rank's block of the other side. No
  * other overlap with an output is allowed. */
 dc_status dc_submit(const dc_op *ops, size_t count, dc_stream *stream);
@@ -296,7 +302,7 @@ typedef struct dc_routing {
     int64_t *global_counts;      /* rows of that rank for this rank's expert */
     size_t local_rows;           /* capacity of the buffer ordered by rank, then expert */
     size_t global_rows;          /* capacity of the buffer ordered by expert, then rank */
-    unsigned flags;              /* DC_ROUTING_* */
+    uint64_t flags;              /* DC_ROUTING_* */
 } dc_routing;
 
 enum {

@@ -4,40 +4,10 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #define SMALLEST_ARENA (4 * DCP_KIB)
 #define MOST_ARENAS 4096 /* of one client */
 #define MOST_HOST_ARENAS 128
-
-struct unmapping {
-    uv_work_t work;
-    void *base;
-    size_t size;
-    int fd;
-};
-
-static void unmap(uv_work_t *work) {
-    const struct unmapping *job = (struct unmapping *)work;
-    munmap(job->base, job->size);
-    close(job->fd);
-}
-
-static void free_unmapping(uv_work_t *work, int status) {
-    (void)status;
-    free(work);
-}
-
-void dcd_unmap_later(uv_loop_t *loop, void *base, size_t size, int fd) {
-    struct unmapping now = {.base = base, .size = size, .fd = fd}, *later = malloc(sizeof *later);
-    if (!later) {
-        unmap(&now.work);
-        return;
-    }
-    *later = now;
-    uv_queue_work(loop, &later->work, unmap, free_unmapping);
-}
 
 struct dcp_arena_info dcd_arena_info(const struct dcd_arena *arena) {
     return (struct dcp_arena_info){arena->id, arena->memory.size, arena->memory.device, 0};
@@ -47,7 +17,7 @@ void dcd_arena_release(struct dcd_arena *arena) {
     if (--arena->references)
         return;
     if (arena->memory.device == DCP_ON_HOST)
-        dcd_unmap_later(arena->dcd->loop, arena->memory.address, arena->memory.size, arena->fd);
+        dcd_dispose(arena->dcd->loop, arena->fd, arena->memory.address, arena->memory.size);
     else
         dcd_device_unimport(arena->dcd->devices, &arena->memory);
     free(arena);
@@ -137,7 +107,7 @@ void dcd_arena_add(struct dcd_client *client, const struct dcp_arena_add *what, 
         status = dcp_shared_map(fd, what->size, &base, &error);
     if (status != DC_OK) {
         if (fd >= 0)
-            close(fd);
+            dcd_dispose(dcd->loop, fd, NULL, 0);
         free(arena);
         dcd_client_reply_error(client, &error);
         return;

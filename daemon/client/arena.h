@@ -3,6 +3,7 @@
 #define DCD_ARENA_H
 
 #include "daemon/client/client.h"
+#include "daemon/client/dispose.h"
 
 struct dcd_arena {
     struct dcp_list link;
@@ -24,8 +25,5 @@ struct dcp_arena_info dcd_arena_info(const struct dcd_arena *arena);
 void dcd_arena_drop(struct dcd_arena *arena);
 void dcd_arenas_drop(struct dcd_client *client, bool host_too);
 void dcd_arena_release(struct dcd_arena *arena);
-
-/* The last reference to a large mapping can take a long time to go, so this is done elsewhere. */
-void dcd_unmap_later(uv_loop_t *loop, void *base, size_t size, int fd);
 
 #endif

@@ -29,17 +29,20 @@ void dcd_client_ring(const struct dcd_client *client) {
 
 static void on_closed(uv_handle_t *handle) {
     struct dcd_client *client = handle->data;
-    close(handle == (uv_handle_t *)&client->socket_poll ? client->socket : client->pidfd);
+    dcd_dispose(handle->loop,
+                handle == (uv_handle_t *)&client->socket_poll ? client->socket : client->pidfd,
+                NULL, 0);
     dcd_client_release(client);
 }
 
-static void disconnect(struct dcd_client *client) {
+static void disconnect(struct dcd_client *client, enum dcd_leaving how) {
     if (client->closed)
         return;
     client->closed = true;
+    shutdown(client->socket, SHUT_RDWR);
     dcd_joins_cancel(client);
     DCP_EACH (struct dcd_member, member, &client->members)
-        dcd_member_leave(member, client->said_goodbye ? DCD_EXITED : DCD_DIED);
+        dcd_member_leave(member, how == DCD_DIED && client->said_goodbye ? DCD_EXITED : how);
     dcd_arenas_drop(client, false);
     if (client->device != DCP_ON_HOST)
         dcd_device_release(client->dcd->devices, client->device);
@@ -50,7 +53,7 @@ static void disconnect(struct dcd_client *client) {
 
 void dcd_clients_close(struct dcd *dcd) {
     DCP_EACH (struct dcd_client, client, &dcd->clients)
-        disconnect(client);
+        disconnect(client, DCD_DISMISSED);
 }
 
 /* A client that leaves its replies unread is cut off, when the loop sees the shutdown. */
@@ -76,6 +79,8 @@ void dcd_client_reply_error(struct dcd_client *client, const struct dcp_error *e
 
 /* False when there is nothing more to read. */
 static bool receive(struct dcd_client *client) {
+    if (client->closed)
+        return false;
     struct dcp_header header = {0};
     _Alignas(8) char body[DCP_MESSAGE_SIZE];
     int fd = -1;
@@ -86,12 +91,13 @@ static bool receive(struct dcd_client *client) {
         return false;
     bool served = size >= 0 && dcd_client_serve(client, header.type, body, (size_t)size, &fd);
     if (fd >= 0)
-        close(fd);
-    if (!served && (size >= 0 || number == EBADMSG))
+        dcd_dispose(client->dcd->loop, fd, NULL, 0);
+    bool broke_protocol = !served && (size >= 0 || number == EBADMSG);
+    if (broke_protocol)
         dcd_log(DCD_WARNING, "disconnecting pid %u: its message of type %u breaks the protocol",
                 client->pid, header.type);
     if (!served)
-        disconnect(client);
+        disconnect(client, broke_protocol ? DCD_DISMISSED : DCD_DIED);
     return served;
 }
 
@@ -99,8 +105,11 @@ static void on_readable(uv_poll_t *poll, int status, int events) {
     (void)events;
     for (int i = 0; i < MESSAGES_PER_TURN && receive(poll->data);)
         i++;
+    /* libuv stops watching after an error, so what is left must be read now. */
+    while (status < 0 && receive(poll->data))
+        continue;
     if (status < 0)
-        disconnect(poll->data);
+        disconnect(poll->data, DCD_DIED);
 }
 
 /* A forked child can keep the socket open, so the end of the process is watched by itself. What it

@@ -158,7 +158,7 @@ static dc_status on_submit(struct message *message) {
 }
 
 static dc_status on_waiting(struct message *message) {
-    dcd_poller_touch(message->channel); /* in case a kick was dropped */
+
     dcd_watch_waiting(message->member, message->channel, message->body);
     return DC_OK;
 }

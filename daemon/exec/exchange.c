@@ -31,7 +31,7 @@ struct parcel {
     struct dcd_transfer transfer;
     struct dcp_list link;
     struct dcd_op *op;
-    bool holds_payload;
+    bool incoming, holds_payload;
     size_t size;
     alignas(8) char payload[];
 };
@@ -40,6 +40,7 @@ struct remote {
     bool told, heard;
     uint64_t credit, granted;
     uint64_t sent[DCP_HOPS];
+    uint64_t agreements, messages; /* that have arrived from it; the latter of data */
 };
 
 struct dcd_exchange {
@@ -105,7 +106,7 @@ static struct parcel *create_parcel(struct dcd_op *op, uint32_t node, size_t roo
     parcel->transfer.done = done;
     parcel->transfer.host = op->channel->group->ranks[first_rank_on(op, node)].host;
     parcel->op = op;
-    parcel->holds_payload = false;
+    parcel->incoming = parcel->holds_payload = false;
     parcel->size = room;
     op->in_flight++;
     return parcel;
@@ -118,6 +119,10 @@ static void on_transferred(struct dcd_transfer *transfer, bool ok) {
     const struct header *header = header_of(parcel);
     op->in_flight--;
     dcd_poller_touch(op->channel);
+    if (ok && parcel->incoming) {
+        op->exchange->remotes[header->node].agreements += !!(header->flags & AGREES);
+        op->exchange->remotes[header->node].messages += !!(header->flags & DATA);
+    }
     if (ok && parcel->holds_payload) {
         dcp_list_append(header->flags & AGREES ? &op->exchange->agreements
                                                : &op->exchange->deliveries,
@@ -272,6 +277,7 @@ static struct dcd_transfer *on_arriving(void *context, const void *bytes, size_t
     if (!parcel)
         return NULL;
     *header_of(parcel) = header;
+    parcel->incoming = true;
     parcel->holds_payload = !*payload;
     if (parcel->holds_payload)
         *payload = parcel->payload;
@@ -339,6 +345,19 @@ dc_status dcd_exchange_agree(struct dcd_op *op, uint64_t *rounds, bool *moved,
     exchange->agreed = exchange->heard == placement_of(op)->nodes - 1 && exchange->balance == 0;
     *rounds = exchange->rounds;
     return exchange->agreed ? DC_OK : DC_PENDING;
+}
+
+bool dcd_exchange_awaits(const struct dcd_channel *channel, uint64_t sequence, uint32_t node) {
+    const struct dcd_op *op = dcd_op_find(channel, sequence);
+    uint64_t ahead = sequence - channel->window.retired;
+    if (!op)
+        return sequence >= channel->window.retired &&
+               !(ahead < 64 && channel->window.ahead >> ahead & 1);
+    const struct remote *remote = &op->exchange->remotes[node];
+    uint64_t due = 0;
+    for (unsigned hop = 0; op->state == DCD_RUNNING && hop < DCP_HOPS; hop++)
+        due += dcp_plan_mailbox(op->run.plan, hop, DCP_IN, node)->size ? op->run.plan->rounds : 0;
+    return !remote->agreements || remote->messages < due;
 }
 
 static void count_expected(struct dcd_op *op) {

@@ -181,7 +181,7 @@ static bool is_orphaned(const struct dcd_op *op) {
 
 bool dcd_ops_advance(struct dcd_channel *channel) {
     const struct dcd_group *group = channel->group;
-    bool moved = take_up(channel);
+    bool moved = !group->dcd->stopping && take_up(channel);
     DCP_EACH (struct dcd_op, op, &channel->ops) {
         if (!group->failed && !group->dcd->stopping && op->state != DCD_AWAITED)
             moved |= advance(op);

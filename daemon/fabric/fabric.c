@@ -102,6 +102,12 @@ static ucs_status_t open_endpoint(struct endpoint *endpoint) {
                                                &endpoint->ep);
 }
 
+void dcd_fabric_prepare(struct dcd_fabric *fabric, uint32_t host) {
+    /* A failure shows again at the first send. */
+    open_endpoint(&fabric->endpoints[host]);
+    fabric->handler->wake(fabric->context);
+}
+
 void dcd_fabric_send(struct dcd_fabric *fabric, struct dcd_transfer *transfer, size_t header_size,
                      const void *payload, size_t size) {
     struct endpoint *endpoint = &fabric->endpoints[transfer->host];

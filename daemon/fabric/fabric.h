@@ -39,8 +39,11 @@ void dcd_fabric_close(struct dcd_fabric *fabric);
 
 const void *dcd_fabric_address(const struct dcd_fabric *fabric, size_t *size);
 
-/* Keeps the address; the connection is made when it is first used. */
+/* Keeps the address; the connection is made when it is first needed. */
 bool dcd_fabric_connect(struct dcd_fabric *fabric, uint32_t host, const void *address, size_t size);
+
+/* Opens the connection, so that a disconnect can also end what is being received. */
+void dcd_fabric_prepare(struct dcd_fabric *fabric, uint32_t host);
 
 /* Ends the transfers with that host. */
 void dcd_fabric_disconnect(struct dcd_fabric *fabric, uint32_t host);

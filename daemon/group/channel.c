@@ -100,7 +100,7 @@ void dcd_channel_unlist(struct dcd_channel *channel) {
 
 void dcd_channel_free(struct dcd_channel *channel) {
     const struct dcp_board *board = &channel->engine.board;
-    dcd_unmap_later(channel->group->dcd->loop, board->header, board->size, channel->fd);
+    dcd_dispose(channel->group->dcd->loop, channel->fd, board->header, board->size);
     dcp_channel_free(&channel->engine);
     dcp_list_remove(&channel->link);
     free(channel);

@@ -36,7 +36,7 @@ static dc_status furnish(struct dcd_group *group, const struct dcd_enrolment *en
         return dcp_fail_memory(error);
     for (uint32_t rank = 0; rank < ranks; rank++) {
         hosts[rank] = enrolments[rank].host;
-        group->ranks[rank] = (struct dcd_rank){hosts[rank], enrolments[rank].pid, NULL};
+        group->ranks[rank] = (struct dcd_rank){.host = hosts[rank], .pid = enrolments[rank].pid};
     }
     DCP_TRY(dcp_placement_init(placement, hosts, ranks, dcd_this_host(group->dcd), error));
     group->members = calloc(placement->seats, sizeof *group->members);
@@ -120,7 +120,7 @@ static void look_again(struct dcd_group *group) {
     dcd_poller_reap(group->dcd);
 }
 
-void dcd_group_hear_failure(struct dcd_group *group, const struct dcp_error *error) {
+static void record_failure(struct dcd_group *group, const struct dcp_error *error) {
     if (group->failed || group->ending)
         return;
     group->failed = true;
@@ -135,23 +135,26 @@ void dcd_group_hear_failure(struct dcd_group *group, const struct dcp_error *err
     dcd_log_group(DCD_WARNING, group->join.job, group->join.name, "%s", error->text);
 }
 
-static void spread_failure(const struct dcd_group *group) {
-    struct dcd_verdict verdict = {group->epoch, group->failure};
-    dcd_group_send(group, DCD_FAIL, &verdict, sizeof verdict);
+/* A node that does not hold the group yet ignores a failure. So until the start, rank 0's node
+ * repeats what it hears: on its links the formation comes first. */
+void dcd_group_hear_failure(struct dcd_group *group, const struct dcp_error *error) {
+    if (group->phase != DCD_STARTED && group->roster.placement.node == 0)
+        dcd_group_fail(group, error);
+    else
+        record_failure(group, error);
 }
 
 void dcd_group_fail(struct dcd_group *group, const struct dcp_error *error) {
     if (group->failed || group->ending)
         return;
-    dcd_group_hear_failure(group, error);
-    spread_failure(group);
+    struct dcd_verdict verdict = {group->epoch, *error};
+    record_failure(group, error);
+    dcd_group_send(group, DCD_FAIL, &verdict, sizeof verdict);
 }
 
 void dcd_group_start(struct dcd_group *group) {
     group->phase = DCD_STARTED;
-    /* Nodes that did not hold the group yet will have missed it. */
-    if (group->failed)
-        spread_failure(group);
+
     ring_members(group);
     dcd_poller_reap(group->dcd);
 }
@@ -161,7 +164,7 @@ void dcd_member_leave(struct dcd_member *member, enum dcd_leaving how) {
     member->left = true;
     dcp_list_remove(&member->link);
     group->present--;
-    if (how != DCD_LEFT)
+    if (how == DCD_EXITED || how == DCD_DIED)
         atomic_store(&group->roster.control->gone[member - group->members], 1);
     if (!group->failed)
         dcd_watch_leaving(member, how);
@@ -185,12 +188,12 @@ void dcd_groups_lose_host(struct dcd *dcd, uint32_t host, const char *cause) {
     snprintf(text, sizeof text, "was lost: %s", cause);
     DCP_EACH (struct dcd_group, group, &dcd->groups) {
         for (uint32_t rank = 0; rank < group->join.ranks && !group->ending; rank++) {
-            if (group->ranks[rank].host != host || group->ranks[rank].departure)
+            if (group->ranks[rank].host != host)
                 continue;
-            fail_for_rank(group, rank, DC_ERR_PEER, text);
-            if (group->phase != DCD_STARTED)
-                dcd_group_start(group);
-            break;
+            /* What it sent before it left may have been lost too, which watch.c finds out. */
+            group->ranks[rank].cut_off = true;
+            if (!group->ranks[rank].departure && !group->failed)
+                fail_for_rank(group, rank, DC_ERR_PEER, text);
         }
     }
 }
@@ -202,8 +205,21 @@ void dcd_groups_stop(struct dcd *dcd, const char *cause) {
             seat++;
         if (group->present || group->death || group->phase != DCD_STARTED)
             fail_for_rank(group, group->members[seat].rank, DC_ERR_DAEMON, cause);
-        group->phase = DCD_STARTED;
     }
+}
+
+static bool has_work(const struct dcd_group *group) {
+    DCP_EACH (struct dcd_channel, channel, &group->channels)
+        if (!dcp_list_empty(&channel->ops))
+            return true;
+    return false;
+}
+
+bool dcd_groups_have_work(const struct dcd *dcd) {
+    DCP_EACH (struct dcd_group, group, &dcd->groups)
+        if (has_work(group))
+            return true;
+    return false;
 }
 
 static void release(struct dcd_group *group) {
@@ -221,13 +237,9 @@ static void on_timer_closed(uv_handle_t *handle) {
 }
 
 static bool has_ended(const struct dcd_group *group) {
-    bool dooming = group->death && !group->failed && group->departed < group->join.ranks;
-    if (group->ending || group->present || group->phase != DCD_STARTED || dooming)
-        return false;
-    DCP_EACH (struct dcd_channel, channel, &group->channels)
-        if (!dcp_list_empty(&channel->ops))
-            return false;
-    return true;
+    bool dooming = group->death && group->departed < group->join.ranks;
+    bool settled = group->failed || (group->phase == DCD_STARTED && !dooming);
+    return settled && !group->ending && !group->present && !has_work(group);
 }
 
 void dcd_groups_reap(struct dcd *dcd) {

@@ -23,6 +23,7 @@ struct dcd_member {
 struct dcd_rank {
     uint32_t host, pid;
     struct dcd_departure *departure; /* once it has left */
+    bool cut_off;                    /* the link to its node has been lost */
 };
 
 enum dcd_group_phase {
@@ -63,7 +64,8 @@ struct dcd_group {
 enum dcd_leaving {
     DCD_LEFT,
     DCD_EXITED,
-    DCD_DIED
+    DCD_DIED,
+    DCD_DISMISSED /* by the daemon; the process may live on */
 };
 
 /* Its members have no clients yet. */
@@ -96,6 +98,7 @@ void dcd_groups_lose_host(struct dcd *dcd, uint32_t host, const char *cause);
 
 /* Fails every group, because this daemon, as `cause` says, "was stopped". */
 void dcd_groups_stop(struct dcd *dcd, const char *cause);
+bool dcd_groups_have_work(const struct dcd *dcd);
 
 /* Frees the groups that have ended. For the poller, which holds no pointer to them then. */
 void dcd_groups_reap(struct dcd *dcd);

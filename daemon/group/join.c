@@ -113,8 +113,11 @@ static bool find_unreachable(const struct dcd_group *group, uint32_t *host) {
 
 static void report_ready(struct dcd_group *group) {
     uint32_t host = 0;
-    if (group->phase != DCD_FORMING || (!group->failed && find_unreachable(group, &host)))
+    if (group->phase != DCD_FORMING || group->failed || find_unreachable(group, &host))
         return;
+    for (uint32_t node = 0; node < group->roster.placement.nodes; node++)
+        if (node != group->roster.placement.node)
+            dcd_fabric_prepare(group->dcd->fabric, dcd_group_host(group, node));
     group->phase = DCD_READY;
     struct dcd_verdict verdict = {.subject = group->epoch};
     if (group->roster.placement.node == 0)
@@ -164,7 +167,8 @@ void dcd_join_hear_formation(struct dcd *dcd, uint32_t host,
 void dcd_join_hear_formed(struct dcd_group *group, const struct dcp_error *error) {
     if (error->status != DC_OK)
         dcd_group_fail(group, error);
-    count_ready(group);
+    else
+        count_ready(group);
 }
 
 /* Whether each rank has exactly one claim. */
@@ -372,7 +376,6 @@ static void time_out(struct dcd *dcd, struct dcd_join *join, uint64_t waited) {
         dcp_text_append(error.text, sizeof error.text,
                         "some of their nodes cannot reach each other");
     dcd_group_fail(group, &error);
-    report_ready(group);
 }
 
 dc_status dcd_join_answer(struct dcd_client *client, const struct dcp_ticket *ticket,

@@ -1,5 +1,6 @@
 #include "daemon/group/watch.h"
 
+#include "daemon/exec/exchange.h"
 #include "daemon/group/inquiry.h"
 #include "proto/base/text.h"
 
@@ -33,10 +34,16 @@ static void check_departures(struct dcd_channel *channel, uint64_t sequence) {
     for (uint32_t i = 0; group->departed && i < channel->engine.placement.ranks; i++) {
         uint32_t rank = dcp_channel_member(&channel->engine, i);
         const struct dcd_departure *departure = group->ranks[rank].departure;
-        if (!departure || sequence < finished_before_leaving(departure, channel->engine.id))
+        if (!departure)
+            continue;
+        bool took_part = sequence < finished_before_leaving(departure, channel->engine.id);
+        if (took_part &&
+            !(group->ranks[rank].cut_off &&
+              dcd_exchange_awaits(channel, sequence, channel->engine.placement.node_of[i])))
             continue;
         struct dcp_error error;
-        dcp_error_set(&error, DC_ERR_PEER, "%s", departure->text);
+        dcp_error_set(&error, DC_ERR_PEER, "%s%s", departure->text,
+                      took_part ? ", and its daemon was lost before its data arrived" : "");
         error.rank = (int32_t)rank;
         dcd_channel_fail(channel, sequence, &error);
         return;
@@ -149,7 +156,8 @@ static bool tally(const struct dcd_member *member, const struct dcd_channel *cha
 
 static void word_departure(const struct dcd_member *member, enum dcd_leaving how, char *text,
                            size_t size) {
-    static const char *const verbs[] = {"left the group", "exited", "died"};
+    static const char *const verbs[] = {"left the group", "exited", "died",
+                                        "was disconnected by its daemon"};
     const struct dcd_group *group = member->group;
     const struct dcd_refusal *refusal = member->refusal;
     dcd_group_name_rank(group, member->rank, text, size);
@@ -180,7 +188,7 @@ void dcd_watch_leaving(struct dcd_member *member, enum dcd_leaving how) {
     }
     dcd_group_send(group, DCD_DEPART, departure, departure_size(departure->tally_count));
     record(group, departure);
-    if (how == DCD_DIED && !group->death && !group->failed && !group->inquiry) {
+    if (how >= DCD_DIED && !group->death && !group->failed && !group->inquiry) {
         group->death = departure;
         uv_timer_start(&group->timer, on_grace_over, DEATH_GRACE_MS, 0);
     }

@@ -11,6 +11,7 @@ enum field {
     TYPE,
     REDUCTION,
     ROOT,
+    ROW,
     COUNT,
     LAYOUT,
     NO_FIELD
@@ -19,7 +20,7 @@ enum field {
 static enum field first_difference(const struct dcp_testimony *one,
                                    const struct dcp_testimony *other) {
     const struct dcp_signature *a = one->signature, *b = other->signature;
-    if (a->kind != b->kind)
+    if (a->kind != b->kind || a->variant != b->variant)
         return KIND;
     if (a->type != b->type)
         return TYPE;
@@ -27,6 +28,8 @@ static enum field first_difference(const struct dcp_testimony *one,
         return REDUCTION;
     if (a->root != b->root)
         return ROOT;
+    if (a->digest != b->digest && !one->spec_size && !other->spec_size)
+        return ROW;
     if (a->count != b->count)
         return COUNT;
     bool same = dcp_signatures_equal(a, b) && one->spec_size == other->spec_size &&
@@ -43,12 +46,22 @@ static void describe(const struct dcp_testimony *testimony, enum field field, ch
         dcp_text_append(text, size, "%" PRIu64, field == ROOT ? signature->root : signature->count);
         return;
     }
+    if (field == ROW) {
+        if (signature->digest)
+            dcp_text_append(text, size, "rows of %" PRIu64 " elements (shape #%05" PRIx64 ")",
+                            signature->digest & DCP_ROW_MASK, signature->digest >> DCP_ROW_BITS);
+        else
+            dcp_text_append(text, size, "no shape");
+        return;
+    }
     if (field == LAYOUT && kind && kind->describe_spec) {
         kind->describe_spec(testimony->spec, testimony->spec_size, text, size);
         return;
     }
     if (field == KIND)
-        name = dcp_kind_name(signature->kind);
+        name = signature->variant == DCP_DISPATCH  ? "dispatch"
+               : signature->variant == DCP_COMBINE ? "combine"
+                                                   : dcp_kind_name(signature->kind);
     else if (field == TYPE)
         name = dcp_type_name(signature->type);
     else if (field == REDUCTION)
@@ -58,7 +71,8 @@ static void describe(const struct dcp_testimony *testimony, enum field field, ch
 
 dc_status dcp_testimonies_compare(const struct dcp_testimony *suspect,
                                   const struct dcp_testimony *witness, struct dcp_error *error) {
-    static const char *const names[] = {"kind", "type", "reduction", "root", "count", "layout"};
+    static const char *const names[] = {"kind",  "type",  "reduction", "root",
+                                        "shape", "count", "layout"};
     enum field field = first_difference(suspect, witness);
     if (field == NO_FIELD)
         return DC_OK;
@@ -116,6 +130,27 @@ static dc_status fail_pair(uint32_t from, uint32_t to, uint32_t part, uint32_t p
     return DC_ERR_MISMATCH;
 }
 
+/* Local blocks are folded together before the node that expects them can compare them. */
+static dc_status check_folded_blocks(const struct dcp_operation *operation,
+                                     struct dcp_error *error) {
+    const struct dcp_placement *placement = operation->placement;
+    for (uint32_t seat = 1; seat < placement->seats; seat++) {
+        for (uint32_t to = 0; to < placement->ranks; to++) {
+            uint64_t first = amount(operation, DCP_IN, 0, to, 0),
+                     own = amount(operation, DCP_IN, seat, to, 0);
+            if (own == first)
+                continue;
+            dcp_error_set(error, DC_ERR_MISMATCH,
+                          "the ranks disagree on a count: for rank %u, rank %u has %" PRIu64
+                          " elements, and rank %u has %" PRIu64,
+                          to, dcp_rank_at(placement, seat), own, dcp_rank_at(placement, 0), first);
+            error->rank = (int32_t)dcp_rank_at(placement, seat);
+            return DC_ERR_MISMATCH;
+        }
+    }
+    return DC_OK;
+}
+
 dc_status dcp_terms_check(const struct dcp_operation *operation, uint32_t node, const void *terms,
                           size_t size, struct dcp_error *error) {
     const struct dcp_placement *placement = operation->placement;
@@ -137,7 +172,7 @@ dc_status dcp_terms_check(const struct dcp_operation *operation, uint32_t node, 
             }
         }
     }
-    return DC_OK;
+    return !counts && signature->reduction ? check_folded_blocks(operation, error) : DC_OK;
 }
 
 static uint64_t pair_hash(uint32_t from, uint32_t to, uint32_t part, uint64_t count) {

@@ -8,11 +8,21 @@
 
 /* What all ranks must agree on. Fields that a kind does not use are 0. */
 struct dcp_signature {
-    uint8_t kind, type, reduction, reserved;
+    uint8_t kind, type, reduction, variant;
     uint32_t root;
     uint64_t count;  /* of a block; in an uneven kind, the number of blocks per rank */
-    uint64_t digest; /* of the spec */
+    uint64_t digest; /* of the spec, or of the shape of a row */
 };
+
+/* Calls that move data alike, but must not meet each other. */
+enum dcp_variant {
+    DCP_DISPATCH = 1,
+    DCP_COMBINE,
+};
+
+/* A row's digest is its number of elements, which messages show, below a hash of its shape. */
+#define DCP_ROW_BITS 45
+#define DCP_ROW_MASK (((uint64_t)1 << DCP_ROW_BITS) - 1)
 
 enum dcp_space {
     DCP_PRIVATE,   /* only its owner can touch it; `origin` is an address */

@@ -38,6 +38,7 @@ static dc_status await_reply(struct dcp_connection *connection, unsigned seconds
         ticks += ready == 0 || errno != EINTR;
     }
     /* A late reply would answer the wrong request. */
+    atomic_store(&connection->given_up, true);
     atomic_store(&connection->lost, true);
     shutdown(connection->socket, SHUT_RDWR);
     return dcp_fail(error, DC_ERR_DAEMON, "the daemon at %s did not answer within %u s",
@@ -123,6 +124,11 @@ dc_status dcp_connection_check(struct dcp_connection *connection, struct dcp_err
     if (atomic_load(&connection->lost) || poll(&poller, 1, 0) > 0)
         return fail_lost(connection, error);
     return DC_OK;
+}
+
+bool dcp_connection_hung_up(struct dcp_connection *connection) {
+    struct pollfd poller = {.fd = connection->socket, .events = POLLRDHUP};
+    return poll(&poller, 1, 0) > 0 && !atomic_load(&connection->given_up);
 }
 
 static dc_status dial(struct dcp_connection *connection, const char *path,

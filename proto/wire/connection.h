@@ -11,6 +11,7 @@
 struct dcp_connection {
     int socket;
     atomic_bool lost;
+    atomic_bool given_up; /* on a daemon that may only be frozen */
     pthread_mutex_t request_lock;
     struct sockaddr_un address;
     struct dcp_welcome welcome;
@@ -41,6 +42,9 @@ void dcp_notify(struct dcp_connection *connection, enum dcp_message_type type, c
 /* For notices that are repeated anyway: dropped when the daemon's queue is full. */
 void dcp_hint(struct dcp_connection *connection, enum dcp_message_type type, const void *body,
               size_t size);
+
+/* Whether the daemon itself has closed the connection, and so has let go of our memory. */
+bool dcp_connection_hung_up(struct dcp_connection *connection);
 
 /* Asks the kernel whether the daemon is still there. If not, says so in `error`. */
 dc_status dcp_connection_check(struct dcp_connection *connection, struct dcp_error *error);

@@ -9,6 +9,7 @@
 
 static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct dcp_list registry = {&registry, &registry};
+static atomic_uint registered;
 
 static void lock_registry(void) {
     pthread_mutex_lock(&registry_lock);
@@ -40,6 +41,21 @@ __attribute__((destructor)) static void say_goodbye(void) {
     unlock_registry();
 }
 
+dc_status dcc_context_borrow(const dc_context *context, const char *start, uint64_t size,
+                             struct dcc_allocation **allocation, struct dcp_error *error) {
+    dc_status status = DC_OK;
+    *allocation = NULL;
+    if (atomic_load_explicit(&registered, memory_order_relaxed) < 2)
+        return DC_OK;
+    lock_registry();
+    DCP_EACH (dc_context, other, &registry)
+        if (other != context && !other->forked && !other->closing && !*allocation &&
+            status == DC_OK)
+            status = dcc_memory_hold(other, start, size, allocation, error);
+    unlock_registry();
+    return status;
+}
+
 static dc_status read_submit_mode(dc_context *context) {
     const char *mode = secure_getenv("DC_SUBMIT");
     context->delegates = mode && strcmp(mode, "socket") == 0;
@@ -55,6 +71,7 @@ static dc_status start(dc_context *context, int device, const dc_context_options
     DCP_TRY(dcp_connect(&context->daemon, context->options.socket, error));
     lock_registry();
     dcp_list_append(&registry, &context->link);
+    atomic_fetch_add(&registered, 1);
     unlock_registry();
     DCP_TRY(dcc_memory_open(context, error));
     if (device == DC_HOST)
@@ -100,12 +117,16 @@ void dc_close(dc_context *context) {
         dc_event_destroy(event);
     DCP_EACH (dc_group, group, &context->groups)
         dcc_group_free(group);
+    lock_registry();
+    context->closing = true;
+    unlock_registry();
     dcc_memory_close(context);
     if (context->device)
         dcc_device_close(context->device);
     if (context->completion_fd >= 0)
         close(context->completion_fd);
     lock_registry();
+    atomic_fetch_sub(&registered, !dcp_list_empty(&context->link));
     dcp_list_remove(&context->link);
     dcp_disconnect(&context->daemon);
     unlock_registry();

@@ -10,6 +10,7 @@
 struct dc_context {
     struct dcp_list link; /* among the process's contexts */
     bool forked;          /* this is a child's copy */
+    bool closing;         /* guarded as the link is */
     bool delegates;       /* DC_SUBMIT=socket */
     dc_context_options options;
     struct dcp_connection daemon;
@@ -37,6 +38,10 @@ struct dc_context {
         bool started, stopping;
     } progress;
 };
+
+/* As dcc_memory_hold, for memory from the process's other contexts. */
+dc_status dcc_context_borrow(const dc_context *context, const char *start, uint64_t size,
+                             struct dcc_allocation **allocation, struct dcp_error *error);
 
 static inline dc_status dcc_context_check(const dc_context *context) {
     if (!context)

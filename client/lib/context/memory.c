@@ -55,7 +55,7 @@ static dc_status grow(dc_context *context, bool host, uint64_t needed, struct dc
     uint64_t step = host ? dcp_max(total, FIRST_HOST_ARENA)
                          : dcp_min(dcp_max(total, FIRST_DEVICE_ARENA), LARGEST_DEVICE_STEP);
     uint64_t size = dcp_round_up(dcp_max(step, needed), 2 * DCP_MIB);
-    struct dcc_arena arena = {0};
+    struct dcc_arena arena = {.memory = memory};
     DCP_TRY(host ? create_host_arena(context, size, &arena, error)
                  : dcc_device_arena_create(context->device, size, &arena.base, &arena.info, error));
 
@@ -156,17 +156,17 @@ static int advise(const struct dcc_allocation *allocation, int advice) {
     return end > first ? madvise(allocation->arena->base + first, end - first, advice) : 0;
 }
 
-void dcc_memory_release(dc_context *context, struct dcc_allocation *allocation) {
+void dcc_memory_release(struct dcc_allocation *allocation) {
     if (!allocation || atomic_fetch_sub(&allocation->references, 1) > 1)
         return;
     struct dcc_arena *arena = allocation->arena;
     if (is_host(arena) && allocation->size >= RETURN_BYTES)
         advise(allocation, MADV_REMOVE);
-    pthread_mutex_lock(&context->memory.lock);
+    pthread_mutex_lock(&arena->memory->lock);
     size_t after = count_up_to(arena, allocation->start);
     memmove(&arena->allocations[after - 1], &arena->allocations[after],
             (arena->count-- - after) * sizeof(void *));
-    pthread_mutex_unlock(&context->memory.lock);
+    pthread_mutex_unlock(&arena->memory->lock);
     free(allocation);
 }
 
@@ -224,7 +224,7 @@ dc_status dcc_staging_take(dc_context *context, struct dcc_allocation **staging,
 void dcc_staging_give(dc_context *context, struct dcc_allocation *staging) {
     for (size_t i = 0; staging && i < DCC_SPARE_STAGING; i++)
         staging = atomic_exchange(&context->memory.spare_staging[i], staging);
-    dcc_memory_release(context, staging);
+    dcc_memory_release(staging);
 }
 
 bool dcc_memory_map(dc_context *context, uint64_t arena, struct dcp_mapping *mapping) {
@@ -272,7 +272,7 @@ dc_status dc_alloc(dc_context *context, size_t bytes, void **memory) {
     DCP_TRY(allocate(context, host, bytes, true, &allocation, dcc_error()));
     /* Whoever first touches a page pays for it. Kernels before 5.14 answer EINVAL. */
     if (host && advise(allocation, MADV_POPULATE_WRITE) < 0 && errno != EINVAL) {
-        dcc_memory_release(context, allocation);
+        dcc_memory_release(allocation);
         return dcp_fail(dcc_error(), DC_ERR_NO_MEMORY, "dc_alloc: no memory for %zu bytes", bytes);
     }
     *memory = allocation->start;
@@ -293,6 +293,6 @@ dc_status dc_free(dc_context *context, void *memory) {
     if (!known)
         return dcc_invalid("dc_free: %p is not from this context's dc_alloc, or was already freed",
                            memory);
-    dcc_memory_release(context, found);
+    dcc_memory_release(found);
     return DC_OK;
 }

@@ -19,6 +19,7 @@ struct dcc_allocation {
 };
 
 struct dcc_arena {
+    struct dcc_memory *memory;
     char *base;
     struct dcp_arena_info info;
     struct dcc_allocation **allocations; /* by address */
@@ -53,7 +54,7 @@ static inline struct dcc_allocation *dcc_memory_share(struct dcc_allocation *all
  * memory from elsewhere. */
 dc_status dcc_memory_hold(dc_context *context, const char *start, uint64_t size,
                           struct dcc_allocation **allocation, struct dcp_error *error);
-void dcc_memory_release(dc_context *context, struct dcc_allocation *allocation);
+void dcc_memory_release(struct dcc_allocation *allocation);
 
 dc_status dcc_staging_take(dc_context *context, struct dcc_allocation **staging,
                            struct dcp_error *error);

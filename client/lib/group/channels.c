@@ -21,7 +21,7 @@ static void wake(struct dcp_channel *engine, uint32_t seat) {
     dc_group *group = DCP_CONTAINER(engine, struct dcc_channel, engine)->group;
     if (seat == engine->board.seat_count) {
         struct dcp_address address = {group->joined.group, engine->id};
-        dcp_hint(&group->context->daemon, DCP_KICK, &address, sizeof address);
+        dcp_notify(&group->context->daemon, DCP_KICK, &address, sizeof address);
         return;
     }
     /* A sleeper whose bell we cannot reach still wakes by itself, ten times a second. */

@@ -105,15 +105,16 @@ static enum dcc_pulse has_no_work(void *work, struct dcc_turn *turn) {
 
 dc_status dc_group_destroy(dc_group *group) {
     DCP_TRY(dcc_group_check(group));
+    dc_status status = DC_OK;
     if (dcc_wait(group->context, has_no_work, group, DCC_NEVER, true) != DCC_FINISHED) {
+        status = dcc_fail_interrupted(dcc_error());
         dc_group_abort(group, "it was interrupted while destroying the group");
         dcc_wait(group->context, has_no_work, group, DCC_NEVER, false);
     }
     dcc_replays_leave(group);
-    if (group->stream)
-        dcc_stream_free(group->stream);
+    dc_status drained = group->stream ? dcc_stream_free(group->stream) : DC_OK;
     dcc_group_free(group);
-    return DC_OK;
+    return drained != DC_OK ? drained : status;
 }
 
 dc_status dc_group_stream(dc_group *group, dc_stream **stream) {

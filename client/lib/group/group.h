@@ -48,10 +48,6 @@ static inline dc_status dcc_group_check(const dc_group *group) {
     return dcc_context_check(group->context);
 }
 
-/* `join` has the job, rank, size, lineage and flags, and `options` are read already. */
-dc_status dcc_group_join(dc_context *context, struct dcp_join *join,
-                         const dc_group_options *options, dc_group **group);
-
 /* Leaves and frees a group that has no work and no stream. */
 void dcc_group_free(dc_group *group);
 

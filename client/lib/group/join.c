@@ -35,7 +35,7 @@ static dc_status read_options(dc_group_options *options, const dc_group_options 
 
 /* The daemon rings the bell when the answer changes. A give-up is its to word: it knows who came.
  */
-static dc_status await_ranks(dc_group *group, int *fd, struct dcp_error *error) {
+static dc_status await_ranks(dc_group *group, dc_group *parent, int *fd, struct dcp_error *error) {
     dc_context *context = group->context;
     struct dcp_ticket ticket;
     struct dcp_call join = {DCP_JOIN,      &group->join, sizeof group->join, NULL, &ticket,
@@ -47,14 +47,21 @@ static dc_status await_ranks(dc_group *group, int *fd, struct dcp_error *error) 
     for (bool interrupted = false;; interrupted = dcc_interrupted(context)) {
         unsigned heard = atomic_load(context->bell);
         uint64_t waited = dcp_now() - start + 1;
-        ticket.waited = interrupted || waited >= timeout ? waited : 0;
+        const struct dcp_error *orphaned = parent ? dcc_group_failure(parent) : NULL;
+        ticket.waited = interrupted || orphaned || waited >= timeout ? waited : 0;
         dc_status status = dcp_call(&context->daemon, &ask, error);
         if (status == DC_ERR_TIMEOUT && interrupted)
             return dcc_fail_interrupted(error);
+        if (status == DC_ERR_TIMEOUT && parent && dcc_group_failure(parent))
+            return dcc_report(&parent->failure, NULL);
         if (status != DC_PENDING)
             return status;
         dcp_bell_wait(context->bell, heard, dcp_min(ASK_PERIOD, timeout - waited));
     }
+}
+
+static dc_status fail_taken(int id) {
+    return dcc_invalid("this context already has a group with id %d", id);
 }
 
 static bool id_is_taken(dc_context *context, int id) {
@@ -75,10 +82,10 @@ static dc_status enlist(dc_group *group, int id) {
     if (!refused)
         dcp_list_append(&context->groups, &group->link);
     pthread_mutex_unlock(&context->lock);
-    return refused ? dcc_invalid("this context already has a group with id %d", id) : DC_OK;
+    return refused ? fail_taken(id) : DC_OK;
 }
 
-static dc_status enter(dc_group *group, const dc_group_options *options) {
+static dc_status enter(dc_group *group, dc_group *parent, const dc_group_options *options) {
     struct dcp_error *error = dcc_error();
     double seconds = options->timeout;
     if (seconds == 0)
@@ -88,13 +95,13 @@ static dc_status enter(dc_group *group, const dc_group_options *options) {
     dcp_roster_name(&group->roster, group->join.job, group->join.name);
     DCP_TRY(enlist(group, options->id));
     int fd = -1;
-    DCP_TRY(await_ranks(group, &fd, error));
+    DCP_TRY(await_ranks(group, parent, &fd, error));
     DCP_TRY(dcc_channels_open(group, fd, error));
     atomic_store(&group->entered, true);
     return DC_OK;
 }
 
-dc_status dcc_group_join(dc_context *context, struct dcp_join *join,
+static dc_status join_as(dc_context *context, dc_group *parent, struct dcp_join *join,
                          const dc_group_options *options, dc_group **group) {
     if (options->name)
         DCP_TRY(copy_name(join->name, options->name, "group's name"));
@@ -105,7 +112,7 @@ dc_status dcc_group_join(dc_context *context, struct dcp_join *join,
         return dcp_fail_memory(dcc_error());
     *made = (dc_group){.context = context, .join = *join, .lock = PTHREAD_MUTEX_INITIALIZER};
     dcp_list_init(&made->link);
-    dc_status status = enter(made, options);
+    dc_status status = enter(made, parent, options);
     if (status == DC_OK)
         *group = made;
     else
@@ -130,7 +137,7 @@ dc_status dc_group_join(dc_context *context, const dc_group_options *options, dc
     if ((int32_t)join.ranks < 1 || join.rank >= join.ranks)
         return dcc_invalid("rank %d is not in a group of %d; ranks count from 0 to the size less 1",
                            (int)join.rank, (int)join.ranks);
-    return dcc_group_join(context, &join, &read, group);
+    return join_as(context, NULL, &join, &read, group);
 }
 
 /* The lineage is what makes it this subgroup of this parent, whatever it is called. */
@@ -143,7 +150,7 @@ static dc_status join_subgroup(dc_group *parent, struct dcp_join *join, dc_group
         uint64_t timeout = atomic_load(&parent->timeout);
         options->timeout = timeout == DCC_NEVER ? DC_FOREVER : (double)timeout / 1e9;
     }
-    return dcc_group_join(parent->context, join, options, group);
+    return join_as(parent->context, parent, join, options, group);
 }
 
 static dc_status gather_choices(dc_group *parent, int32_t (*choices)[2]) {
@@ -158,22 +165,37 @@ static dc_status gather_choices(dc_group *parent, int32_t (*choices)[2]) {
     return dcc_submit_here(&op, NULL, 1);
 }
 
+/* Everything that could refuse the call, before the other ranks count it as made. */
+static dc_status check_split(dc_context *context, int color, dc_group_options *options,
+                             const dc_group_options *given) {
+    char name[DCP_NAME_SIZE];
+    DCP_TRY(read_options(options, given));
+    if (options->name)
+        DCP_TRY(copy_name(name, options->name, "group's name"));
+    if (color < DC_NO_COLOR)
+        return dcc_invalid("colour %d is negative, and not DC_NO_COLOR", color);
+    pthread_mutex_lock(&context->lock);
+    bool taken = options->id && id_is_taken(context, options->id);
+    pthread_mutex_unlock(&context->lock);
+    return taken ? fail_taken(options->id) : DC_OK;
+}
+
 dc_status dc_group_split(dc_group *parent, int color, int key, const dc_group_options *options,
                          dc_group **group) {
     DCC_REQUIRE(group);
     *group = NULL;
     DCP_TRY(dcc_group_check(parent));
     dc_group_options read;
-    DCP_TRY(read_options(&read, options));
-    if (color < DC_NO_COLOR)
-        return dcc_invalid("dc_group_split: colour %d is negative, and not DC_NO_COLOR", color);
+    dc_status status = check_split(parent->context, color, &read, options);
+    if (status != DC_OK)
+        return dcc_refuse(status, __func__, parent);
     uint32_t self = parent->join.rank;
     int32_t(*choices)[2] = calloc(parent->join.ranks, sizeof *choices);
     if (!choices)
         return dcp_fail_memory(dcc_error());
     choices[self][0] = color;
     choices[self][1] = key;
-    dc_status status = gather_choices(parent, choices);
+    status = gather_choices(parent, choices);
 
     unsigned split = atomic_fetch_add(&parent->splits, 1);
     struct dcp_join join = {.lineage = dcp_hash(dcp_hash(0, split), (uint64_t)color)};

@@ -16,6 +16,10 @@ static dc_op exchange(dc_op_kind kind, const dc_tensor *in, const dc_tensor *out
                    .out = {.tensors = out, .tensor_count = tensors}};
 }
 
+static dc_status submit_shaped(const dc_op *op, dc_stream *stream) {
+    return dcc_submit(op, &(struct dcc_extra){.row = dcc_row_digest(op->in.tensors)}, 1, stream);
+}
+
 static dc_status match_shapes(const dc_tensor *model, const dc_tensor *tensor, const char *role,
                               int first_dimension) {
     char texts[2][DCC_SHAPE_TEXT_SIZE];
@@ -61,8 +65,7 @@ dc_status dc_all_to_all_list(const dc_tensor *in, dc_tensor *out, size_t count, 
     }
     dc_op op = exchange(DC_OP_ALL_TO_ALL, in, filled, count, type, group);
     op.count = elements;
-    if (status == DC_OK)
-        status = dcc_submit(&op, NULL, 1, stream);
+    status = status == DC_OK ? submit_shaped(&op, stream) : dcc_refuse(status, __func__, group);
     for (size_t i = 0; i < count; i++) {
         if (status == DC_OK)
             out[i] = filled[i];
@@ -112,7 +115,7 @@ dc_status dc_all_to_all_tensor(const dc_tensor *in, const dc_tensor *out, dc_typ
     DCP_TRY(dcc_tensor_read(in, "input", &elements, NULL, dcc_error()));
     dc_op op = exchange(DC_OP_ALL_TO_ALL, in, out, 1, type, group);
     op.count = elements / group->join.ranks;
-    return dcc_submit(&op, NULL, 1, stream);
+    return submit_shaped(&op, stream);
 }
 
 dc_status dc_all_to_all_rows(const dc_tensor *in, const int64_t *in_rows, const dc_tensor *out,
@@ -131,8 +134,7 @@ dc_status dc_all_to_all_rows(const dc_tensor *in, const int64_t *in_rows, const 
     dc_op op = exchange(DC_OP_ALL_TO_ALL_V, in, out, 1, type, group);
     op.in.counts = counts;
     op.out.counts = counts + ranks;
-    status =
-        status == DC_OK ? dcc_submit(&op, NULL, 1, stream) : dcc_refuse(status, __func__, group);
+    status = status == DC_OK ? submit_shaped(&op, stream) : dcc_refuse(status, __func__, group);
     free(counts);
     return status;
 }

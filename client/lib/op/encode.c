@@ -90,6 +90,12 @@ static dc_status size_side(struct encoder *encoder, enum dcp_side side) {
         encoder->head.buffers[side] = (uint32_t)operand->tensor_count;
         return DC_OK;
     }
+    if (blocks && (operand->counts || operand->offsets) &&
+        !(encoder->kind->uneven && encoder->kind->many[side]))
+        return dcp_fail(
+            encoder->error, DC_ERR_INVALID,
+            "the %s has counts or offsets, which only the N blocks of an uneven (_V) kind take",
+            side_names[side]);
     if (blocks && operand->tensors && operand->tensor_count != 1 && operand->tensor_count != blocks)
         return dcp_fail(encoder->error, DC_ERR_INVALID,
                         "the %s is a list of %zu tensors; it takes %u, or one that holds them all",
@@ -196,6 +202,9 @@ static dc_status hold_buffer(struct encoder *encoder, enum dcp_side side,
     char *start = hold->address + low;
     DCP_TRY(
         dcc_memory_hold(context, start, (uint64_t)(high - low), &hold->allocation, encoder->error));
+    if (!hold->allocation)
+        DCP_TRY(dcc_context_borrow(context, start, (uint64_t)(high - low), &hold->borrowed,
+                                   encoder->error));
     if (hold->allocation || !context->device)
         return DC_OK;
     DCP_TRY(dcc_device_view(context->device, start, (uint64_t)(high - low), &hold->view,
@@ -248,6 +257,8 @@ static dc_status choose_kind(struct encoder *encoder) {
                         "unknown kind %u; use a dc_op_kind such as DC_OP_ALL_REDUCE", kind);
     encoder->head.signature.kind = extra->kind ? extra->kind : (uint8_t)kind;
     encoder->kind = dcp_kind(encoder->head.signature.kind);
+    encoder->head.signature.variant = extra->variant;
+    encoder->head.signature.digest = extra->row;
     encoder->head.spec_size = extra->spec_size;
     for (uint32_t i = 0; i < extra->spec_size; i++)
         encoder->head.signature.digest =

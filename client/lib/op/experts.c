@@ -1,6 +1,7 @@
 /* Dispatch and combine are an uneven all-to-all with a part for each expert. Its buffers are known
  * at the call, and its blocks once the stream gets there. */
 #include "client/lib/op/submit.h"
+#include "client/lib/op/tensor.h"
 #include "client/lib/stream/stream.h"
 #include "proto/base/types.h"
 
@@ -23,6 +24,7 @@ struct route {
     enum dcp_side side[ORDERS];
     struct dcc_allocation *held[ORDERS];
     void *pinned[ORDERS]; /* a copy of counts that are on the device */
+    bool reached;         /* by the stream, so no copy is still to land */
 };
 
 static dc_status lay_out(const struct route *route, enum order order, struct dcp_block *blocks,
@@ -48,7 +50,8 @@ static dc_status lay_out(const struct route *route, enum order order, struct dcp
 }
 
 static dc_status complete(void *state, struct dcp_record *record, struct dcp_error *error) {
-    const struct route *route = state;
+    struct route *route = state;
+    route->reached = true;
     for (enum order order = BY_RANK; order < ORDERS; order++) {
         if (lay_out(route, order, dcp_record_blocks(record, route->side[order]), error) != DC_OK) {
             error->rank = (int32_t)route->group->join.rank;
@@ -62,8 +65,8 @@ static void release(void *state) {
     struct route *route = state;
     dc_context *context = route->group->context;
     for (enum order order = BY_RANK; order < ORDERS; order++) {
-        dcc_memory_release(context, route->held[order]);
-        if (route->pinned[order])
+        dcc_memory_release(route->held[order]);
+        if (route->pinned[order] && route->reached)
             dcc_device_pinned_give(context->device, route->pinned[order]);
     }
     free(route);
@@ -94,8 +97,8 @@ static dc_status check_routing(const dc_routing *routing, const dc_group *group,
                                const void *const buffers[ORDERS]) {
     size_t element = dcp_type_size(type), bytes[ORDERS];
     const size_t rows[] = {routing->local_rows, routing->global_rows};
-    if (routing->flags & ~(unsigned)DC_ROUTING_EXCHANGE)
-        return dcc_invalid("dc_routing.flags has unknown bits: %#x", routing->flags);
+    if (routing->flags & ~(uint64_t)DC_ROUTING_EXCHANGE)
+        return dcc_invalid("dc_routing.flags has unknown bits: %#" PRIx64, routing->flags);
     if (!routing->local_counts || !routing->global_counts || !routing->experts || !element)
         return dcc_invalid("it needs a known type, at least one expert and both arrays of counts");
     if (routing->experts > DCP_MAX_BLOCKS / group->join.ranks)
@@ -109,6 +112,11 @@ static dc_status check_routing(const dc_routing *routing, const dc_group *group,
         bytes[order] *= element;
         if (bytes[order] && !buffers[order])
             return dcc_invalid("a buffer for %zu rows is NULL", rows[order]);
+        struct dcc_allocation *allocation = NULL;
+        if (bytes[order])
+            DCP_TRY(dcc_memory_hold(group->context, buffers[order], bytes[order], &allocation,
+                                    dcc_error()));
+        dcc_memory_release(allocation);
     }
     uintptr_t local = (uintptr_t)buffers[BY_RANK], global = (uintptr_t)buffers[BY_EXPERT];
     if (local < global + bytes[BY_EXPERT] && global < local + bytes[BY_RANK])
@@ -135,7 +143,13 @@ static dc_status submit(struct route *route, const void *in, void *out, dc_type 
                 .out = {NULL, &tensors[DCP_OUT], 1, zeros, zeros},
                 .parts = route->experts,
                 .label = route->side[BY_RANK] == DCP_IN ? "dc_dispatch" : "dc_combine"};
-    struct dcc_extra extra = {.complete = complete, .release = release, .state = route};
+    int64_t shape[] = {0, (int64_t)route->width};
+    struct dcc_extra extra = {.variant =
+                                  route->side[BY_RANK] == DCP_IN ? DCP_DISPATCH : DCP_COMBINE,
+                              .row = dcc_row_digest(&(dc_tensor){.ndim = 2, .shape = shape}),
+                              .complete = complete,
+                              .release = release,
+                              .state = route};
     if (status == DC_OK)
         status = dcc_submit(&op, &extra, 1, stream);
     else
@@ -147,20 +161,22 @@ static dc_status submit(struct route *route, const void *in, void *out, dc_type 
 static dc_status move_rows(const void *in, void *out, const dc_routing *given, dc_type type,
                            dc_group *group, dc_stream *stream, bool dispatching) {
     DCP_TRY(dcc_group_check(group));
-    DCP_TRY(dcc_stream_resolve(group->context, &stream));
     dc_routing routing;
     const void *const buffers[] = {dispatching ? in : out, dispatching ? out : in};
     dc_status status = dcc_read_struct(&routing, sizeof routing, given, "dc_routing");
     if (status == DC_OK)
+        status = dcc_stream_resolve(group->context, &stream);
+    if (status == DC_OK)
         status = check_routing(&routing, group, type, buffers);
     if (status != DC_OK)
         return dcc_refuse(status, dispatching ? "dc_dispatch" : "dc_combine", group);
-    if (dispatching && routing.flags & DC_ROUTING_EXCHANGE)
+    bool exchanges = dispatching && routing.flags & DC_ROUTING_EXCHANGE;
+    if (exchanges)
         DCP_TRY(dc_exchange_counts(routing.local_counts, routing.global_counts, routing.experts,
                                    group, stream));
     struct route *route = malloc(sizeof *route);
     if (!route)
-        return dcp_fail_memory(dcc_error());
+        return dcc_give_up(dcp_fail_memory(dcc_error()), group);
     *route =
         (struct route){.group = group,
                        .experts = routing.experts,
@@ -168,7 +184,8 @@ static dc_status move_rows(const void *in, void *out, const dc_routing *given, d
                        .counts = {routing.local_counts, routing.global_counts},
                        .capacity = {routing.local_rows, routing.global_rows},
                        .side = {dispatching ? DCP_IN : DCP_OUT, dispatching ? DCP_OUT : DCP_IN}};
-    return submit(route, in, out, type, stream);
+    status = submit(route, in, out, type, stream);
+    return exchanges ? dcc_give_up(status, group) : status;
 }
 
 dc_status dc_exchange_counts(const int64_t *local_counts, int64_t *global_counts, size_t experts,

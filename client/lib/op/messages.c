@@ -1,6 +1,7 @@
 /* Send and receive: plain, shaped and partial. */
 #include "client/lib/op/submit.h"
 #include "client/lib/op/tensor.h"
+#include "client/lib/stream/stream.h"
 #include "proto/base/types.h"
 
 #include <stdlib.h>
@@ -39,16 +40,19 @@ dc_status dc_recv(void *buffer, size_t count, dc_type type, int peer, dc_group *
 dc_status dc_send_shaped(const dc_tensor *tensor, dc_type type, int peer, dc_group *group,
                          dc_stream *stream) {
     uint64_t count = 0;
-    DCP_TRY(dcc_tensor_read(tensor, "tensor to send", &count, NULL, dcc_error()));
+    dc_op elements = message(DC_OP_SEND, NULL, 0, type, peer, group);
+    dc_status status = dcc_tensor_read(tensor, "tensor to send", &count, NULL, dcc_error());
+    if (status != DC_OK)
+        return dcc_refuse_op(status, __func__, &elements);
+    elements.count = count;
+    elements.in = (dc_operand){.tensors = tensor, .tensor_count = 1};
     int64_t *words = calloc(SHAPE_WORDS, sizeof *words);
     if (!words)
         return dcp_fail_memory(dcc_error());
     words[0] = tensor->ndim;
     for (int d = 0; d < tensor->ndim; d++)
         words[d + 1] = tensor->shape[d];
-    dc_op ops[] = {message(DC_OP_SEND, words, SHAPE_WORDS, DC_INT64, peer, group),
-                   message(DC_OP_SEND, NULL, count, type, peer, group)};
-    ops[1].in = (dc_operand){.tensors = tensor, .tensor_count = 1};
+    dc_op ops[] = {message(DC_OP_SEND, words, SHAPE_WORDS, DC_INT64, peer, group), elements};
     struct dcc_extra extras[] = {{.kind = DCP_OP_SHAPE, .release = free, .state = words}, {0}};
     return dcc_submit(ops, extras, 2, stream);
 }
@@ -64,13 +68,8 @@ dc_status dc_recv_shape(dc_shape *shape, int peer, dc_group *group) {
     return DC_OK;
 }
 
-dc_status dc_recv_shaped(void **buffer, dc_shape *shape, dc_type type, int peer, dc_group *group,
-                         dc_stream *stream) {
-    DCC_REQUIRE(buffer);
-    *buffer = NULL;
-    if (!dcp_type_size(type))
-        return dcc_invalid("dc_recv_shaped: unknown type %d", type);
-    DCP_TRY(dc_recv_shape(shape, peer, group));
+static dc_status receive_elements(void **buffer, const dc_shape *shape, dc_type type, int peer,
+                                  dc_group *group, dc_stream *stream) {
     uint64_t count = 0;
     dc_tensor tensor = {.ndim = shape->ndim, .shape = shape->extents};
     DCP_TRY(dcc_tensor_read(&tensor, "received shape", &count, NULL, dcc_error()));
@@ -81,6 +80,20 @@ dc_status dc_recv_shaped(void **buffer, dc_shape *shape, dc_type type, int peer,
     else
         dc_free(group->context, tensor.data);
     return status;
+}
+
+dc_status dc_recv_shaped(void **buffer, dc_shape *shape, dc_type type, int peer, dc_group *group,
+                         dc_stream *stream) {
+    DCC_REQUIRE(buffer);
+    *buffer = NULL;
+    DCP_TRY(dcc_group_check(group));
+    dc_op op = message(DC_OP_RECV, NULL, 0, type, peer, group);
+    dc_status status = dcp_type_size(type) ? dcc_stream_resolve(group->context, &stream)
+                                           : dcc_invalid("unknown type %d", type);
+    if (status != DC_OK)
+        return dcc_refuse_op(status, __func__, &op);
+    DCP_TRY(dc_recv_shape(shape, peer, group));
+    return dcc_give_up(receive_elements(buffer, shape, type, peer, group, stream), group);
 }
 
 /* Narrows a buffer to one of its slices. */
@@ -97,17 +110,25 @@ static dc_status cut(const void **buffer, size_t *count, dc_type type, int slice
     return DC_OK;
 }
 
+static dc_status submit_slice(dc_op op, int slices, int slice, const char *call,
+                              dc_stream *stream) {
+    dc_operand *side = op.kind == DC_OP_SEND ? &op.in : &op.out;
+    const void *buffer = side->data;
+    dc_status status = cut(&buffer, &op.count, op.type, slices, slice);
+    side->data = (void *)buffer;
+    return status == DC_OK ? dcc_submit(&op, NULL, 1, stream) : dcc_refuse_op(status, call, &op);
+}
+
 dc_status dc_partial_send(const void *buffer, size_t count, dc_type type, int slices, int slice,
                           int peer, dc_group *group, dc_stream *stream) {
-    DCP_TRY(cut(&buffer, &count, type, slices, slice));
-    return dc_send(buffer, count, type, peer, group, stream);
+    return submit_slice(message(DC_OP_SEND, buffer, count, type, peer, group), slices, slice,
+                        __func__, stream);
 }
 
 dc_status dc_partial_recv(void *buffer, size_t count, dc_type type, int slices, int slice, int peer,
                           dc_group *group, dc_stream *stream) {
-    const void *part = buffer;
-    DCP_TRY(cut(&part, &count, type, slices, slice));
-    return dc_recv((void *)part, count, type, peer, group, stream);
+    return submit_slice(message(DC_OP_RECV, buffer, count, type, peer, group), slices, slice,
+                        __func__, stream);
 }
 
 dc_status dc_partial_all_gather(const void *in, void *out, size_t count, dc_type type,

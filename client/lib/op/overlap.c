@@ -152,6 +152,17 @@ static size_t list_extents(const struct dcp_record *record, enum dcp_side side,
     return found;
 }
 
+/* A reduce-scatter in place writes this rank's input block, which no other may then share. */
+static size_t list_other_inputs(const struct dcp_record *record, uint32_t rank,
+                                struct extent *extents) {
+    size_t count = list_extents(record, DCP_IN, extents), kept = 0;
+    bool whole = record->buffers[DCP_IN] == 1 && dcp_record_buffers(record, DCP_IN)->box.ndim;
+    for (size_t i = 0; i < count && !whole; i++)
+        if (extents[i].index != rank)
+            extents[kept++] = extents[i];
+    return kept;
+}
+
 /* The blocks of one strided output can only be compared in its own element numbers. */
 static size_t list_blocks(const struct dcp_record *record, struct extent *extents) {
     static const struct dcp_box flat = {0};
@@ -211,6 +222,8 @@ dc_status dcc_overlap_check(struct dcp_record *record, uint32_t rank, uint32_t r
     size_t count = list_extents(record, DCP_OUT, extents);
     if (!(record->flags & DCP_IN_PLACE))
         count += list_extents(record, DCP_IN, extents + count);
+    else if (record->signature.reduction && record->buffers[DCP_IN] + record->blocks[DCP_IN] > 1)
+        count += list_other_inputs(record, rank, extents + count);
     dc_status status = compare_extents(extents, count, element, error);
     if (status == DC_OK)
         status = compare_extents(extents, list_blocks(record, extents), element, error);

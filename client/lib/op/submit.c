@@ -22,6 +22,20 @@ dc_status dcc_refuse(dc_status status, const char *call, dc_group *group) {
     return refuse_on(status, call, group, group->collectives, &group->collectives->ends[0]);
 }
 
+dc_status dcc_refuse_op(dc_status status, const char *call, const dc_op *op) {
+    dc_group *group = op->group;
+    bool receiving = op->kind == DC_OP_RECV;
+    if (!group || group->context->forked)
+        return status;
+    if (op->kind != DC_OP_SEND && !receiving)
+        return dcc_refuse(status, call, group);
+    struct dcc_channel *channel = NULL;
+    struct dcp_error ignored;
+    if ((uint32_t)op->peer < group->join.ranks)
+        dcc_channel_of_pair(group, (uint32_t)op->peer, receiving, &channel, &ignored);
+    return refuse_on(status, call, group, channel, channel ? &channel->ends[receiving] : NULL);
+}
+
 static dc_status refuse_task(dc_status status, const dc_op *op, const struct dcc_task *task) {
     bool paired = op->kind == DC_OP_SEND || op->kind == DC_OP_RECV;
     char call[128];
@@ -30,9 +44,13 @@ static dc_status refuse_task(dc_status status, const dc_op *op, const struct dcc
                            : task->extra.kind ? task->extra.kind
                                               : op->kind),
              op->label ? " \"" : "", op->label ? op->label : "", op->label ? "\"" : "");
-    if (!task->channel && !paired)
-        return dcc_refuse(status, call, op->group);
-    return refuse_on(status, call, op->group, task->channel, task->end);
+    return dcc_refuse_op(status, call, op);
+}
+
+dc_status dcc_give_up(dc_status status, dc_group *group) {
+    if (status != DC_OK)
+        dcc_group_fail(group, dcc_error());
+    return status;
 }
 
 static dc_status check_op(const dc_op *op, dc_context *context) {
@@ -76,9 +94,7 @@ static dc_status encode(struct dcc_batch *batch, dc_context *context, const dc_o
 static dc_status run_batch(dc_context *context, struct dcc_batch *batch) {
     dcc_batch_enlist(batch);
     if (dcc_wait(context, dcc_batch_advance, batch, DCC_NEVER, true) != DCC_FINISHED) {
-        for (size_t i = 0; i < batch->count; i++)
-            if (!dcc_task_ended(&batch->tasks[i]))
-                dc_group_abort(batch->tasks[i].channel->group, "its call was interrupted");
+        dcc_batch_interrupt(batch);
         dcc_wait(context, dcc_batch_advance, batch, DCC_NEVER, false);
     }
     return dcc_batch_retire(batch, dcc_error());
@@ -112,8 +128,8 @@ dc_status dcc_submit(const dc_op *ops, const struct dcc_extra *extras, size_t co
     if (count == 0)
         return DC_OK;
     dc_status status = dcc_group_check(ops->group);
-    if (status == DC_OK)
-        status = dcc_stream_resolve(ops->group->context, &stream);
+    if (status == DC_OK && (status = dcc_stream_resolve(ops->group->context, &stream)) != DC_OK)
+        dcc_refuse_op(status, "dc_submit", ops);
     if (status == DC_OK)
         return submit(ops->group->context, ops, extras, count, stream);
     release_extras(extras, 0, count);

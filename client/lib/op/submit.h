@@ -13,5 +13,10 @@ dc_status dcc_submit_here(const dc_op *ops, const struct dcc_extra *extras, size
 /* For a call that is refused before it is submitted, with the cause in dcc_error(). Names the call
  * in the message, and tells the daemon, in case other ranks wait for it. Returns `status`. */
 dc_status dcc_refuse(dc_status status, const char *call, dc_group *group);
+dc_status dcc_refuse_op(dc_status status, const char *call, const dc_op *op);
+
+/* For a call that goes wrong, with the cause in dcc_error(), after part of it has been submitted.
+ */
+dc_status dcc_give_up(dc_status status, dc_group *group);
 
 #endif

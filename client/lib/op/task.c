@@ -238,7 +238,7 @@ static bool wind_down(struct dcc_task *task, struct dcc_turn *turn, struct dcp_e
     }
     task->straggler =
         task->state == DCC_QUEUED ? 0 : dcp_channel_straggler(engine_of(task), task->sequence);
-    if (task->straggler == DCP_DAEMON_OWNER && atomic_load(&context_of(task)->daemon.lost))
+    if (task->straggler == DCP_DAEMON_OWNER && dcp_connection_hung_up(&context_of(task)->daemon))
         task->straggler = 0;
     uint64_t patience = task->straggler == DCP_DAEMON_OWNER ? DAEMON_PATIENCE : RANK_PATIENCE;
     if (task->straggler && now - task->halted_at < patience) {
@@ -343,14 +343,15 @@ static void end_run(struct dcc_task *task, dc_context *context) {
 void dcc_task_discard(struct dcc_task *task, dc_context *context) {
     end_run(task, context);
     for (uint32_t i = 0; i < task->hold_count; i++) {
-        dcc_memory_release(context, task->holds[i].allocation);
+        dcc_memory_release(task->holds[i].allocation);
+        dcc_memory_release(task->holds[i].borrowed);
         if (task->holds[i].view.arena)
             dcc_device_view_release(context->device, &task->holds[i].view);
     }
     if (task->holds != task->usual_holds)
         free(task->holds);
     if (task->record_memory)
-        dcc_memory_release(context, task->record_memory);
+        dcc_memory_release(task->record_memory);
     else if ((char *)task->record != task->usual_record)
         free(task->record);
     if (task->extra.release)

@@ -9,6 +9,8 @@
 /* What the library's own callers can add to a dc_op. */
 struct dcc_extra {
     uint8_t kind; /* in place of the dc_op's */
+    uint8_t variant;
+    uint64_t row; /* from dcc_row_digest, for ranks to agree on */
     /* For a kind that a spec describes. Each side is then the dc_op's tensors, as they are. */
     const void *spec;
     uint32_t spec_size;
@@ -23,6 +25,7 @@ struct dcc_extra {
 struct dcc_hold {
     char *address; /* of the buffer's origin */
     struct dcc_allocation *allocation;
+    struct dcc_allocation *borrowed; /* another context's, which is reached as other memory is */
     struct dcc_device_view view;
 };
 

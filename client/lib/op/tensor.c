@@ -2,6 +2,8 @@
 
 #include "proto/base/limits.h"
 #include "proto/base/text.h"
+#include "proto/base/util.h"
+#include "proto/plan/record.h"
 
 #include <inttypes.h>
 
@@ -53,6 +55,15 @@ bool dcc_shapes_equal(const dc_tensor *a, const dc_tensor *b, int first) {
     for (int d = first; equal && d < a->ndim; d++)
         equal = a->shape[d] == b->shape[d];
     return equal;
+}
+
+uint64_t dcc_row_digest(const dc_tensor *tensor) {
+    uint64_t elements = 1, hash = 0;
+    for (int d = 1; d < tensor->ndim; d++) {
+        elements *= (uint64_t)tensor->shape[d];
+        hash = dcp_hash(hash, (uint64_t)tensor->shape[d]);
+    }
+    return (hash | 1) << DCP_ROW_BITS | (elements & DCP_ROW_MASK);
 }
 
 const char *dcc_shape_text(const dc_tensor *tensor, char text[DCC_SHAPE_TEXT_SIZE]) {

@@ -16,6 +16,9 @@ dc_status dcc_tensor_read(const dc_tensor *tensor, const char *role, uint64_t *c
 /* Whether two checked tensors agree from dimension `first` on. */
 bool dcc_shapes_equal(const dc_tensor *a, const dc_tensor *b, int first);
 
+/* Stands for the shape of a checked tensor from dimension 1 on. Never 0. */
+uint64_t dcc_row_digest(const dc_tensor *tensor);
+
 /* Such as "[3, 4]". Returns `text`. */
 const char *dcc_shape_text(const dc_tensor *tensor, char text[DCC_SHAPE_TEXT_SIZE]);
 

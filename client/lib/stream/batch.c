@@ -42,6 +42,12 @@ void dcc_batch_fail(struct dcc_batch *batch, const struct dcp_error *error) {
     }
 }
 
+void dcc_batch_interrupt(struct dcc_batch *batch) {
+    for (size_t i = batch->ended; i < batch->count; i++)
+        if (!dcc_task_ended(&batch->tasks[i]))
+            dc_group_abort(batch->tasks[i].channel->group, "its call was interrupted");
+}
+
 static void check(struct dcc_batch *batch, uint64_t now) {
     if (batch->moved || !batch->still_since)
         batch->still_since = now;

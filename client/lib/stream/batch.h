@@ -34,6 +34,9 @@ void dcc_batch_discard(struct dcc_batch *batch, dc_context *context);
 
 void dcc_batch_fail(struct dcc_batch *batch, const struct dcp_error *error);
 
+/* Aborts the groups of the tasks that have not ended. */
+void dcc_batch_interrupt(struct dcc_batch *batch);
+
 /* A dcc_step. */
 enum dcc_pulse dcc_batch_advance(void *work, struct dcc_turn *turn);
 

@@ -16,8 +16,12 @@ static bool gate_is_passed(dc_stream *stream, struct dcc_batch *batch, struct dc
     if (!stream->device || dcc_gate_reached(stream->device, batch->gate))
         return true;
     turn->polls = turn->crowded = true;
-    if (!turn->check || dcc_device_stream_check(stream->device, error) == DC_OK)
+    if (turn->check && stream->fault.status == DC_OK &&
+        dcc_device_stream_check(stream->device, error) != DC_OK)
+        stream->fault = *error;
+    if (stream->fault.status == DC_OK)
         return false;
+    *error = stream->fault;
     dcc_batch_fail(batch, error);
     return true;
 }
@@ -28,13 +32,15 @@ static enum dcc_pulse work_on(dc_stream *stream, struct dcc_batch *batch, struct
     error->status = DC_OK;
     if (!gate_is_passed(stream, batch, turn, error))
         return DCC_IDLE;
+    if (atomic_load(&stream->interrupted))
+        dcc_batch_interrupt(batch);
     enum dcc_pulse pulse = dcc_batch_advance(batch, turn);
     if (pulse != DCC_DONE)
         return pulse;
     if (stream->device)
         dcc_gate_open(stream->device, batch->gate);
     dcc_batch_retire(batch, error);
-    dcc_memory_release(stream->context, batch->kept);
+    dcc_memory_release(batch->kept);
     return DCC_DONE;
 }
 

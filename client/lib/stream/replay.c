@@ -32,7 +32,7 @@ static void drop_batch(struct replay *replay) {
 
 static void destroy(struct replay *replay) {
     drop_batch(replay);
-    dcc_memory_release(replay->stream.context, replay->stream.stage);
+    dcc_memory_release(replay->stream.stage);
     if (replay->stream.device)
         dcc_device_stream_destroy(replay->stream.device);
     free(replay);

@@ -56,7 +56,7 @@ static uint64_t room_needed(const struct dcc_batch *batch) {
 static dc_status make_room(dc_stream *stream, uint64_t needed, struct dcp_error *error) {
     if (stream->stage && stream->stage->size >= needed)
         return DC_OK;
-    dcc_memory_release(stream->context, stream->stage);
+    dcc_memory_release(stream->stage);
     stream->stage = NULL;
     /* Sizes come in few steps, so that a stream whose messages creep up seldom moves. */
     uint64_t step = dcp_max(SMALLEST_STAGE, (uint64_t)1 << (63 - __builtin_clzll(needed)) >> 2);

@@ -42,6 +42,8 @@ dc_status dc_stream_create(dc_context *context, const dc_stream_options *options
     DCP_TRY(dcc_context_check(context));
     dc_stream_options read;
     DCP_TRY(dcc_read_struct(&read, sizeof read, options, "dc_stream_options"));
+    if (read.flags)
+        return dcc_invalid("dc_stream_options.flags has unknown bits: %#x", read.flags);
     struct dcc_device_stream *device = NULL;
     if (context->device)
         DCP_TRY(dcc_device_stream_create(context->device, read.priority, &device, dcc_error()));
@@ -167,7 +169,10 @@ dc_status dc_stream_sync(dc_context *context, dc_stream *stream) {
 /* Returns with the context's lock held. */
 static void drain(dc_stream *stream) {
     pthread_mutex_lock(&stream->context->lock);
-    dcc_stream_help(stream, stream->pushed, DCC_NEVER, false);
+    if (dcc_stream_help(stream, stream->pushed, DCC_NEVER, true) != DCC_FINISHED) {
+        atomic_store(&stream->interrupted, true);
+        dcc_stream_help(stream, stream->pushed, DCC_NEVER, false);
+    }
     /* A thread that waited for one of its events is on its way out. */
     while (stream->visitors) {
         pthread_mutex_unlock(&stream->context->lock);
@@ -176,14 +181,16 @@ static void drain(dc_stream *stream) {
     }
 }
 
-void dcc_stream_free(dc_stream *stream) {
+dc_status dcc_stream_free(dc_stream *stream) {
     drain(stream);
+    dc_status status = dcc_report(&stream->since_sync, NULL);
     dcp_list_remove(&stream->link);
     pthread_mutex_unlock(&stream->context->lock);
     if (stream->device)
         dcc_device_stream_destroy(stream->device);
-    dcc_memory_release(stream->context, stream->stage);
+    dcc_memory_release(stream->stage);
     free(stream);
+    return status;
 }
 
 dc_status dc_stream_destroy(dc_context *context, dc_stream *stream) {
@@ -193,11 +200,7 @@ dc_status dc_stream_destroy(dc_context *context, dc_stream *stream) {
     if (stream->borrowed)
         return dcc_invalid(
             "dc_stream_destroy: this stream is a group's; destroy the group instead");
-    drain(stream);
-    dc_status status = dcc_report(&stream->since_sync, NULL);
-    pthread_mutex_unlock(&context->lock);
-    dcc_stream_free(stream);
-    return status;
+    return dcc_stream_free(stream);
 }
 
 void dcc_streams_close(dc_context *context) {

@@ -11,6 +11,8 @@ struct dc_stream {
     int priority;
     bool borrowed; /* it is a group's */
     struct dcc_device_stream *device;
+    struct dcp_error fault;       /* the device's, once its driver has seen one */
+    atomic_bool interrupted;      /* while being drained: its operations abort their groups */
     pthread_mutex_t push_lock;    /* keeps gates, numbers and the queue in one order */
     struct dcc_allocation *stage; /* see stage.h; guarded by the push lock */
 
@@ -48,8 +50,8 @@ dc_status dcc_stream_push(dc_stream *stream, struct dcc_batch *batch, uint64_t *
 enum dcc_ending dcc_stream_help(dc_stream *stream, uint64_t position, uint64_t deadline,
                                 bool interruptible);
 
-/* Drains the stream and frees it. */
-void dcc_stream_free(dc_stream *stream);
+/* Drains the stream and frees it. Returns its first failure since the last sync. */
+dc_status dcc_stream_free(dc_stream *stream);
 
 /* Frees all streams, and stops the progress thread. */
 void dcc_streams_close(dc_context *context);
