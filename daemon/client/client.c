@@ -27,6 +27,15 @@ void dcd_client_ring(const struct dcd_client *client) {
         dcp_bell_ring(client->bell);
 }
 
+bool dcd_client_may_see_tenant(const struct dcd_client *viewer, uint32_t uid,
+                               const struct dcd_token *token) {
+    return viewer->admin || (viewer->uid == uid && dcd_token_equal(&viewer->token, token));
+}
+
+bool dcd_client_may_see(const struct dcd_client *viewer, const struct dcd_group *group) {
+    return dcd_client_may_see_tenant(viewer, group->uid, &group->token);
+}
+
 static void on_closed(uv_handle_t *handle) {
     struct dcd_client *client = handle->data;
     dcd_dispose(handle->loop,

@@ -2,10 +2,13 @@
 #ifndef DCD_CLIENT_H
 #define DCD_CLIENT_H
 
+#include "daemon/client/token.h"
 #include "daemon/daemon.h"
 #include "daemon/device/device.h"
 
 #include <stdatomic.h>
+
+struct dcd_group;
 
 struct dcd_client {
     struct dcp_list link;
@@ -14,6 +17,8 @@ struct dcd_client {
     int socket, pidfd;
     uv_poll_t socket_poll, death_poll;
     uint32_t pid, uid;
+    struct dcd_token token;
+    bool admin; /* it came through the administrators' socket */
     char command[16];
     bool greeted, said_goodbye, closed;
     uint32_t request; /* the one being served, or 0 */
@@ -31,6 +36,12 @@ void dcd_client_refuse(int socket, const struct dcp_error *error);
 void dcd_clients_close(struct dcd *dcd);
 void dcd_client_release(struct dcd_client *client);
 void dcd_client_ring(const struct dcd_client *client);
+
+/* Who may inspect or abort what: an administrator everything, and anyone else what has their user
+ * id and their job token. The second is for clients, joins and records that outlive a group. */
+bool dcd_client_may_see(const struct dcd_client *viewer, const struct dcd_group *group);
+bool dcd_client_may_see_tenant(const struct dcd_client *viewer, uint32_t uid,
+                               const struct dcd_token *token);
 
 /* Each request gets exactly one of these, now or later. `fd` stays the caller's. */
 void dcd_client_reply(struct dcd_client *client, const void *body, size_t size, int fd);

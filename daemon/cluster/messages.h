@@ -3,6 +3,7 @@
 #ifndef DCD_CLUSTER_MESSAGES_H
 #define DCD_CLUSTER_MESSAGES_H
 
+#include "daemon/client/token.h"
 #include "proto/plan/record.h"
 #include "proto/wire/messages.h"
 
@@ -46,6 +47,7 @@ struct dcd_announcement {
     uint64_t ticket;
     uint64_t time; /* on the wall clock; settles which of two claims to a rank came later */
     uint32_t uid, pid;
+    struct dcd_token token;
     struct dcp_join join;
 };
 
@@ -57,6 +59,7 @@ struct dcd_verdict {
 struct dcd_formation {
     uint64_t epoch;
     uint32_t uid, reserved;
+    struct dcd_token token;
     struct dcp_join join;
 };
 

@@ -65,6 +65,7 @@ dc_status dcd_group_create(struct dcd *dcd, const struct dcd_formation *formatio
     *group = (struct dcd_group){.dcd = dcd,
                                 .epoch = formation->epoch,
                                 .uid = formation->uid,
+                                .token = formation->token,
                                 .join = formation->join,
                                 .roster.exact = formation->join.flags & DCP_JOIN_EXACT};
     dcp_roster_name(&group->roster, group->join.job, group->join.name);

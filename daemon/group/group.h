@@ -37,6 +37,7 @@ struct dcd_group {
     struct dcd *dcd;
     uint64_t epoch;
     uint32_t uid;
+    struct dcd_token token;
     struct dcp_join join;
     struct dcp_roster roster;
     struct dcd_rank *ranks;

@@ -190,7 +190,8 @@ static void form(struct dcd *dcd, const struct dcd_join *first, struct dcd_forma
     const struct dcd_enrolment *enrolments = (const struct dcd_enrolment *)(formation + 1);
     struct dcd_group *group = NULL;
     struct dcp_error error;
-    *formation = (struct dcd_formation){.uid = first->announcement.uid, .join = *terms(first)};
+    *formation = (struct dcd_formation){
+        .uid = first->announcement.uid, .token = first->announcement.token, .join = *terms(first)};
     randombytes_buf(&formation->epoch, sizeof formation->epoch);
     if (dcd_group_create(dcd, formation, enrolments, &group, &error) != DC_OK) {
         reject_all(dcd, first, &error);
@@ -273,8 +274,9 @@ dc_status dcd_join_request(struct dcd_client *client, const struct dcp_join *req
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     struct dcd_announcement announcement = {
-        ++dcd->last_id, (uint64_t)now.tv_sec * DCP_SECOND + (uint64_t)now.tv_nsec, client->uid,
-        client->pid, *request};
+        ++dcd->last_id, (uint64_t)now.tv_sec * DCP_SECOND + (uint64_t)now.tv_nsec,
+        client->uid,    client->pid,
+        client->token,  *request};
     struct dcd_join *join = NULL;
     DCP_TRY(add(dcd, dcd_this_host(dcd), &announcement, &join, error));
     join->client = client;

@@ -1,0 +1,16 @@
+/* A job token keeps apart jobs that share a user id. The daemon holds only its digest. */
+#ifndef DCD_TOKEN_H
+#define DCD_TOKEN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct dcd_token {
+    uint8_t digest[16]; /* zeros if there is none */
+};
+
+struct dcd_token dcd_token_of(const char *secret, size_t length);
+bool dcd_token_equal(const struct dcd_token *a, const struct dcd_token *b);
+
+#endif
