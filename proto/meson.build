@@ -9,6 +9,7 @@ proto_sources = files(
   'base/units.c',
   'engine/board.c',
   'engine/channel.c',
+  'engine/journal.c',
   'engine/prepare.c',
   'engine/run.c',
   'engine/small.c',

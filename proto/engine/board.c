@@ -10,9 +10,13 @@ static uint64_t slots_offset(const struct dcp_board *board, uint32_t ranks) {
     return seats_offset(ranks) + (board->seat_count + 1) * sizeof(struct dcp_seat);
 }
 
-static uint64_t scratch_offset(const struct dcp_board *board, uint32_t ranks) {
+static uint64_t journals_offset(const struct dcp_board *board, uint32_t ranks) {
     uint64_t slots = (uint64_t)(board->seat_count + 1) * board->depth;
-    return dcp_round_up(slots_offset(board, ranks) + slots * sizeof(struct dcp_slot),
+    return slots_offset(board, ranks) + slots * sizeof(struct dcp_slot);
+}
+
+static uint64_t scratch_offset(const struct dcp_board *board, uint32_t ranks) {
+    return dcp_round_up(journals_offset(board, ranks) + board->seat_count * sizeof *board->journals,
                         SCRATCH_ALIGNMENT);
 }
 
@@ -28,5 +32,6 @@ void dcp_board_attach(struct dcp_board *board, uint32_t ranks, void *base) {
     board->header = base;
     board->seats = (struct dcp_seat *)((char *)base + seats_offset(ranks));
     board->slots = (struct dcp_slot *)((char *)base + slots_offset(board, ranks));
+    board->journals = (struct dcp_journal *)((char *)base + journals_offset(board, ranks));
     board->scratch = (char *)base + scratch_offset(board, ranks);
 }

@@ -1,13 +1,15 @@
 /* The shared memory on which a channel's local ranks and the daemon meet. The daemon creates it,
  * and trusts nothing on it for its own safety.
  *
- *   header | a seat for each rank, then the daemon's | `depth` slots for each seat | scratch
+ *   header | a seat for each rank, then the daemon's | `depth` slots for each seat |
+ *   a journal for each rank | scratch
  *
  * Operation n uses slot n % depth of every seat. A rank posts it once every seat has retired
  * operation n - depth. The file is sparse, so only what is used costs memory. */
 #ifndef DCP_BOARD_H
 #define DCP_BOARD_H
 
+#include "proto/engine/journal.h"
 #include "proto/plan/plan.h"
 #include "proto/wire/messages.h"
 
@@ -69,6 +71,7 @@ struct dcp_board {
     struct dcp_board_header *header;
     struct dcp_seat *seats;
     struct dcp_slot *slots;
+    struct dcp_journal *journals; /* by seat */
     char *scratch;
     uint64_t size;
     uint64_t scratch_round; /* a region has DCP_PIPELINE of these, and there are `depth` regions */

@@ -31,6 +31,7 @@ struct dc_context {
     struct dcp_list groups, events;
     struct dcp_list streams; /* by falling priority */
     dc_stream *null_stream;  /* of a CUDA context */
+    uint32_t streams_made;
     int completion_fd;
     struct {
         pthread_t thread;

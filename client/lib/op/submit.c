@@ -115,6 +115,8 @@ static dc_status submit(dc_context *context, const dc_op *ops, const struct dcc_
         return dcp_fail_memory(dcc_error());
     }
     dc_status status = encode(batch, context, ops, extras);
+    for (size_t i = 0; status == DC_OK && stream && i < count; i++)
+        batch->tasks[i].stream = stream->number;
     if (status == DC_OK && stream)
         return dcc_stream_push(stream, batch, NULL);
     if (status == DC_OK)

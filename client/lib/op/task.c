@@ -38,8 +38,15 @@ static bool fail(struct dcc_task *task, struct dcp_error *error) {
     return true;
 }
 
+static struct dcp_journal *journal_of(const struct dcc_task *task) {
+    return &engine_of(task)->board.journals[task->end->seat];
+}
+
 static bool succeed(struct dcc_task *task) {
+    /* The clock is a tenth of a small operation, and one that never waited took no time. */
+    uint64_t now = task->waited ? dcp_now() : task->entry->posted;
     pthread_mutex_lock(&task->channel->lock);
+    dcp_journal_close(journal_of(task), task->entry, false, now);
     dcp_channel_retire(engine_of(task), task->end->seat, &task->end->window, task->sequence);
     pthread_mutex_unlock(&task->channel->lock);
     dcp_channel_wake(engine_of(task), false);
@@ -128,6 +135,8 @@ static bool post(struct dcc_task *task, struct dcp_error *error) {
         dcp_channel_wake(engine, engine->placement.nodes > 1);
     }
     note_cpu(&engine->board.seats[task->end->seat]);
+    task->entry =
+        dcp_journal_open(journal_of(task), task->sequence, record, task->stream, dcp_now());
     task->state = DCC_POSTED;
     return is_eager(task) ? succeed(task) : true;
 }
@@ -182,6 +191,8 @@ static bool start_run(struct dcc_task *task, struct dcp_error *error) {
         (void)dcp_fail_memory(error);
         return fail(task, error);
     }
+    task->entry->started = dcp_now();
+    task->waited = true;
     task->state = DCC_RUNNING;
     return true;
 }
@@ -245,6 +256,11 @@ static bool wind_down(struct dcc_task *task, struct dcc_turn *turn, struct dcp_e
         turn->polls = true;
         return false;
     }
+    if (task->entry) {
+        pthread_mutex_lock(&task->channel->lock);
+        dcp_journal_close(journal_of(task), task->entry, true, now);
+        pthread_mutex_unlock(&task->channel->lock);
+    }
     task->state = task->straggler ? DCC_ABANDONED : DCC_FAILED;
     return true;
 }
@@ -283,6 +299,7 @@ bool dcc_task_advance(struct dcc_task *task, struct dcc_turn *turn) {
         dcp_channel_mark_asleep(engine_of(task), task->end->seat);
     if (take_step(task, turn))
         return true;
+    task->waited = true;
     turn->crowded |= is_crowded(task);
     return false;
 }
@@ -365,7 +382,8 @@ void dcc_task_rewind(struct dcc_task *task) {
     task->state = DCC_QUEUED;
     task->arrived = task->straggler = 0;
     task->completed = task->halted_at = 0;
-    task->expired = false;
+    task->expired = task->waited = false;
+    task->entry = NULL;
     task->staging = NULL;
     task->places = NULL;
     task->run = (struct dcp_run){0};

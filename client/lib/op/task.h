@@ -48,7 +48,10 @@ struct dcc_task {
     uint64_t completed; /* rounds */
     uint64_t halted_at; /* when it first saw the group halted */
     uint32_t straggler;
-    bool expired; /* the daemon has been told so */
+    uint32_t stream;         /* its number, for the journal */
+    struct dcp_entry *entry; /* in the journal, once posted */
+    bool expired;            /* the daemon has been told so */
+    bool waited;
     struct dcp_record *record;
     struct dcc_allocation *record_memory, *staging;
     struct dcc_hold *holds; /* for each buffer */

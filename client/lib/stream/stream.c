@@ -15,10 +15,12 @@ static dc_status add_stream(dc_context *context, int priority, struct dcc_device
     dc_status status =
         stream ? dcc_progress_start(context, dcc_error()) : dcp_fail_memory(dcc_error());
     if (status == DC_OK) {
-        *stream = (dc_stream){.context = context,
-                              .priority = priority,
-                              .device = device,
-                              .push_lock = PTHREAD_MUTEX_INITIALIZER};
+        *stream = (dc_stream){
+            .context = context,
+            .number = context->device && !context->null_stream ? 0 : ++context->streams_made,
+            .priority = priority,
+            .device = device,
+            .push_lock = PTHREAD_MUTEX_INITIALIZER};
         dcp_list_init(&stream->queue);
         struct dcp_list *next = context->streams.next;
         while (next != &context->streams &&

@@ -8,6 +8,7 @@
 struct dc_stream {
     struct dcp_list link;
     dc_context *context;
+    uint32_t number; /* 0 is the null stream */
     int priority;
     bool borrowed; /* it is a group's */
     struct dcc_device_stream *device;

@@ -1,0 +1,74 @@
+#include "proto/engine/journal.h"
+
+#include "proto/base/util.h"
+
+#include <string.h>
+
+_Static_assert(sizeof(struct dcp_journal_line) == 64, "an entry costs one cache line");
+
+struct dcp_entry *dcp_journal_open(struct dcp_journal *journal, uint64_t sequence,
+                                   const struct dcp_record *record, uint32_t stream, uint64_t now) {
+    const struct dcp_signature *signature = &record->signature;
+    struct dcp_journal_line *line = &journal->lines[sequence % DCP_JOURNAL_LENGTH];
+    atomic_store_explicit(&line->stamp, 0, memory_order_relaxed);
+    atomic_thread_fence(memory_order_release);
+    line->entry = (struct dcp_entry){
+        .posted = now,
+        .count = signature->count,
+        .bytes = dcp_max(dcp_record_bytes(record, DCP_IN), dcp_record_bytes(record, DCP_OUT)),
+        .root = signature->root,
+        .stream = stream,
+        .kind = signature->kind,
+        .type = signature->type,
+        .reduction = signature->reduction,
+        .labelled = record->label[0] != 0};
+    if (record->label[0])
+        memcpy(journal->labels[sequence % DCP_JOURNAL_LENGTH], record->label, DCP_LABEL_SIZE);
+    atomic_store_explicit(&line->stamp, sequence + 1, memory_order_release);
+    return &line->entry;
+}
+
+static unsigned bucket_of(uint64_t nanoseconds) {
+    unsigned bits = 64U - (unsigned)__builtin_clzll(nanoseconds | 1023);
+    return (unsigned)dcp_min(bits - 10, DCP_JOURNAL_BUCKETS - 1);
+}
+
+void dcp_journal_close(struct dcp_journal *journal, struct dcp_entry *entry, bool failed,
+                       uint64_t now) {
+    struct dcp_totals *totals = &journal->totals;
+    uint64_t started = entry->started ? entry->started : now;
+    totals->waiting += started - entry->posted;
+    totals->moving += now - started;
+    entry->failed = failed;
+    entry->ended = now;
+    if (failed) {
+        totals->failures++;
+        return;
+    }
+    entry->started = started;
+    totals->durations[bucket_of(now - entry->posted)]++;
+    totals->kinds[dcp_journal_index(entry->kind)].operations++;
+    totals->kinds[dcp_journal_index(entry->kind)].bytes += entry->bytes;
+}
+
+bool dcp_journal_read(const struct dcp_journal *journal, uint64_t sequence, struct dcp_entry *entry,
+                      char label[DCP_LABEL_SIZE]) {
+    const struct dcp_journal_line *line = &journal->lines[sequence % DCP_JOURNAL_LENGTH];
+    if (atomic_load(&line->stamp) != sequence + 1)
+        return false;
+    *entry = line->entry;
+    label[0] = 0;
+    if (entry->labelled)
+        memcpy(label, journal->labels[sequence % DCP_JOURNAL_LENGTH], DCP_LABEL_SIZE);
+    label[DCP_LABEL_SIZE - 1] = 0;
+    atomic_thread_fence(memory_order_acquire);
+    return atomic_load(&line->stamp) == sequence + 1;
+}
+
+uint64_t dcp_journal_end(const struct dcp_journal *journal) {
+    uint64_t end = 0;
+    /* Lines fill in order, give or take the operations in flight, and empty ones have no pages. */
+    for (size_t i = 0; i < DCP_JOURNAL_LENGTH && i < end + DCP_JOURNAL_LENGTH / 4; i++)
+        end = dcp_max(end, atomic_load_explicit(&journal->lines[i].stamp, memory_order_relaxed));
+    return end;
+}
