@@ -197,5 +197,6 @@ bool dcd_ops_advance(struct dcd_channel *channel) {
             moved = true;
         }
     }
+    dcd_group_settle(channel->group);
     return moved;
 }

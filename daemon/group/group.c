@@ -9,6 +9,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#define LONGEST_DEFERRAL (300 * DCP_MILLISECOND)
+
 static void free_group(struct dcd_group *group) {
     DCP_EACH (struct dcd_channel, channel, &group->channels)
         dcd_channel_free(channel);
@@ -125,7 +127,9 @@ static void record_failure(struct dcd_group *group, const struct dcp_error *erro
     if (group->failed || group->ending)
         return;
     group->failed = true;
-    group->failure = *error;
+    if (!group->deferred_at)
+        group->failure = *error;
+    error = &group->failure;
     struct dcp_board_header *control = group->roster.control;
     control->failure = *error;
     atomic_store(&control->failed, 1);
@@ -136,13 +140,38 @@ static void record_failure(struct dcd_group *group, const struct dcp_error *erro
     dcd_log_group(DCD_WARNING, group->join.job, group->join.name, "%s", error->text);
 }
 
+static bool is_moving_before(const struct dcd_group *group, uint64_t sequence) {
+    DCP_EACH (struct dcd_channel, channel, &group->channels)
+        DCP_EACH (struct dcd_op, op, &channel->ops)
+            if (op->state != DCD_AWAITED && op->run.sequence < sequence)
+                return true;
+    return false;
+}
+
+/* The other node may have gone on from an operation whose last data is still on its way here. That
+ * one should succeed everywhere, so the failure of a later one gives it a moment. */
+static bool can_defer(const struct dcd_group *group, const struct dcp_error *error) {
+    return (error->status == DC_ERR_MISMATCH || error->status == DC_ERR_PEER) &&
+           error->sequence != DCP_NO_SEQUENCE && group->present &&
+           is_moving_before(group, error->sequence);
+}
+
+void dcd_group_settle(struct dcd_group *group) {
+    if (group->deferred_at && !group->failed &&
+        (!can_defer(group, &group->failure) || dcp_now() - group->deferred_at > LONGEST_DEFERRAL))
+        record_failure(group, &group->failure);
+}
+
 /* A node that does not hold the group yet ignores a failure. So until the start, rank 0's node
  * repeats what it hears: on its links the formation comes first. */
 void dcd_group_hear_failure(struct dcd_group *group, const struct dcp_error *error) {
     if (group->phase != DCD_STARTED && group->roster.placement.node == 0)
         dcd_group_fail(group, error);
-    else
-        record_failure(group, error);
+    else if (!group->failed && !group->deferred_at) {
+        group->failure = *error;
+        group->deferred_at = dcp_now();
+        dcd_group_settle(group);
+    }
 }
 
 void dcd_group_fail(struct dcd_group *group, const struct dcp_error *error) {

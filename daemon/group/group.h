@@ -52,6 +52,7 @@ struct dcd_group {
     uint64_t staged_operations; /* in which a local rank had to copy device memory */
     bool failed;
     struct dcp_error failure;
+    uint64_t deferred_at; /* when `failure` was heard, if it waits for earlier operations */
     /* For watch.c. */
     uv_timer_t timer;
     struct dcd_inquiry *inquiry;
@@ -79,6 +80,8 @@ struct dcd_group *dcd_group_find(struct dcd *dcd, uint64_t epoch);
 /* The first failure stands. One that is found here goes to the other nodes too. */
 void dcd_group_fail(struct dcd_group *group, const struct dcp_error *error);
 void dcd_group_hear_failure(struct dcd_group *group, const struct dcp_error *error);
+/* Lets a deferred failure take effect, if its time has come. */
+void dcd_group_settle(struct dcd_group *group);
 void dcd_group_start(struct dcd_group *group);
 
 /* To the group's other nodes. */

@@ -77,6 +77,7 @@ void dcd_watch_waiting(struct dcd_member *member, struct dcd_channel *channel,
     struct dcd_question question = {group->epoch, channel->engine.id, waiting->sequence};
     member->waits_on = channel;
     member->waits_for = waiting->sequence;
+    dcd_group_settle(group);
     check_departures(channel, waiting->sequence);
     /* A rank that made the same mistake and mended it can expect the others to do so. */
     if (!was_refused(member, question.channel, question.sequence)) {

@@ -99,8 +99,12 @@ static dc_status check_routing(const dc_routing *routing, const dc_group *group,
     const size_t rows[] = {routing->local_rows, routing->global_rows};
     if (routing->flags & ~(uint64_t)DC_ROUTING_EXCHANGE)
         return dcc_invalid("dc_routing.flags has unknown bits: %#" PRIx64, routing->flags);
-    if (!routing->local_counts || !routing->global_counts || !routing->experts || !element)
-        return dcc_invalid("it needs a known type, at least one expert and both arrays of counts");
+    if (!routing->local_counts || !routing->global_counts)
+        return dcc_invalid("the routing, or one of its arrays of counts, is NULL");
+    if (!routing->experts)
+        return dcc_invalid("dc_routing.experts is 0; each rank hosts at least one");
+    if (!element)
+        return dcc_invalid("unknown type %d; use a dc_type such as DC_FLOAT32", type);
     if (routing->experts > DCP_MAX_BLOCKS / group->join.ranks)
         return dcp_fail(dcc_error(), DC_ERR_LIMIT, "%zu experts on each rank pass the limit of %u",
                         routing->experts, DCP_MAX_BLOCKS);

@@ -135,6 +135,8 @@ static size_t list_extents(const struct dcp_record *record, enum dcp_side side,
                            struct extent *extents) {
     size_t element = dcp_type_size(record->signature.type), found = 0;
     const struct dcp_buffer *buffers = dcp_record_buffers(record, side);
+    if (!dcp_record_bytes(record, side))
+        return 0;
     bool by_block = record->buffers[side] == 1 && record->blocks[side] && !buffers->box.ndim;
     for (uint32_t i = 0; i < (by_block ? record->blocks[side] : record->buffers[side]); i++) {
         const struct dcp_buffer *buffer = by_block ? buffers : &buffers[i];

@@ -223,14 +223,27 @@ static bool run_step(struct dcc_task *task) {
     return task->completed > before;
 }
 
+/* Whoever has retired an operation saw all its steps done, but for the sender of a message. */
+static bool was_done_by_others(const struct dcc_task *task) {
+    const struct dcp_board *board = &engine_of(task)->board;
+    bool receives = task->end != task->channel->ends;
+    for (uint32_t seat = receives ? board->seat_count : 0; seat <= board->seat_count; seat++)
+        if (atomic_load(&board->seats[seat].retired) > task->sequence)
+            return true;
+    return false;
+}
+
 /* An operation that had all it needed before the group halted is not lost with it. */
 static bool finishes_anyway(struct dcc_task *task) {
     if (task->state == DCC_RUNNING)
         return dcp_run_completed(&task->run) == task->run.plan->rounds && succeed(task);
     struct dcp_error unused;
-    return task->state == DCC_POSTED && task->record->flags & DCP_SMALL && all_arrived(task) &&
-           dcp_small_applies(engine_of(task), task->sequence, &task->record->signature) &&
-           open_run(task, &unused);
+    if (task->state == DCC_QUEUED || !all_arrived(task))
+        return false;
+    if (task->record->flags & DCP_SMALL &&
+        dcp_small_applies(engine_of(task), task->sequence, &task->record->signature))
+        return open_run(task, &unused);
+    return was_done_by_others(task) && succeed(task);
 }
 
 /* Ends the task once the cause is known and nobody is in the middle of one of its steps. */

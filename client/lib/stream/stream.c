@@ -202,7 +202,10 @@ dc_status dc_stream_destroy(dc_context *context, dc_stream *stream) {
     if (stream->borrowed)
         return dcc_invalid(
             "dc_stream_destroy: this stream is a group's; destroy the group instead");
-    return dcc_stream_free(stream);
+    /* A CUDA stream may hold more than our batches. */
+    dc_status synced = stream->device ? dc_stream_sync(context, stream) : DC_OK;
+    dc_status freed = dcc_stream_free(stream);
+    return freed != DC_OK ? freed : synced;
 }
 
 void dcc_streams_close(dc_context *context) {

@@ -35,8 +35,8 @@ class Backend(Collectives, c10d.Backend):
         members = [parent.ranks[rank] for rank in ranks]
         label = _label(options.group_desc, options.group_name)
         team = parent.subteam(label, ranks.index(parent.rank), members, options._timeout)
-        if self.bound_device_id is not None:
-            team.connect(self.bound_device_id)
+        if (device := getattr(self, "bound_device_id", None)) is not None:
+            team.connect(device)
         return Backend(team)
 
     def perform_nocolor_split(self, _device: torch.device) -> None:
