@@ -11,10 +11,17 @@ custom_target(output: '_declarations.py',
   command: [python, files('declare.py'), '@OUTPUT@'],
   install: true, install_dir: package, install_tag: 'python-runtime')
 
+# An installer decides where scripts and packages go, so no run path can lead from one to the other.
+whole_dcctl = executable('whole-dcctl',
+  objects: [dcctl.extract_all_objects(recursive: false),
+            libdcclient.extract_all_objects(recursive: false)],
+  link_with: dcctl_core,
+  dependencies: [dcctl_needs, client_device_deps])
+
 foreach name, binary : {
   'libdcclient.so.1': [libdcclient, package],
   'dcd': [dcd, get_option('bindir')],
-  'dcctl': [dcctl, get_option('bindir')],
+  'dcctl': [whole_dcctl, get_option('bindir')],
 }
   custom_target('wheel-' + name, input: binary[0], output: name,
     command: ['cp', '@INPUT@', '@OUTPUT@'],

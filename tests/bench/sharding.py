@@ -56,9 +56,8 @@ def race(options: argparse.Namespace) -> bool:
             if peer / seconds < goal
         ]
         verdict = f"{goal}×" + (f", missed with {' and '.join(missed)}" if missed else "")
-        print(
-            f"| {source} → {target} | {mesh.replace(',', '×')} | {peer * 1e3:.1f} ms | {cells} | {verdict} |"
-        )
+        case = f"{source} → {target} | {mesh.replace(',', '×')}"
+        print(f"| {case} | {peer * 1e3:.1f} ms | {cells} | {verdict} |")
         met &= not missed
     return met
 

@@ -17,6 +17,7 @@ from dcclient._library import (
     failure,
     ffi,
     lib,
+    raise_interruption,
     sized,
     text,
 )
@@ -153,7 +154,9 @@ class Group:
         if self in self.context._groups:
             handle = self._release()
             self.context._groups.remove(self)
-            check(lib.dc_group_destroy(handle))
+            # Its failures have gone to their Work objects.
+            lib.dc_group_destroy(handle)
+            raise_interruption()
 
     def _release(self) -> Handle:
         """Ends all use of the handle, for its owner to destroy it."""
