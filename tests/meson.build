@@ -3,6 +3,7 @@ cmocka = dependency('cmocka')
 subdir('programs')
 subdir('bench')
 subdir('conformance')
+subdir('chaos')
 
 test('units', executable('units_test', 'unit/units_test.c', dependencies: [proto, cmocka]),
   suite: 'unit')

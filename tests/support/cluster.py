@@ -32,6 +32,7 @@ class Daemon:
         self.listener = None
         self.process = None
         self._sandbox = sandbox
+        self._enter = []
         self._notices = None
         self._terminated = False
         self._must_stop_cleanly = False
@@ -41,12 +42,17 @@ class Daemon:
         self.listener = socket.create_server(("127.0.0.1", 0))
         return {"name": self.name, "address": "127.0.0.1", "port": self.listener.getsockname()[1]}
 
+    def move_to(self, host, config):
+        """Makes it run on a host of a Network, where `config` must give it an address."""
+        self.listener.close()
+        self.listener, self._enter, self.config = None, host.enter, config
+
     def start(self):
         self.spawn()
         self.await_ready()
 
     def spawn(self):
-        command = [DCD, "--socket", self.socket, "--node", self.name]
+        command = [*self._enter, DCD, "--socket", self.socket, "--node", self.name]
         if self.config:
             file = self.socket.with_suffix(".yaml")
             file.write_text(json.dumps(self.config, indent=2))

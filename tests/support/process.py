@@ -61,6 +61,12 @@ class Process:
     def stdout(self):
         return self._stdout.read_text(errors="replace")
 
+    def stdout_from(self, offset):
+        """Its bytes from there on."""
+        with self._stdout.open("rb") as file:
+            file.seek(offset)
+            return file.read()
+
     @property
     def stderr(self):
         return self._stderr.read_text(errors="replace")

@@ -1,0 +1,81 @@
+"""One fault, or several that overlap, from working jobs back to working jobs."""
+
+import time
+
+from chaos.faults import LASTING, SUDDEN, Fault, Hiccup
+from chaos.jobs import PLACEMENTS, TICK, Failure, Rank, Violation, World
+
+
+def draw(world: World, count: int) -> list[Fault]:
+    """Up to `count` faults on different targets, with at most one hiccup."""
+    weights = LASTING | SUDDEN
+    faults: dict[object, Fault] = {}
+    for kind in world.chance.choices(list(weights), list(weights.values()), k=count):
+        fault = kind(world)
+        if kind is not Hiccup or Hiccup not in map(type, faults.values()):
+            faults.setdefault(fault.target, fault)
+    return list(faults.values())
+
+
+class Episode:
+    def __init__(self, world: World, faults: list[Fault]) -> None:
+        self.world = world
+        self.faults = faults
+        self.lasting = [fault for fault in faults if type(fault) in LASTING]
+        self.sudden = [fault for fault in faults if fault not in self.lasting]
+        # Drawn now, so that a seed's choices do not depend on timing.
+        self.pauses = iter([world.chance.random() for _ in range(2 * len(faults))])
+        self.aftershock = self.sudden.pop() if len(faults) > 2 and self.sudden else None
+        self.bystanders = set(PLACEMENTS).difference(*(fault.harmed for fault in faults))
+        self.began = self.healed = self.recovered = 0.0
+        self.last_notice: Failure | None = None  # of a fault that came alone
+
+    def __str__(self) -> str:
+        return "; ".join(map(str, self.faults))
+
+    def run(self) -> None:
+        world = self.world
+        world.spare(self.bystanders)
+        first = [*self.lasting, *self.sudden]
+        witnesses = [
+            rank
+            for rank in world.ranks
+            if any(fault.is_noticed_by(rank) for fault in first)
+            and not any(fault.disables(rank) for fault in first)
+        ]
+        held_until = 0.0
+        for fault in self.lasting:
+            self._inject(fault)
+            held_until = max(held_until, time.monotonic() + fault.least_seconds)
+        for fault in self.sudden:
+            self._inject(fault)
+            time.sleep(next(self.pauses) * 2 * TICK)
+            fault.heal()
+        world.await_ranks(witnesses, lambda rank: rank.failures, "to notice")
+        world.await_work(self.bystanders)
+        time.sleep(max(0, held_until - time.monotonic()))
+        for fault in self.lasting:
+            fault.heal()
+        if self.aftershock:  # while the jobs are joining again
+            self._inject(self.aftershock)
+            self.aftershock.heal()
+        self.healed = time.monotonic()
+        world.await_work(set(PLACEMENTS))
+        self.recovered = time.monotonic()
+
+        if len(self.faults) == 1 and witnesses:
+            for rank in witnesses:
+                self._check_blame(self.faults[0], rank, rank.failures[0])
+            self.last_notice = max((rank.failures[0] for rank in witnesses), key=lambda f: f.end)
+        world.spare(set(PLACEMENTS))
+
+    def _inject(self, fault: Fault) -> None:
+        """Just after the ranks have begun their operations."""
+        time.sleep(TICK - time.monotonic() % TICK + next(self.pauses) * 0.002)
+        self.began = self.began or time.monotonic()
+        fault.inject()
+
+    @staticmethod
+    def _check_blame(fault: Fault, rank: Rank, failure: Failure) -> None:
+        if failure.status not in fault.statuses or not fault.is_blamed(failure, rank):
+            raise Violation(f"{rank} was told the wrong cause: {failure}")

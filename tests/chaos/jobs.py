@@ -1,0 +1,165 @@
+"""The daemons and jobs that faults are injected into, and what their ranks report."""
+
+import random
+import signal
+import time
+from dataclasses import dataclass
+
+from support.build import BUILD
+from support.cluster import Cluster, write_key
+from support.network import Network
+from support.process import Process, eventually
+from support.sandbox import Sandbox
+
+NODES = 3
+DATA_PORTS = "7441-7460"
+TICK = 0.05  # ranks start their operations at multiples of this
+
+# Each job's node for each rank. Whatever node or link fails, some job has no part in it.
+PLACEMENTS = {
+    "wide": [0, 1, 2, 0],
+    "left": [0, 1, 1],
+    "right": [2, 1],
+    "local": [2, 2],
+    "delegated": [0, 0],
+}
+
+
+class Violation(AssertionError):
+    """A promise was broken."""
+
+
+@dataclass
+class Work:
+    round: int
+    start: float
+    end: float
+
+
+@dataclass
+class Failure(Work):
+    status: str
+    rank: int
+    message: str
+
+
+class Rank:
+    def __init__(self, world: "World", job: str, number: int) -> None:
+        self.world = world
+        self.job = job
+        self.number = number
+        self.node = PLACEMENTS[job][number]
+        self.failures: list[Failure] = []
+        self.start()
+
+    def __str__(self) -> str:
+        return f"rank {self.number} of {self.job}"
+
+    def start(self) -> None:
+        world = self.world
+        (self.process,) = world.cluster.launch(
+            [world.program, world.chance.getrandbits(63), round(TICK * 1000)],
+            PLACEMENTS[self.job],
+            job=self.job,
+            only=[self.number],
+            timeout=world.timeout,
+            env={"DC_SUBMIT": "socket"} if self.job == "delegated" else {},
+        )
+        self.latest = Work(0, 0, 0)
+        self.is_killed = False
+        self._read = 0
+
+    def kill(self) -> None:
+        self.is_killed = True
+        self.process.kill()
+
+    def catch_up(self) -> None:
+        if self.process.status is not None and not self.is_killed:
+            raise Violation(f"{self} ended\n{self.process.describe()}")
+        news = self.process.stdout_from(self._read).rpartition(b"\n")
+        self._read += len(news[0] + news[1])
+        for line in news[0].decode().splitlines():
+            match line.split(" ", 6):
+                case ["worked", number, start, end]:
+                    self.latest = Work(int(number), float(start), float(end))
+                    self.world.checked_steps += 1
+                case ["failed", number, start, end, status, rank, message]:
+                    times = float(start), float(end)
+                    self.failures.append(Failure(int(number), *times, status, int(rank), message))
+                    if self.job in self.world.spared:
+                        raise Violation(f"{self} failed, though no fault touched it: {message}")
+
+
+class World:
+    def __init__(self, sandbox: Sandbox, seed: int, heartbeat: float, program: str) -> None:
+        self.chance = random.Random(seed)
+        self.heartbeat = heartbeat
+        self.timeout = 2 * heartbeat
+        self.program = BUILD / "tests/chaos" / program
+        self.checked_steps = 0
+        self.ranks: list[Rank] = []
+        self.spared = set(PLACEMENTS)
+        self.network = Network(sandbox, NODES)
+        self.cluster = Cluster(sandbox, NODES)
+        self.daemons = self.cluster.daemons
+        settings = {
+            "cluster": {
+                "key_file": write_key(sandbox.path / "key"),
+                "heartbeat": f"{round(heartbeat * 1000)}ms",
+                "nodes": [
+                    {"name": daemon.name, "address": self.network.address(n)}
+                    for n, daemon in enumerate(self.daemons)
+                ],
+            },
+            "network": {"devices": [Network.INTERFACE], "transports": ["tcp"], "ports": DATA_PORTS},
+        }
+        for daemon, host in zip(self.daemons, self.network.hosts, strict=True):
+            daemon.move_to(host, settings)
+        self.cluster.start()
+
+    def start_jobs(self) -> None:
+        self.ranks = [
+            Rank(self, job, number) for job in PLACEMENTS for number in range(len(PLACEMENTS[job]))
+        ]
+        self.await_work(set(PLACEMENTS))
+
+    def end_jobs(self) -> list[Process]:
+        """Returns their processes, which have closed their contexts and wait to be resumed."""
+        processes = [rank.process for rank in self.ranks]
+        for process in processes:
+            process.signal(signal.SIGTERM)
+        for process in processes:
+            process.reach("closed")
+        self.ranks = []
+        return processes
+
+    def spare(self, jobs: set[str]) -> None:
+        """From now on, these jobs must not fail, and the others may."""
+        for rank in self.ranks:
+            rank.catch_up()
+            rank.failures.clear()
+        self.spared = jobs
+
+    def ranks_of(self, jobs: set[str]) -> list[Rank]:
+        return [rank for rank in self.ranks if rank.job in jobs]
+
+    def await_ranks(self, ranks: list[Rank], condition, what: str) -> None:
+        def laggards() -> list[str]:
+            return [str(rank) for rank in ranks if not condition(rank)]
+
+        def is_met() -> bool:
+            for rank in self.ranks:
+                rank.catch_up()
+            return not laggards()
+
+        eventually(is_met, lambda: f"{', '.join(laggards())} {what}: a hang")
+
+    def await_work(self, jobs: set[str]) -> None:
+        """Until all ranks of each job have begun and finished a step of the same round."""
+        now = time.monotonic()
+        leaders = {rank.job: rank for rank in self.ranks_of(jobs)}
+
+        def works(rank: Rank) -> bool:
+            return rank.latest.start > now and rank.latest.round == leaders[rank.job].latest.round
+
+        self.await_ranks(self.ranks_of(jobs), works, "to do more work")

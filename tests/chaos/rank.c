@@ -1,0 +1,231 @@
+/* A rank of the chaos run: `chaos-rank SEED TICK_MS`. It does checked work, and after a failure
+ * joins again, until SIGTERM. A wrong result ends it with status 1. It logs, for jobs.py:
+ *
+ *   worked ROUND START END
+ *   failed ROUND START END STATUS RANK MESSAGE
+ *
+ * A round is the life of one group. Its number seeds the operations and their data, so nothing
+ * from another round or job can pass for right. */
+#include "tests/support/rank.h"
+
+#include <inttypes.h>
+#include <signal.h>
+
+#define MOST_RANKS 8
+#define MOST_ELEMENTS (768 * KIB) /* more rounds of a plan than its first credit covers */
+
+#define TRY(call)                 \
+    do {                          \
+        dc_status tried = (call); \
+        if (tried != DC_OK)       \
+            return tried;         \
+    } while (0)
+
+static volatile sig_atomic_t stopping;
+static uint64_t tick; /* nanoseconds */
+
+static dc_context *context;
+static dc_stream *stream;
+static uint32_t *shared[2], *heap[2];
+
+/* One operation, as every rank draws it. */
+struct step {
+    dc_group *group;
+    dc_stream *stream;
+    int rank, ranks, root;
+    uint64_t salt;
+    size_t count;
+    uint32_t *in, *out;
+};
+
+/* Element i is first + i * stride, so a sum of series is a series. */
+struct series {
+    uint32_t first, stride;
+};
+
+static struct series series_of(const struct step *step, int from, int to) {
+    uint64_t state = step->salt + (uint64_t)(from * MOST_RANKS + to), bits = random_next(&state);
+    return (struct series){(uint32_t)bits, (uint32_t)(bits >> 32)};
+}
+
+static struct series sum_for(const struct step *step, int to) {
+    struct series sum = {0};
+    for (int from = 0; from < step->ranks; from++) {
+        sum.first += series_of(step, from, to).first;
+        sum.stride += series_of(step, from, to).stride;
+    }
+    return sum;
+}
+
+static void fill(uint32_t *values, size_t count, struct series series) {
+    for (size_t i = 0; i < count; i++)
+        values[i] = series.first + (uint32_t)i * series.stride;
+}
+
+#define EXPECT(values, count, series) expect(__func__, values, count, series)
+
+static void expect(const char *what, const uint32_t *values, size_t count, struct series series) {
+    for (size_t i = 0; i < count; i++)
+        if (values[i] != series.first + (uint32_t)i * series.stride)
+            FAIL("wrong result: %s succeeded, with %#x at %zu of %zu", what, values[i], i, count);
+}
+
+static dc_status finish(const struct step *step, dc_status submitted) {
+    return submitted == DC_OK ? dc_stream_sync(context, step->stream) : submitted;
+}
+
+static dc_status all_reduce(const struct step *step) {
+    uint32_t *out = step->root % 2 ? step->in : step->out;
+    fill(step->in, step->count, series_of(step, step->rank, 0));
+    TRY(finish(step, dc_all_reduce(step->in, out, step->count, DC_UINT32, DC_SUM, step->group,
+                                   step->stream)));
+    EXPECT(out, step->count, sum_for(step, 0));
+    return DC_OK;
+}
+
+static dc_status reduce_scatter(const struct step *step) {
+    size_t count = step->count / (size_t)step->ranks;
+    for (int to = 0; to < step->ranks; to++)
+        fill(step->in + (size_t)to * count, count, series_of(step, step->rank, to));
+    TRY(finish(step, dc_reduce_scatter(step->in, step->out, count, DC_UINT32, DC_SUM, step->group,
+                                       step->stream)));
+    EXPECT(step->out, count, sum_for(step, step->rank));
+    return DC_OK;
+}
+
+static dc_status broadcast(const struct step *step) {
+    fill(step->in, step->count, series_of(step, step->rank, 0));
+    TRY(finish(step, dc_broadcast(step->in, step->out, step->count, DC_UINT32, step->root,
+                                  step->group, step->stream)));
+    EXPECT(step->out, step->count, series_of(step, step->root, 0));
+    return DC_OK;
+}
+
+static size_t uneven_count(const struct step *step, int from, int to) {
+    return series_of(step, from, to).first % (step->count / (size_t)step->ranks + 1);
+}
+
+static dc_status uneven_all_to_all(const struct step *step) {
+    size_t sent[MOST_RANKS], received[MOST_RANKS], at = 0;
+    for (int peer = 0; peer < step->ranks; at += sent[peer++]) {
+        sent[peer] = uneven_count(step, step->rank, peer);
+        received[peer] = uneven_count(step, peer, step->rank);
+        fill(step->in + at, sent[peer], series_of(step, step->rank, peer));
+    }
+    TRY(finish(step, dc_all_to_all_v(step->in, sent, NULL, step->out, received, NULL, DC_UINT32,
+                                     step->group, step->stream)));
+    at = 0;
+    for (int peer = 0; peer < step->ranks; at += received[peer++])
+        EXPECT(step->out + at, received[peer], series_of(step, peer, step->rank));
+    return DC_OK;
+}
+
+static dc_status ring_shift(const struct step *step) {
+    int next = (step->rank + 1) % step->ranks;
+    int previous = (step->rank + step->ranks - 1) % step->ranks;
+    dc_op send = {.size = sizeof send, .type = DC_UINT32, .group = step->group}, receive = send;
+    send.kind = DC_OP_SEND, send.peer = next, send.in.data = step->in;
+    receive.kind = DC_OP_RECV, receive.peer = previous, receive.out.data = step->out;
+    send.count = receive.count = step->count;
+    fill(step->in, step->count, series_of(step, step->rank, next));
+    TRY(finish(step, dc_submit((dc_op[]){send, receive}, 2, step->stream)));
+    EXPECT(step->out, step->count, series_of(step, previous, step->rank));
+    return DC_OK;
+}
+
+static dc_status take_step(dc_group *group, uint64_t *random) {
+    static dc_status (*const operations[])(const struct step *) = {
+        all_reduce, all_reduce, reduce_scatter, broadcast, uneven_all_to_all, ring_shift};
+    struct step step = {
+        .group = group, .rank = dc_group_rank(group), .ranks = dc_group_size(group)};
+    size_t most = one_in(random, 24) ? MOST_ELEMENTS : one_in(random, 2) ? 48 * KIB : KIB;
+    step.count = random_below(random, most + 1);
+    step.root = (int)random_below(random, (size_t)step.ranks);
+    step.salt = random_next(random);
+    /* Ranks need not agree on their memory or their stream. */
+    uint64_t own = step.salt * (uint64_t)(2 * step.rank + 1);
+    step.in = (one_in(&own, 3) ? heap : shared)[0];
+    step.out = (one_in(&own, 3) ? heap : shared)[1];
+    step.stream = one_in(&own, 3) ? stream : NULL;
+    return operations[random_below(random, LENGTH(operations))](&step);
+}
+
+/* All ranks work at the same moments, which is when faults are injected, and sleep in between. */
+static void await_tick(void) {
+    uint64_t next = ((uint64_t)(seconds_now() * 1e9) / tick + 1) * tick;
+    struct timespec when = {(time_t)(next / 1000000000), (long)(next % 1000000000)};
+    clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &when, NULL);
+}
+
+static void log_failure(dc_group *group, uint64_t round, double start, dc_status status) {
+    dc_outcome outcome = {.size = sizeof outcome};
+    double end = seconds_now();
+    if (dc_group_status(group, &outcome) == DC_OK)
+        FAIL("an operation gave %s, but its group has not failed", dc_status_name(status));
+    printf("failed %" PRIu64 " %f %f %s %d %s\n", round, start, end, dc_status_name(status),
+           outcome.rank, dc_last_error());
+}
+
+static dc_status work_a_round(dc_group *group, uint64_t round) {
+    double start = seconds_now();
+    dc_status status = dc_broadcast(&round, &round, 1, DC_UINT64, 0, group, NULL);
+    for (uint64_t random = round; status == DC_OK && !stopping;) {
+        await_tick();
+        start = seconds_now();
+        for (int i = 0; i < 2 && status == DC_OK; i++)
+            status = take_step(group, &random);
+        if (status == DC_OK)
+            printf("worked %" PRIu64 " %f %f\n", round, start, seconds_now());
+    }
+    if (status != DC_OK)
+        log_failure(group, round, start, status);
+    return status;
+}
+
+static dc_status open_context(void) {
+    TRY(dc_open(DC_HOST, NULL, &context));
+    for (size_t side = 0; side < LENGTH(shared); side++)
+        TRY(dc_alloc(context, MOST_ELEMENTS * sizeof(uint32_t), (void **)&shared[side]));
+    return dc_stream_create(context, NULL, &stream);
+}
+
+/* A context serves for as long as its daemon does. */
+static void work_in_a_context(uint64_t *random) {
+    dc_status status = open_context();
+    while (status != DC_ERR_DAEMON && !stopping) {
+        dc_group *group = NULL;
+        if (!stream)
+            FAIL("cannot open a context: %s", dc_last_error());
+        status = dc_group_join(context, NULL, &group);
+        if (status != DC_OK) {
+            fprintf(stderr, "%f %s\n", seconds_now(), dc_last_error());
+            continue;
+        }
+        CHECK(dc_group_size(group) <= MOST_RANKS);
+        status = work_a_round(group, random_next(random));
+        dc_group_destroy(group);
+    }
+    dc_close(context);
+    context = NULL;
+    stream = NULL;
+}
+
+static void on_terminate(int number) {
+    (void)number;
+    stopping = 1;
+}
+
+int main(int argc, char **argv) {
+    if (argc != 3)
+        FAIL("usage: chaos-rank SEED TICK_MS");
+    uint64_t random = strtoull(argv[1], NULL, 10);
+    tick = strtoull(argv[2], NULL, 10) * 1000000;
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    signal(SIGTERM, on_terminate);
+    for (size_t side = 0; side < LENGTH(heap); side++)
+        heap[side] = zeroed(MOST_ELEMENTS * sizeof(uint32_t));
+    for (; !stopping; await_tick())
+        work_in_a_context(&random);
+    pause_at("closed");
+    return 0;
+}

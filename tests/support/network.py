@@ -1,0 +1,81 @@
+"""Hosts in network namespaces of their own, joined by a router that can lose their packets.
+
+Each namespace lasts as long as the process that holds it, and nothing leads out of them.
+"""
+
+import functools
+import subprocess
+
+from support.process import eventually
+from support.sandbox import Sandbox
+
+
+@functools.cache
+def can_make_networks() -> bool:
+    probe = ["unshare", "--net", "ip", "link", "add", "name", "near", "type", "veth"]
+    return subprocess.run(probe, capture_output=True).returncode == 0
+
+
+class Namespace:
+    def __init__(self, sandbox: Sandbox, name: str) -> None:
+        # UCX finds its devices in /sys, which shows the network of whoever mounted it.
+        hold = "mount -t sysfs sysfs /sys && echo at home && exec sleep infinity"
+        holder = sandbox.spawn(["unshare", "--net", "--mount", "sh", "-c", hold], name=name)
+        holder.reach("home")
+        self.pid = holder.pid
+        self.enter = ["nsenter", f"--target={self.pid}", "--net", "--mount"]  # before a command
+
+    def ip(self, *commands: str) -> str:
+        batch = [*self.enter, "ip", "-batch", "-"]
+        return subprocess.check_output(batch, input="\n".join(commands), text=True)
+
+    def await_carrier(self, interface: str) -> None:
+        eventually(lambda: "state UP" in self.ip(f"link show {interface}"), f"{interface} to be up")
+
+
+class Network:
+    INTERFACE = "uplink"
+
+    def __init__(self, sandbox: Sandbox, hosts: int) -> None:
+        self.router = Namespace(sandbox, "router")
+        self.hosts = [Namespace(sandbox, f"host{n}") for n in range(hosts)]
+        forward = "echo 1 >/proc/sys/net/ipv4/ip_forward"
+        subprocess.run([*self.router.enter, "sh", "-c", forward], check=True)
+        for n, host in enumerate(self.hosts):
+            gateway = f"198.18.{n}.1"
+            self.router.ip(
+                f"link add name port{n} type veth peer name {self.INTERFACE} netns {host.pid}",
+                f"address add {gateway}/24 dev port{n}",
+                f"link set port{n} up",
+            )
+            host.ip(
+                f"address add {self.address(n)}/24 dev {self.INTERFACE}",
+                f"link set {self.INTERFACE} up",
+                "link set lo up",
+                f"route add default via {gateway}",
+            )
+        for n, host in enumerate(self.hosts):
+            self.router.await_carrier(f"port{n}")
+            host.await_carrier(self.INTERFACE)
+
+    @staticmethod
+    def address(host: int) -> str:
+        return f"198.18.{host}.2"
+
+    def cut(self, paths: list[tuple[int, int]], ports: str | None = None) -> None:
+        """Drops in silence what goes from one host to another; with `ports`, only their share."""
+        self._change_rules("add", paths, ports)
+
+    def heal(self, paths: list[tuple[int, int]], ports: str | None = None) -> None:
+        self._change_rules("delete", paths, ports)
+
+    def _change_rules(self, verb: str, paths: list[tuple[int, int]], ports: str | None) -> None:
+        matches = [f"sport {ports}", f"dport {ports}"] if ports else [""]
+        self.router.ip(
+            *(
+                f"rule {verb} from {self.address(source)} to {self.address(target)} {match} "
+                f"priority {2 if ports else 1} blackhole"
+                for source, target in paths
+                for match in matches
+            )
+        )
