@@ -275,10 +275,12 @@ static void on_beat(uv_timer_t *timer) {
     bool stalled = now - cluster->last_beat > 2 * period;
     cluster->last_beat = now;
     DCP_EACH (struct connection, connection, &cluster->connections) {
-        if (!stalled && now - connection->wire.heard + period > limit)
+        if (!stalled && now - connection->wire.heard + period > limit) {
+            dcd_link_abandon(&connection->wire);
             drop(connection, "it has been silent for the heartbeat limit", DCD_WARNING);
-        else if (connection->next == DCD_HEARTBEAT)
+        } else if (connection->next == DCD_HEARTBEAT) {
             dcd_link_send(&connection->wire, DCD_PING, NULL, 0);
+        }
     }
     uv_timer_start(timer, on_beat, period, 0);
 }

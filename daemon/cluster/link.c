@@ -82,6 +82,13 @@ void dcd_link_send(struct dcd_link *link, uint32_t type, const void *body, size_
     cut(link);
 }
 
+void dcd_link_abandon(struct dcd_link *link) {
+    uv_os_fd_t socket = -1;
+    struct linger reset = {.l_onoff = 1};
+    if (uv_fileno((uv_handle_t *)&link->tcp, &socket) == 0)
+        setsockopt(socket, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+}
+
 static void on_closed(uv_handle_t *handle) {
     struct dcd_link *link = (struct dcd_link *)handle;
     free(link->body);

@@ -32,6 +32,9 @@ struct dcd_link {
 void dcd_link_init(struct dcd_link *link, uv_loop_t *loop, const struct dcd_link_handler *handler);
 void dcd_link_start(struct dcd_link *link);
 void dcd_link_send(struct dcd_link *link, uint32_t type, const void *body, size_t size);
+
+/* Makes the close a reset. An orderly end would queue behind what the peer has not acknowledged. */
+void dcd_link_abandon(struct dcd_link *link);
 void dcd_link_close(struct dcd_link *link);
 
 #endif

@@ -6,7 +6,6 @@ import time
 from dataclasses import dataclass
 
 from support.build import BUILD
-from support.cluster import Cluster, write_key
 from support.network import Network
 from support.process import Process, eventually
 from support.sandbox import Sandbox
@@ -100,21 +99,10 @@ class World:
         self.ranks: list[Rank] = []
         self.spared = set(PLACEMENTS)
         self.network = Network(sandbox, NODES)
-        self.cluster = Cluster(sandbox, NODES)
+        self.cluster = self.network.cluster(f"{round(heartbeat * 1000)}ms")
         self.daemons = self.cluster.daemons
-        settings = {
-            "cluster": {
-                "key_file": write_key(sandbox.path / "key"),
-                "heartbeat": f"{round(heartbeat * 1000)}ms",
-                "nodes": [
-                    {"name": daemon.name, "address": self.network.address(n)}
-                    for n, daemon in enumerate(self.daemons)
-                ],
-            },
-            "network": {"devices": [Network.INTERFACE], "transports": ["tcp"], "ports": DATA_PORTS},
-        }
-        for daemon, host in zip(self.daemons, self.network.hosts, strict=True):
-            daemon.move_to(host, settings)
+        for daemon in self.daemons:
+            daemon.config["network"]["ports"] = DATA_PORTS
         self.cluster.start()
 
     def start_jobs(self) -> None:

@@ -174,7 +174,8 @@ static dc_status work_a_round(dc_group *group, uint64_t round) {
         start = seconds_now();
         for (int i = 0; i < 2 && status == DC_OK; i++)
             status = take_step(group, &random);
-        if (status == DC_OK)
+        /* Ranks on one node can outlive their daemon for a moment, which is no sign of health. */
+        if (status == DC_OK && dc_group_status(group, NULL) == DC_OK)
             printf("worked %" PRIu64 " %f %f\n", round, start, seconds_now());
     }
     if (status != DC_OK)

@@ -6,6 +6,7 @@ Each namespace lasts as long as the process that holds it, and nothing leads out
 import functools
 import subprocess
 
+from support.cluster import Cluster
 from support.process import eventually
 from support.sandbox import Sandbox
 
@@ -37,6 +38,7 @@ class Network:
     INTERFACE = "uplink"
 
     def __init__(self, sandbox: Sandbox, hosts: int) -> None:
+        self._sandbox = sandbox
         self.router = Namespace(sandbox, "router")
         self.hosts = [Namespace(sandbox, f"host{n}") for n in range(hosts)]
         forward = "echo 1 >/proc/sys/net/ipv4/ip_forward"
@@ -61,6 +63,18 @@ class Network:
     @staticmethod
     def address(host: int) -> str:
         return f"198.18.{host}.2"
+
+    def cluster(self, heartbeat: str = "30s") -> Cluster:
+        """A daemon on each host, yet to be started."""
+        cluster = Cluster(self._sandbox, len(self.hosts), heartbeat=heartbeat)
+        for daemon, host in zip(cluster.daemons, self.hosts, strict=True):
+            nodes = [
+                {"name": other.name, "address": self.address(n)}
+                for n, other in enumerate(cluster.daemons)
+            ]
+            settings = {**daemon.config["cluster"], "nodes": nodes}
+            daemon.move_to(host, {"cluster": settings, "network": {"transports": ["tcp"]}})
+        return cluster
 
     def cut(self, paths: list[tuple[int, int]], ports: str | None = None) -> None:
         """Drops in silence what goes from one host to another; with `ports`, only their share."""

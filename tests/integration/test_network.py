@@ -1,0 +1,59 @@
+"""Daemons on hosts with interfaces of their own: names, devices and links that fail."""
+
+import pytest
+from support.network import Network, can_make_networks
+from support.scenario import failure, scenario
+
+pytestmark = pytest.mark.skipif(not can_make_networks(), reason="cannot make network namespaces")
+
+
+@pytest.fixture
+def network(sandbox):
+    return Network(sandbox, 2)
+
+
+def use_host_names(network, cluster):
+    """As Debian sets a host up: its own name is a loopback address."""
+    for own, (host, daemon) in enumerate(zip(network.hosts, cluster.daemons, strict=True)):
+        hosts = cluster.folder / f"hosts{own}"
+        hosts.write_text(f"127.0.1.1 node{own}\n{network.address(1 - own)} node{1 - own}\n")
+        cluster.sandbox.spawn([*host.enter, "mount", "--bind", hosts, "/etc/hosts"]).finish()
+        daemon.config["cluster"]["nodes"] = ["node0", "node1"]
+
+
+def refusal_of(daemon):
+    daemon.spawn()
+    assert daemon.process.wait() == 1
+    return daemon.process.stderr
+
+
+def test_host_name_on_loopback_gives_way_to_the_route(network):
+    cluster = network.cluster()
+    use_host_names(network, cluster)
+    cluster.start().run(scenario("second_run"), 2)
+
+
+def test_host_name_on_loopback_without_a_route_is_refused(network):
+    cluster = network.cluster()
+    use_host_names(network, cluster)
+    network.hosts[0].ip("route delete default")
+    assert "no interface routes to node1" in refusal_of(cluster.daemons[0])
+
+
+def test_missing_interface_is_refused_with_the_candidates(network):
+    daemon = network.cluster().daemons[0]
+    daemon.config["network"]["devices"] = ["eth7"]
+    assert "names eth7, which this node lacks; it has: lo, " in refusal_of(daemon)
+    assert Network.INTERFACE in daemon.process.stderr
+
+
+def test_node_that_is_not_heard_is_told_so(network):
+    """Node 1 would wait a day. It hears node 0, which must not leave it waiting."""
+    cluster = network.cluster(heartbeat="86400s")
+    cluster.daemons[0].config["cluster"]["heartbeat"] = "2s"
+    job = cluster.start().launch(scenario("wait_for_the_last_rank"), [1, 0])
+    job.reach("waiting")
+    network.cut([(1, 0)])
+    failure(job[0], "DC_ERR_PEER", "node0", "rank 1", timeout=15)
+    network.heal([(1, 0)])
+    cluster.run(scenario("second_run"), 2)
