@@ -4,9 +4,11 @@ install_headers('public/dcclient/placement.h', 'public/dcclient/types.h', subdir
 proto_sources = files(
   'base/box.c',
   'base/error.c',
+  'base/process.c',
   'base/text.c',
   'base/types.c',
   'base/units.c',
+  'engine/agenda.c',
   'engine/board.c',
   'engine/channel.c',
   'engine/journal.c',

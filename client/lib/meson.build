@@ -26,6 +26,7 @@ client_sources = files(
   'op/tensor.c',
   'stream/batch.c',
   'stream/event.c',
+  'stream/listing.c',
   'stream/progress.c',
   'stream/replay.c',
   'stream/stage.c',

@@ -1,4 +1,5 @@
 #include "client/lib/context/context.h"
+#include "proto/engine/agenda.h"
 #include "proto/wire/shared.h"
 
 #include <errno.h>
@@ -239,10 +240,10 @@ bool dcc_memory_map(dc_context *context, uint64_t arena, struct dcp_mapping *map
 }
 
 dc_status dcc_memory_open(dc_context *context, struct dcp_error *error) {
-    struct dcc_allocation *bell = NULL;
+    struct dcc_allocation *agenda = NULL;
     pthread_mutex_init(&context->memory.lock, NULL);
-    DCP_TRY(dcc_memory_reserve(context, ALIGNMENT, &bell, error));
-    context->bell = (atomic_uint *)bell->start;
+    DCP_TRY(dcc_memory_reserve(context, sizeof(struct dcp_agenda), &agenda, error));
+    context->bell = &((struct dcp_agenda *)agenda->start)->bell;
     return DC_OK;
 }
 

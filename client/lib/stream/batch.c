@@ -1,6 +1,6 @@
 #include "client/lib/stream/batch.h"
 
-#include "client/lib/stream/stream.h"
+#include "client/lib/stream/listing.h"
 
 #include <stdlib.h>
 
@@ -61,6 +61,8 @@ static void check(struct dcc_batch *batch, uint64_t now) {
         dcc_task_check(&batch->tasks[i], now - batch->still_since, report);
         checked++;
     }
+    if (!batch->on_stream)
+        dcc_list_batch(batch, now);
 }
 
 enum dcc_pulse dcc_batch_advance(void *work, struct dcc_turn *turn) {
@@ -76,8 +78,11 @@ enum dcc_pulse dcc_batch_advance(void *work, struct dcc_turn *turn) {
         if (i == batch->ended && dcc_task_ended(task))
             batch->ended++;
     }
-    if (batch->ended == batch->count)
+    if (batch->ended == batch->count) {
+        if (batch->listed)
+            dcc_list_end(batch->tasks[0].channel->group->context, &batch->listed);
         return DCC_DONE;
+    }
     batch->moved |= moved;
     if (turn->check)
         check(batch, turn->check);

@@ -3,6 +3,7 @@
 #define DCC_BATCH_H
 
 #include "client/lib/op/task.h"
+#include "proto/engine/agenda.h"
 
 /* A point in a stream. Guarded by the context's lock. */
 struct dcc_mark {
@@ -19,7 +20,9 @@ struct dcc_batch {
     size_t count;
     size_t ended; /* all tasks before this one */
     bool moved;   /* since the last check */
+    bool on_stream;
     uint64_t still_since, last_report;
+    struct dcp_queue *listed; /* in the agenda, while one that is on no stream waits */
     struct dcc_mark *awaits, *completes;
     uint32_t gate;               /* on a CUDA stream */
     struct dcc_allocation *kept; /* released when the stream gets here */

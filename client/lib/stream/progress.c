@@ -1,4 +1,5 @@
 /* Driving streams: by the progress thread, and by callers that wait. */
+#include "client/lib/stream/listing.h"
 #include "client/lib/stream/replay.h"
 
 #include <errno.h>
@@ -61,6 +62,10 @@ static void finish(dc_stream *stream, struct dcc_batch *batch, const struct dcp_
         dcc_mark_complete(stream->context, batch->completes);
     dcc_mark_release(batch->completes);
     dcc_mark_release(batch->awaits);
+    if (stream->listed) {
+        dcp_queue_unlist(dcc_agenda(stream->context), stream->listed);
+        atomic_fetch_add(&stream->listed->completed, batch->count);
+    }
     dcp_list_remove(&batch->link);
     free(batch);
     stream->finished++;
@@ -74,6 +79,8 @@ static bool drive(dc_stream *stream, struct dcc_turn *turn) {
         /* The thread that drives it now may leave without asking to be woken for it. */
         turn->polls |= batch && stream->driven;
         turn->crowded |= batch != NULL;
+        if (turn->check && !stream->driven)
+            dcc_list_stream(stream, turn->check);
         return false;
     }
     struct dcp_error error;
@@ -84,20 +91,26 @@ static bool drive(dc_stream *stream, struct dcc_turn *turn) {
     stream->driven = false;
     if (pulse == DCC_DONE)
         finish(stream, batch, &error);
+    else if (turn->check)
+        dcc_list_stream(stream, turn->check);
     return pulse != DCC_IDLE;
 }
 
 struct errand {
     dc_stream *stream;
     uint64_t position;
+    bool bound; /* only the stream can end the wait */
+    struct dcp_queue *listed;
 };
 
 static enum dcc_pulse help_step(void *work, struct dcc_turn *turn) {
-    const struct errand *errand = work;
+    struct errand *errand = work;
     dc_stream *stream = errand->stream;
     pthread_mutex_lock(&stream->context->lock);
     bool moved = stream->finished < errand->position && drive(stream, turn);
     bool done = stream->finished >= errand->position;
+    if (!done && turn->check)
+        dcc_list_wait(stream, errand->position, errand->bound, turn->check, &errand->listed);
     pthread_mutex_unlock(&stream->context->lock);
     if (done)
         return DCC_DONE;
@@ -107,7 +120,8 @@ static enum dcc_pulse help_step(void *work, struct dcc_turn *turn) {
 enum dcc_ending dcc_stream_help(dc_stream *stream, uint64_t position, uint64_t deadline,
                                 bool interruptible) {
     dc_context *context = stream->context;
-    struct errand errand = {stream, position};
+    bool may_leave = deadline != DCC_NEVER || (interruptible && context->options.interrupted);
+    struct errand errand = {stream, position, !may_leave, NULL};
     if (stream->finished >= position)
         return DCC_FINISHED;
     /* Waits shorter than this would keep the stream from the thread that sees to its time-outs. */
@@ -117,6 +131,7 @@ enum dcc_ending dcc_stream_help(dc_stream *stream, uint64_t position, uint64_t d
     pthread_mutex_unlock(&context->lock);
     enum dcc_ending ending = dcc_wait(context, help_step, &errand, deadline, interruptible);
     pthread_mutex_lock(&context->lock);
+    dcc_list_end(context, &errand.listed);
     stream->visitors--;
     stream->helpers -= takes_over;
     if (!dcp_list_empty(&stream->queue))

@@ -1,5 +1,6 @@
 #include "client/lib/stream/stream.h"
 
+#include "client/lib/stream/listing.h"
 #include "client/lib/stream/replay.h"
 #include "client/lib/stream/stage.h"
 
@@ -22,6 +23,11 @@ static dc_status add_stream(dc_context *context, int priority, struct dcc_device
             .device = device,
             .push_lock = PTHREAD_MUTEX_INITIALIZER};
         dcp_list_init(&stream->queue);
+        stream->listed = dcp_queue_take(dcc_agenda(context), DCP_QUEUE_STREAM);
+        if (stream->listed) {
+            stream->listed->stream = stream->number;
+            stream->listed->priority = priority;
+        }
         struct dcp_list *next = context->streams.next;
         while (next != &context->streams &&
                DCP_CONTAINER(next, dc_stream, link)->priority >= priority)
@@ -91,7 +97,10 @@ static dc_status append(dc_stream *stream, struct dcc_batch *batch, uint64_t *po
     if (dcp_list_empty(&stream->queue))
         dcc_progress_wanted(context);
     dcp_list_append(&stream->queue, &batch->link);
+    batch->on_stream = true;
     stream->pushed++;
+    if (stream->listed)
+        atomic_fetch_add(&stream->listed->submitted, batch->count);
     if (batch->completes)
         batch->completes->position = stream->pushed;
     if (position)
@@ -187,6 +196,7 @@ dc_status dcc_stream_free(dc_stream *stream) {
     drain(stream);
     dc_status status = dcc_report(&stream->since_sync, NULL);
     dcp_list_remove(&stream->link);
+    dcc_list_end(stream->context, &stream->listed);
     pthread_mutex_unlock(&stream->context->lock);
     if (stream->device)
         dcc_device_stream_destroy(stream->device);

@@ -20,10 +20,11 @@ struct dc_stream {
     /* Guarded by the context's lock. */
     struct dcp_list queue;
     uint64_t pushed, finished;
-    unsigned visitors; /* callers that are waiting for it */
-    unsigned helpers;  /* those of them that relieve the progress thread */
-    bool driven;       /* a thread is working on its first batch */
-    bool recorded;     /* no operation has ended since the last event */
+    struct dcp_queue *listed; /* its place in the agenda, if one was free */
+    unsigned visitors;        /* callers that are waiting for it */
+    unsigned helpers;         /* those of them that relieve the progress thread */
+    bool driven;              /* a thread is working on its first batch */
+    bool recorded;            /* no operation has ended since the last event */
     struct dcp_error since_sync, since_event;
 };
 

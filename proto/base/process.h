@@ -1,0 +1,18 @@
+/* What /proc says of a process. */
+#ifndef DCP_PROCESS_H
+#define DCP_PROCESS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define DCP_THIS_PROCESS UINT32_MAX /* whose id may not be the one that /proc knows */
+
+struct dcp_process {
+    bool stopped; /* by a signal or a debugger */
+    uint32_t threads;
+};
+
+/* Zeros if it cannot be read. */
+struct dcp_process dcp_process_read(uint32_t pid);
+
+#endif
