@@ -117,9 +117,7 @@ static dc_status fill_device(dc_context *context, char *memory, size_t size, con
     dc_status status = dc_stream_create(context, NULL, &stream);
     if (status == DC_OK) {
         status = spread_seed(stream, memory, size, seed);
-        /* Destroying a stream waits for its operations, but not for CUDA's own commands. */
-        dc_status drained = dc_stream_sync(context, stream);
-        (void)dc_stream_destroy(context, stream);
+        dc_status drained = dc_stream_destroy(context, stream);
         status = status != DC_OK ? status : drained;
     }
     dcc_device_pinned_give(context->device, seed);
