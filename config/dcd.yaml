@@ -66,3 +66,12 @@ cuda:
   # Keep a GPU's context after its last client has gone. The next job starts sooner, but the
   # context's device memory stays taken.
   #keep_contexts: false
+
+  # Let the GPUs of this node read and write each other's memory where they can. Otherwise
+  # data between them goes through the host.
+  #peer_access: true
+
+  # The most memory that the daemon allocates on each GPU, beyond its context. It takes 1MiB
+  # at first and then 32MiB at a time. What does not fit goes through the host. From 1MiB to
+  # 64GiB.
+  #pool_bytes: 256MiB

@@ -46,6 +46,8 @@ struct dcd_config {
     } network;
     struct {
         bool keep_contexts; /* after a device's last client has gone */
+        bool peer_access;
+        uint64_t pool_bytes; /* on each device */
     } cuda;
 };
 

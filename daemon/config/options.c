@@ -62,6 +62,12 @@ const struct dcd_option dcd_options[] = {
     {UNDER(cuda, keep_contexts, boolean), .fallback = "false",
      .help = "Keep a GPU's context after its last client has gone. The next job starts sooner, but "
              "the context's device memory stays taken."},
+    {UNDER(cuda, peer_access, boolean), .fallback = "true",
+     .help = "Let the GPUs of this node read and write each other's memory where they can. "
+             "Otherwise data between them goes through the host."},
+    {UNDER(cuda, pool_bytes, size), .fallback = "256MiB", .least = DCP_MIB, .most = 64 * DCP_GIB,
+     .help = "The most memory that the daemon allocates on each GPU, beyond its context. It takes "
+             "1MiB at first and then 32MiB at a time. What does not fit goes through the host."},
 };
 
 const size_t dcd_option_count = DCP_LENGTH(dcd_options);

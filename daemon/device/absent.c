@@ -2,6 +2,7 @@
 #include "daemon/device/device.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 struct refusal {
@@ -108,7 +109,33 @@ void dcd_device_unimport(struct dcd_devices *devices, const struct dcd_device_me
     (void)devices, (void)memory;
 }
 
-void dcd_device_run(struct dcd_devices *devices, const struct dcd_device_job *job) {
+void dcd_devices_islands(const struct dcd_devices *devices, uint8_t island[DCP_PEER_DEVICES]) {
+    (void)devices;
+    memset(island, 0, DCP_PEER_DEVICES);
+}
+
+bool dcd_device_has_mps(const struct dcd_devices *devices, int32_t index) {
+    (void)devices, (void)index;
+    return false;
+}
+
+bool dcd_device_borrow(struct dcd_devices *devices, int32_t index, uint32_t user, uint64_t size,
+                       struct dcd_loan *loan) {
+    (void)devices, (void)index, (void)user, (void)size, (void)loan;
+    return false;
+}
+
+void dcd_device_repay(struct dcd_loan *loan) {
+    (void)loan;
+}
+
+bool dcd_device_expose(struct dcd_devices *devices, const struct dcd_loan *loan) {
+    (void)devices, (void)loan;
+    return false;
+}
+
+void dcd_device_run(struct dcd_devices *devices, int32_t index, const struct dcd_device_job *job) {
+    (void)index;
     refuse_later(devices, job->done, job->argument);
 }
 

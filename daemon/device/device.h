@@ -4,7 +4,7 @@
 #define DCD_DEVICE_H
 
 #include "daemon/config/config.h"
-#include "proto/kernels/work.h"
+#include "proto/plan/topology.h"
 #include "proto/wire/messages.h"
 
 #include <cjson/cJSON.h>
@@ -50,18 +50,47 @@ void dcd_device_import(struct dcd_devices *devices, int32_t index, const struct 
                        void *argument);
 void dcd_device_unimport(struct dcd_devices *devices, const struct dcd_device_memory *memory);
 
-/* Works that may run in any order. The device places of each are on one device, and its host
- * places lie within `scratch`. All of it stays valid until `done`, when nothing touches it. */
+/* Which devices reach each other's memory, for dcp_topology. */
+void dcd_devices_islands(const struct dcd_devices *devices, uint8_t island[DCP_PEER_DEVICES]);
+
+/* Whether the daemon's kernels run beside the clients' there, rather than in turns with them. */
+bool dcd_device_has_mps(const struct dcd_devices *devices, int32_t index);
+
+/* A part of a device's pool. */
+struct dcd_loan {
+    const struct dcd_device_memory *slab; /* that it lies in; NULL: there is no loan */
+    char *address;
+    uint64_t size;
+};
+
+/* Lends memory in which no other user's data has been left. False if none is at hand; the pool
+ * then grows for the next time, as far as cuda.pool_bytes allows. */
+bool dcd_device_borrow(struct dcd_devices *devices, int32_t index, uint32_t user, uint64_t size,
+                       struct dcd_loan *loan);
+void dcd_device_repay(struct dcd_loan *loan);
+
+/* Lets a library that runs on the loop's thread use the loan's slab. The thread gets a CUDA
+ * context. Since the library may keep objects in it, context and slab stay until the process ends.
+ */
+bool dcd_device_expose(struct dcd_devices *devices, const struct dcd_loan *loan);
+
+/* Works for one device, which may run in any order. All of it stays valid until `done`, when
+ * nothing touches it. */
 struct dcd_device_job {
     const struct dcp_work *works;
     size_t count;
-    char *scratch; /* page-aligned shared memory, pinned on first use */
+    /* Holds the host places. It is page-aligned shared memory, pinned on first use. Without it,
+     * only a job of one plain copy may have a host place. */
+    char *scratch;
     size_t scratch_size;
     dcd_device_done *done;
     void *argument;
+    /* Hold the places on other devices, which are on this one's island. */
+    const struct dcd_device_memory *const *memories;
+    size_t memory_count;
 };
 
-void dcd_device_run(struct dcd_devices *devices, const struct dcd_device_job *job);
+void dcd_device_run(struct dcd_devices *devices, int32_t index, const struct dcd_device_job *job);
 
 /* Unpins whatever jobs pinned within the range, which may be unmapped after `done`. */
 void dcd_device_unpin(struct dcd_devices *devices, char *start, size_t size, dcd_device_done *done,

@@ -23,7 +23,9 @@ if have_cuda
     'cuda/gpu.c',
     'cuda/imports.c',
     'cuda/lane.c',
+    'cuda/peers.c',
     'cuda/pins.c',
+    'cuda/pool.c',
   )
   daemon_device_deps = [cuda_driver]
 else

@@ -1,6 +1,7 @@
 #include "daemon/exec/exchange.h"
 
 #include "daemon/cluster/cluster.h"
+#include "daemon/exec/devices.h"
 #include "daemon/exec/poller.h"
 #include "proto/plan/agreement.h"
 
@@ -32,6 +33,7 @@ struct parcel {
     struct dcp_list link;
     struct dcd_op *op;
     bool incoming, holds_payload;
+    struct dcd_upload upload;
     size_t size;
     alignas(8) char payload[];
 };
@@ -105,6 +107,7 @@ static struct parcel *create_parcel(struct dcd_op *op, uint32_t node, size_t roo
     }
     parcel->transfer.done = done;
     parcel->transfer.host = op->channel->group->ranks[first_rank_on(op, node)].host;
+    parcel->transfer.registration = NULL;
     parcel->op = op;
     parcel->incoming = parcel->holds_payload = false;
     parcel->size = room;
@@ -152,6 +155,7 @@ static void send_to(struct dcd_op *op, uint32_t node, unsigned flags, unsigned h
         const struct dcp_mailbox *outbox = dcp_plan_mailbox(op->run.plan, hop, DCP_OUT, node);
         payload = mail_address(op, outbox, round);
         size = outbox->size;
+        parcel->transfer.registration = op->registration;
     }
     remote->told = true;
     remote->granted = DCP_PIPELINE + (op->state == DCD_RUNNING ? dcp_run_completed(&op->run) : 0);
@@ -259,7 +263,7 @@ static struct dcd_op *find_op(struct dcd *dcd, const struct header *header) {
 }
 
 static struct dcd_transfer *on_arriving(void *context, const void *bytes, size_t header_size,
-                                        size_t size, void **payload) {
+                                        size_t size, bool is_copied, void **payload) {
     struct header header;
     if (header_size < sizeof header)
         return NULL;
@@ -271,8 +275,8 @@ static struct dcd_transfer *on_arriving(void *context, const void *bytes, size_t
     dcd_poller_touch(op->channel);
     if (!header.flags)
         return NULL;
-    *payload =
-        header.flags == DATA && op->state == DCD_RUNNING ? inbox_for(op, &header, size) : NULL;
+    bool lands = header.flags == DATA && op->state == DCD_RUNNING && !(is_copied && op->loan.slab);
+    *payload = lands ? inbox_for(op, &header, size) : NULL;
     struct parcel *parcel = create_parcel(op, header.node, *payload ? 0 : size, on_transferred);
     if (!parcel)
         return NULL;
@@ -281,7 +285,21 @@ static struct dcd_transfer *on_arriving(void *context, const void *bytes, size_t
     parcel->holds_payload = !*payload;
     if (parcel->holds_payload)
         *payload = parcel->payload;
+    else
+        parcel->transfer.registration = op->registration;
     return &parcel->transfer;
+}
+
+static void on_uploaded(void *argument, const struct dcp_error *error) {
+    struct parcel *parcel = argument;
+    struct dcd_op *op = parcel->op;
+    if (error)
+        dcd_op_fail(op, error);
+    else
+        op->exchange->ended[header_of(parcel)->hop][header_of(parcel)->round % DCP_PIPELINE]++;
+    op->in_flight--;
+    dcd_poller_touch(op->channel);
+    free(parcel);
 }
 
 static bool deliver(struct dcd_op *op) {
@@ -289,6 +307,13 @@ static bool deliver(struct dcd_op *op) {
     DCP_EACH (struct parcel, parcel, &op->exchange->deliveries) {
         const struct header *header = header_of(parcel);
         char *inbox = inbox_for(op, header, parcel->size);
+        dcp_list_remove(&parcel->link);
+        if (inbox && op->loan.slab) {
+            op->in_flight++;
+            dcd_op_upload(op, &parcel->upload, inbox, parcel->payload, parcel->size, on_uploaded,
+                          parcel);
+            continue;
+        }
         if (inbox) {
             memcpy(inbox, parcel->payload, parcel->size);
             op->exchange->ended[header->hop][header->round % DCP_PIPELINE]++;
@@ -298,7 +323,6 @@ static bool deliver(struct dcd_op *op) {
                           first_rank_on(op, header->node));
             dcd_op_fail(op, &error);
         }
-        dcp_list_remove(&parcel->link);
         free(parcel);
     }
     return moved;

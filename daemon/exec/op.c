@@ -1,6 +1,7 @@
 #include "daemon/exec/op.h"
 
 #include "daemon/client/arena.h"
+#include "daemon/exec/devices.h"
 #include "daemon/exec/exchange.h"
 #include "daemon/exec/poller.h"
 
@@ -71,6 +72,7 @@ static void free_op(struct dcd_op *op) {
         dcd_poller_reap(channel->group->dcd);
     dcd_exchange_free(op);
     dcp_run_close(&op->run);
+    dcd_device_repay(&op->loan);
     for (size_t i = 0; i < op->arena_count; i++)
         dcd_arena_release(op->arenas[i]);
     dcp_list_remove(&op->link);
@@ -83,9 +85,9 @@ static dc_status start(struct dcd_op *op, uint64_t rounds, struct dcp_error *err
     struct dcp_run *run = &op->run;
     const struct dcp_board *board = &run->channel->board;
     if (rounds != run->plan->rounds)
-        DCP_TRY(dcp_run_plan(run, rounds, error));
+        DCP_TRY(dcd_op_replan(op, rounds, error));
     DCP_TRY(dcp_run_bind(run, error));
-    run->scratch = dcp_board_region(board, op->region);
+    run->scratch = op->loan.slab ? op->loan.address : dcp_board_region(board, op->region);
     uint64_t bytes = 0;
     for (uint32_t seat = 0; seat < board->seat_count; seat++)
         bytes += dcp_record_bytes(run->operation.records[seat], DCP_IN) +
@@ -95,7 +97,7 @@ static dc_status start(struct dcd_op *op, uint64_t rounds, struct dcp_error *err
     op->state = DCD_RUNNING;
 
     struct dcp_slot *slot = dcp_board_slot(board, run->lane, run->sequence);
-    slot->verdict = (struct dcp_verdict){rounds, op->region};
+    slot->verdict = (struct dcp_verdict){rounds, op->region, run->operation.topology};
     dcp_slot_reset_claims(slot, run->sequence);
     dcp_slot_stamp(slot, run->sequence);
     dcp_channel_wake(run->channel, false);
@@ -108,7 +110,7 @@ static dc_status open_op(struct dcd_op *op, struct dcp_error *error) {
     op->channel->regions |= 1U << op->region;
     DCP_TRY(dcp_run_open(&op->run, error));
     bool early = op->exchange && dcp_plan_is_early(&op->run.operation);
-    DCP_TRY(dcp_run_plan(&op->run, early, error));
+    DCP_TRY(dcd_op_plan(op, early, error));
     if (op->exchange)
         dcd_exchange_open(op, early);
     return early || !op->exchange ? start(op, op->run.plan->rounds, error) : DC_OK;

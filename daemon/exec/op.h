@@ -3,6 +3,7 @@
 #ifndef DCD_OP_H
 #define DCD_OP_H
 
+#include "daemon/device/device.h"
 #include "daemon/group/group.h"
 #include "proto/engine/run.h"
 
@@ -25,6 +26,8 @@ struct dcd_op {
     struct dcd_arena **arenas;
     size_t arena_count;
     struct dcd_exchange *exchange; /* NULL on one node */
+    struct dcd_loan loan;          /* its scratch, if that is on a device */
+    struct dcd_registration *registration; /* of the loan, with the fabric */
 };
 
 /* Finds the operation, or makes it for another node's sake. NULL if there is no memory. */

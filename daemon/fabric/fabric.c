@@ -2,6 +2,8 @@
 #include "daemon/fabric/fabric.h"
 
 #include "daemon/fabric/library.h"
+#include "daemon/service/log.h"
+#include "proto/base/list.h"
 #include "proto/base/util.h"
 
 #include <stdlib.h>
@@ -17,6 +19,12 @@ struct endpoint {
     uint64_t sent, received;
 };
 
+struct dcd_registration {
+    struct dcp_list link;
+    void *address;
+    ucp_mem_h memory;
+};
+
 struct dcd_fabric {
     uv_poll_t poll;
     struct dcd_ucx ucx;
@@ -26,6 +34,8 @@ struct dcd_fabric {
     ucp_worker_h worker;
     ucp_address_t *address;
     size_t address_size;
+    bool takes_devices;
+    struct dcp_list registrations;
     size_t host_count;
     struct endpoint endpoints[];
 };
@@ -50,28 +60,39 @@ static void on_received(void *request, ucs_status_t status, size_t size, void *a
     on_sent(request, status, argument);
 }
 
+static ucp_request_param_t parameters_for(struct dcd_transfer *transfer) {
+    ucp_request_param_t parameters = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
+                                                      UCP_OP_ATTR_FIELD_USER_DATA |
+                                                      UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+                                      .user_data = transfer,
+                                      .memory_type = UCS_MEMORY_TYPE_HOST};
+    if (transfer->registration) {
+        parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+        parameters.memory_type = UCS_MEMORY_TYPE_CUDA;
+        parameters.memh = transfer->registration->memory;
+    }
+    return parameters;
+}
+
 static ucs_status_t on_message(void *argument, const void *header, size_t header_size, void *data,
                                size_t size, const ucp_am_recv_param_t *arrival) {
     struct dcd_fabric *fabric = argument;
     void *payload = NULL;
+    bool is_copied = !(arrival->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV);
     struct dcd_transfer *transfer =
-        fabric->handler->arriving(fabric->context, header, header_size, size, &payload);
+        fabric->handler->arriving(fabric->context, header, header_size, size, is_copied, &payload);
     if (!transfer)
         return UCS_OK;
     transfer->fabric = fabric;
     fabric->endpoints[transfer->host].received += size;
-    if (!(arrival->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV)) {
+    if (is_copied) {
         if (size)
             memcpy(payload, data, size);
         finish(transfer, UCS_OK);
         return UCS_OK;
     }
-    ucp_request_param_t parameters = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
-                                                      UCP_OP_ATTR_FIELD_USER_DATA |
-                                                      UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-                                      .cb.recv_am = on_received,
-                                      .user_data = transfer,
-                                      .memory_type = UCS_MEMORY_TYPE_HOST};
+    ucp_request_param_t parameters = parameters_for(transfer);
+    parameters.cb.recv_am = on_received;
     ucs_status_ptr_t request =
         fabric->ucx.ucp_am_recv_data_nbx(fabric->worker, data, payload, size, &parameters);
     if (!UCS_PTR_IS_PTR(request))
@@ -117,17 +138,49 @@ void dcd_fabric_send(struct dcd_fabric *fabric, struct dcd_transfer *transfer, s
         finish(transfer, status);
         return;
     }
-    ucp_request_param_t parameters = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
-                                                      UCP_OP_ATTR_FIELD_USER_DATA |
-                                                      UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-                                      .cb.send = on_sent,
-                                      .user_data = transfer,
-                                      .memory_type = UCS_MEMORY_TYPE_HOST};
+    ucp_request_param_t parameters = parameters_for(transfer);
+    parameters.cb.send = on_sent;
+    if (transfer->registration) {
+        /* An eager send would copy from the device on this thread, and wait for that. */
+        parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+        parameters.flags = UCP_AM_SEND_FLAG_RNDV;
+    }
     endpoint->sent += size;
     ucs_status_ptr_t request = fabric->ucx.ucp_am_send_nbx(
         endpoint->ep, MESSAGE_ID, transfer->header, header_size, payload, size, &parameters);
     if (!UCS_PTR_IS_PTR(request))
         finish(transfer, UCS_PTR_STATUS(request));
+}
+
+bool dcd_fabric_takes_devices(const struct dcd_fabric *fabric) {
+    return fabric->takes_devices;
+}
+
+struct dcd_registration *dcd_fabric_register(struct dcd_fabric *fabric, void *address,
+                                             size_t size) {
+    DCP_EACH (struct dcd_registration, known, &fabric->registrations)
+        if (known->address == address)
+            return known;
+    struct dcd_registration *fresh = malloc(sizeof *fresh);
+    if (!fresh)
+        return NULL;
+    ucp_mem_map_params_t parameters = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                                                     UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                                                     UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
+                                       .address = address,
+                                       .length = size,
+                                       .memory_type = UCS_MEMORY_TYPE_CUDA};
+    ucs_status_t status = fabric->ucx.ucp_mem_map(fabric->ucp, &parameters, &fresh->memory);
+    if (status != UCS_OK) {
+        dcd_log(DCD_WARNING, "UCX cannot register device memory (%s), so data goes through the host",
+                fabric->ucx.ucs_status_string(status));
+        fabric->takes_devices = false;
+        free(fresh);
+        return NULL;
+    }
+    fresh->address = address;
+    dcp_list_append(&fabric->registrations, &fresh->link);
+    return fresh;
 }
 
 bool dcd_fabric_connect(struct dcd_fabric *fabric, uint32_t host, const void *address,
@@ -190,6 +243,10 @@ static ucs_status_t start_worker(struct dcd_fabric *fabric, int *fd) {
         .arg = fabric};
     ucs_status_t status =
         ucx->ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &context, NULL, &fabric->ucp);
+    ucp_context_attr_t abilities = {.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
+    if (status == UCS_OK)
+        status = ucx->ucp_context_query(fabric->ucp, &abilities);
+    fabric->takes_devices = abilities.memory_types >> UCS_MEMORY_TYPE_CUDA & 1;
     if (status == UCS_OK)
         status = ucx->ucp_worker_create(fabric->ucp, &worker, &fabric->worker);
     if (status == UCS_OK)
@@ -206,6 +263,10 @@ static void destroy(uv_handle_t *handle) {
         fabric->ucx.ucp_worker_release_address(fabric->worker, fabric->address);
     if (fabric->worker)
         fabric->ucx.ucp_worker_destroy(fabric->worker);
+    DCP_EACH (struct dcd_registration, registration, &fabric->registrations) {
+        fabric->ucx.ucp_mem_unmap(fabric->ucp, registration->memory);
+        free(registration);
+    }
     if (fabric->ucp)
         fabric->ucx.ucp_cleanup(fabric->ucp);
     free(fabric);
@@ -221,6 +282,7 @@ dc_status dcd_fabric_open(uv_loop_t *loop, const struct dcd_config *config, cons
     fabric->handler = handler;
     fabric->context = context;
     fabric->host_count = hosts;
+    dcp_list_init(&fabric->registrations);
     for (size_t host = 0; host < hosts; host++)
         fabric->endpoints[host].fabric = fabric;
     int fd = -1;

@@ -9,21 +9,24 @@
 #define DCD_FABRIC_HEADER_SIZE 128
 
 struct dcd_fabric;
+struct dcd_registration;
 
 /* Embedded in whatever a transfer is for. `done` is called once, perhaps before the call that
  * started the transfer returns; then nothing touches the payload. */
 struct dcd_transfer {
     void (*done)(struct dcd_transfer *transfer, bool ok);
     struct dcd_fabric *fabric;
+    struct dcd_registration *registration; /* of a payload on a device; else NULL */
     uint32_t host;
     _Alignas(8) char header[DCD_FABRIC_HEADER_SIZE];
 };
 
 /* These run within dcd_fabric_progress, and must not call the fabric. */
 struct dcd_fabric_handler {
-    /* Says where a payload should land and for which host, or returns NULL to drop it. */
+    /* Says where a payload should land and for which host, or returns NULL to drop it. One
+     * that `is_copied` has come with its header, and must land on the host. */
     struct dcd_transfer *(*arriving)(void *context, const void *header, size_t header_size,
-                                     size_t size, void **payload);
+                                     size_t size, bool is_copied, void **payload);
     void (*broken)(void *context, uint32_t host, const char *cause);
     /* Asks for dcd_fabric_progress to be called, until dcd_fabric_sleep succeeds. */
     void (*wake)(void *context);
@@ -47,6 +50,12 @@ void dcd_fabric_prepare(struct dcd_fabric *fabric, uint32_t host);
 
 /* Ends the transfers with that host. */
 void dcd_fabric_disconnect(struct dcd_fabric *fabric, uint32_t host);
+
+/* Whether a payload may be in CUDA memory. */
+bool dcd_fabric_takes_devices(const struct dcd_fabric *fabric);
+
+/* Registers such memory, once, until the fabric closes. NULL if the network refuses it. */
+struct dcd_registration *dcd_fabric_register(struct dcd_fabric *fabric, void *address, size_t size);
 
 /* The transfer has its host and header filled in. */
 void dcd_fabric_send(struct dcd_fabric *fabric, struct dcd_transfer *transfer, size_t header_size,

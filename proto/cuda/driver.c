@@ -56,6 +56,13 @@ void dcp_cuda_explain(CUresult result, const char *what, struct dcp_error *error
         dcp_error_set(error, status, "%s: CUDA error %d", what, (int)result);
 }
 
+dc_status dcp_cuda_allow(CUdeviceptr address, uint64_t size, CUdevice device,
+                         struct dcp_error *error) {
+    CUmemAccessDesc access = {.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
+                              .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    return DCP_CUDA(error, cuMemSetAccess, address, size, &access, 1);
+}
+
 dc_status dcp_cuda_map(CUmemGenericAllocationHandle allocation, uint64_t size, CUdevice device,
                        CUdeviceptr *address, struct dcp_error *error) {
     DCP_TRY(DCP_CUDA(error, cuMemAddressReserve, address, size, 0, 0, 0));
@@ -64,9 +71,7 @@ dc_status dcp_cuda_map(CUmemGenericAllocationHandle allocation, uint64_t size, C
         dcp_cuda.cuMemAddressFree(*address, size);
         return status;
     }
-    CUmemAccessDesc access = {.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
-                              .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    status = DCP_CUDA(error, cuMemSetAccess, *address, size, &access, 1);
+    status = dcp_cuda_allow(*address, size, device, error);
     if (status != DC_OK)
         dcp_cuda_unmap(*address, size);
     return status;

@@ -43,6 +43,7 @@ struct dcp_seat {
 struct dcp_verdict {
     uint64_t rounds;
     uint32_t region; /* of the scratch */
+    struct dcp_topology topology;
 };
 
 struct dcp_slot {

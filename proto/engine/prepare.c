@@ -11,6 +11,7 @@ struct dcp_cached_plan {
     struct dcp_plan plan;
     bool chosen; /* its rounds are this node's own choice */
     uint32_t seats;
+    struct dcp_topology topology;
     const struct dcp_record **records; /* those that it was made from, once its run has closed */
 };
 
@@ -86,7 +87,8 @@ dc_status dcp_run_open(struct dcp_run *run, struct dcp_error *error) {
     const struct dcp_record **records = calloc(placement->seats, sizeof(struct dcp_record *));
     if (!records)
         return dcp_fail_memory(error);
-    run->operation = (struct dcp_operation){placement, records, run->channel->roster->exact};
+    run->operation = (struct dcp_operation){
+.placement = placement, .records = records, .exact = run->channel->roster->exact};
     dc_status status = DC_OK;
     for (uint32_t seat = 0; status == DC_OK && seat < placement->seats; seat++)
         status = copy_record(run, seat, &records[seat], error);
@@ -110,6 +112,8 @@ void dcp_cached_plan_free(struct dcp_cached_plan *cached) {
 static bool suits(const struct dcp_cached_plan *cached, const struct dcp_run *run,
                   uint64_t rounds) {
     if (rounds ? cached->plan.rounds != rounds : !cached->chosen)
+        return false;
+    if (memcmp(&cached->topology, &run->operation.topology, sizeof cached->topology) != 0)
         return false;
     for (uint32_t seat = 0; seat < cached->seats; seat++)
         if (!dcp_records_plan_alike(cached->records[seat], run->operation.records[seat]))
@@ -162,6 +166,7 @@ dc_status dcp_run_plan(struct dcp_run *run, uint64_t rounds, struct dcp_error *e
             return dcp_fail_memory(error);
         cached->chosen = rounds == 0;
         cached->seats = run->channel->placement.seats;
+        cached->topology = run->operation.topology;
         dc_status status = dcp_plan_build(&cached->plan, &run->operation, rounds,
                                           run->channel->board.scratch_round, error);
         if (status != DC_OK) {

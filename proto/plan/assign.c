@@ -1,6 +1,6 @@
 /* Gives each move to a lane that can reach its operands, and stages the operands that it cannot.
  * A rank's lane reaches shared memory and that rank's private memory; the daemon's lane reaches
- * one device and the scratch. */
+ * the scratch and, in each move, devices that are linked. */
 #include "proto/base/types.h"
 #include "proto/plan/builder.h"
 
@@ -8,6 +8,8 @@
 #define PART_BYTES (16 * DCP_KIB)
 /* Up to here, folding once for each private target is quicker than staging one result. */
 #define REPEAT_BYTES (4 * DCP_KIB)
+/* The least traffic that repays a launch on another device. */
+#define DEVICE_PART_BYTES (256 * DCP_KIB)
 
 static uint32_t daemon_lane(const struct dcp_builder *builder) {
     return builder->plan->lanes - 1;
@@ -33,7 +35,8 @@ static void emit(struct dcp_builder *builder, const struct dcp_draft *draft, uin
                             .high = draft->high,
                             .sources = draft->source_count,
                             .targets = draft->target_count,
-                            .step = (uint32_t)(step - plan->steps)};
+                            .step = (uint32_t)(step - plan->steps),
+                            .device = draft->device};
     move.fold.streaming = builder->streaming;
     step->pinned |= lane == daemon_lane(builder);
     for (uint32_t i = 0; i < move.sources; i++)
@@ -59,19 +62,31 @@ static void emit(struct dcp_builder *builder, const struct dcp_draft *draft, uin
         builder->load[lane] += traffic(draft);
 }
 
+struct dcp_operand dcp_scratch_operand(const struct dcp_builder *builder, int64_t origin,
+                                       uint64_t start) {
+    int32_t device = dcp_scratch_device(&builder->operation->topology);
+    return (struct dcp_operand){.store = DCP_SCRATCH,
+                                .space = device == DCP_ON_HOST ? DCP_SHARED : DCP_ON_DEVICE,
+                                .device = device,
+                                .box = DCP_NO_BOX,
+                                .origin = origin,
+                                .start = start};
+}
+
 /* Room for the draft's part of a chunk, in the memory that belongs to a lane. */
 static struct dcp_operand temporary(struct dcp_builder *builder, const struct dcp_draft *draft,
                                     uint8_t type, uint32_t lane) {
-    bool scratch = lane == daemon_lane(builder);
-    uint64_t *used = scratch ? &builder->plan->scratch : &builder->staged[lane];
-    return (struct dcp_operand){
-        .store = scratch ? DCP_SCRATCH : DCP_STAGING,
-        .space = DCP_SHARED,
-        .seat = scratch ? 0 : (uint16_t)lane,
-        .device = DCP_ON_HOST,
-        .box = DCP_NO_BOX,
-        .origin = dcp_builder_reserve(used, (draft->high - draft->low) * dcp_type_size(type)),
-        .start = draft->low};
+    uint64_t bytes = (draft->high - draft->low) * dcp_type_size(type);
+    if (lane == daemon_lane(builder))
+        return dcp_scratch_operand(builder, dcp_builder_reserve(&builder->plan->scratch, bytes),
+                                   draft->low);
+    return (struct dcp_operand){.store = DCP_STAGING,
+                                .space = DCP_SHARED,
+                                .seat = (uint16_t)lane,
+                                .device = DCP_ON_HOST,
+                                .box = DCP_NO_BOX,
+                                .origin = dcp_builder_reserve(&builder->staged[lane], bytes),
+                                .start = draft->low};
 }
 
 static uint32_t owner(const struct dcp_builder *builder, const struct dcp_operand *operand) {
@@ -96,6 +111,7 @@ static void stage_in(struct dcp_builder *builder, const struct dcp_draft *draft,
     struct dcp_draft copy = copy_of(draft, DCP_STAGE_IN, draft->fold.source_type, source);
     copy.targets = &staged;
     copy.target_count = 1;
+    copy.device = source->device;
     emit(builder, &copy, lane);
     *source = staged;
 }
@@ -145,6 +161,7 @@ static uint32_t list_parties(const struct dcp_draft *draft, uint16_t seats[DCP_M
 static void pull(struct dcp_builder *builder, struct dcp_draft draft) {
     while (draft.target_count) {
         struct dcp_draft own = take_targets(&draft, writer(&draft.targets[0]));
+        own.device = own.targets[0].device;
         emit(builder, &own, owner(builder, &own.targets[0]));
     }
 }
@@ -236,8 +253,14 @@ static void distribute(struct dcp_builder *builder, struct dcp_draft draft) {
     pull(builder, draft);
 }
 
-static bool reaches(int32_t device, const struct dcp_operand *operand) {
-    return operand->device == device || operand->store == DCP_SCRATCH;
+static bool is_host_scratch(const struct dcp_operand *operand) {
+    return operand->store == DCP_SCRATCH && operand->device == DCP_ON_HOST;
+}
+
+static bool reaches(const struct dcp_builder *builder, int32_t device,
+                    const struct dcp_operand *operand) {
+    return dcp_devices_are_linked(&builder->operation->topology, device, operand->device) ||
+           is_host_scratch(operand);
 }
 
 /* Replaces the targets that `device` (or the host) cannot reach by one in the scratch. */
@@ -245,7 +268,7 @@ static void bridge_targets(struct dcp_builder *builder, struct dcp_draft *draft,
     uint32_t kept = 0;
     for (uint32_t i = 0; i < draft->target_count; i++) {
         struct dcp_operand target = draft->targets[i];
-        if (reaches(device, &target)) {
+        if (reaches(builder, device, &target)) {
             draft->targets[i] = draft->targets[kept];
             draft->targets[kept++] = target;
         }
@@ -271,25 +294,68 @@ static bool is_overwritten(const struct dcp_builder *builder, const struct dcp_d
            record->flags & DCP_IN_PLACE && kind->many[DCP_IN] && kind->many[DCP_OUT];
 }
 
+/* The devices with a buffer in the move, those of its sources first. They are linked. */
+static uint32_t list_devices(const struct dcp_draft *draft, int32_t devices[DCP_PEER_DEVICES]) {
+    uint32_t found = 0;
+    for (uint32_t i = 0; i < draft->source_count + draft->target_count; i++) {
+        const struct dcp_operand *operand =
+            i < draft->source_count ? &draft->sources[i] : &draft->targets[i - draft->source_count];
+        uint32_t known = 0;
+        while (known < found && devices[known] != operand->device)
+            known++;
+        if (known == found && operand->store == DCP_USER)
+            devices[found++] = operand->device;
+    }
+    if (found == 0)
+        devices[found++] = draft->sources[0].device;
+    return found;
+}
+
+/* A move that has the links to itself is cut into a slice for each device. Any other runs where it
+ * has only one operand, so that the many moves of a collective keep all devices busy. */
+static void assign_on_devices(struct dcp_builder *builder, struct dcp_draft draft) {
+    int32_t devices[DCP_PEER_DEVICES];
+    uint32_t count = list_devices(&draft, devices);
+    uint64_t parts = draft.shared_out ? dcp_min(count, traffic(&draft) / DEVICE_PART_BYTES) : 0;
+    if (parts < 2) {
+        if (draft.source_count == 1)
+            draft.device = devices[0];
+        else if (draft.targets[0].store == DCP_USER)
+            draft.device = draft.targets[0].device;
+        else
+            draft.device = devices[builder->turn++ % count];
+        emit(builder, &draft, daemon_lane(builder));
+        return;
+    }
+    uint64_t end = draft.high, size = dcp_round_up(dcp_divide_up(end - draft.low, parts), 64);
+    for (uint32_t part = 0; part < parts && draft.low < end; part++, draft.low += size) {
+        draft.high = dcp_min(draft.low + size, end);
+        draft.device = devices[part];
+        emit(builder, &draft, daemon_lane(builder));
+    }
+}
+
 void dcp_assign(struct dcp_builder *builder, struct dcp_draft draft) {
-    if (draft.target_count == 0)
+    if (draft.target_count == 0 || draft.low == draft.high)
         return;
     if (is_overwritten(builder, &draft, &draft.sources[0]))
         stage_in(builder, &draft, &draft.sources[0]);
-    if (!draft.fold.reduction && draft.sources[0].store == DCP_SCRATCH) {
+    if (!draft.fold.reduction && is_host_scratch(&draft.sources[0])) {
         distribute(builder, draft);
         return;
     }
+    /* With one source on the host, the host folds: the copy engines bring it the others, and no
+     * kernel has to take turns with the ranks' own. */
     int32_t device = draft.sources[0].device;
     for (uint32_t i = 1; i < draft.source_count; i++)
-        if (draft.sources[i].device != device)
+        if (!dcp_devices_are_linked(&builder->operation->topology, device, draft.sources[i].device))
             device = DCP_ON_HOST;
     for (uint32_t i = 0; i < draft.source_count; i++)
-        if (!reaches(device, &draft.sources[i]))
+        if (!reaches(builder, device, &draft.sources[i]))
             stage_in(builder, &draft, &draft.sources[i]);
     bridge_targets(builder, &draft, device);
     if (device == DCP_ON_HOST)
         assign_on_host(builder, draft);
     else
-        emit(builder, &draft, daemon_lane(builder));
+        assign_on_devices(builder, draft);
 }

@@ -19,7 +19,8 @@ struct dcp_draft {
     uint64_t count, low, high;
     struct dcp_operand *sources, *targets;
     uint32_t source_count, target_count;
-    bool shared_out; /* worth dividing among the lanes */
+    bool shared_out; /* worth dividing among the lanes, or the devices */
+    int32_t device;  /* that is to run it, once that is known */
 };
 
 /* What is known of the party in a builder's `nodes` and `members`. It is kept from flow to flow,
@@ -38,6 +39,7 @@ struct dcp_builder {
     struct dcp_array moves, operands, boxes;
     uint64_t staged[DCP_MAX_SEATS];
     uint64_t load[DCP_MAX_SEATS];
+    uint32_t turn; /* among devices that suit a move equally */
     bool streaming, out_of_memory;
     /* Room for one flow. */
     struct dcp_operand *sources, *targets, *packed, *spare;
@@ -55,6 +57,10 @@ uint64_t dcp_builder_chunk(const struct dcp_builder *builder, uint64_t count);
 
 /* Takes `bytes` from a round's temporary memory, of which *used is taken. */
 int64_t dcp_builder_reserve(uint64_t *used, uint64_t bytes);
+
+/* The scratch from `origin`, which holds a chunk's elements from `start`. */
+struct dcp_operand dcp_scratch_operand(const struct dcp_builder *builder, int64_t origin,
+                                       uint64_t start);
 
 void dcp_route_flow(struct dcp_flow_sink *sink, const struct dcp_flow *flow);
 

@@ -3,6 +3,7 @@
 #define DCP_KINDS_H
 
 #include "proto/plan/record.h"
+#include "proto/plan/topology.h"
 
 /* Beyond dc_op_kind. On a pair's channel the sender is rank 0 and the receiver rank 1. */
 enum {
@@ -23,6 +24,7 @@ struct dcp_operation {
     const struct dcp_placement *placement;
     const struct dcp_record *const *records; /* by seat */
     bool exact;
+    struct dcp_topology topology;
 };
 
 struct dcp_kind {

@@ -6,6 +6,8 @@
 
 /* A rank's input and output in one round: with its temporary copies, it stays in a core's cache. */
 #define ROUND_BYTES (512 * DCP_KIB)
+/* The same on a device, where each step costs calls to the driver and two changes of thread. */
+#define DEVICE_ROUND_BYTES (2 * DCP_MIB)
 #define EARLY_BYTES (64 * DCP_KIB)
 #define EARLY_TOTAL DCP_MIB
 /* Above this much on the node, outputs would only push the inputs out of the cache. */
@@ -63,13 +65,18 @@ static bool is_all_on_devices(const struct dcp_record *record) {
     return true;
 }
 
-/* A device takes everything in one launch, unless temporary memory forces more. */
+/* A device takes everything in one launch, unless the network or temporary memory forces more. */
+static uint64_t rounds_for(const struct dcp_operation *operation, const struct dcp_record *record) {
+    if (!is_all_on_devices(record))
+        return dcp_divide_up(bytes_of(record), ROUND_BYTES);
+    return operation->placement->nodes > 1 ? dcp_divide_up(bytes_of(record), DEVICE_ROUND_BYTES) : 1;
+}
+
 static uint64_t first_guess(const struct dcp_operation *operation) {
     uint64_t most = 1;
     for (uint32_t seat = 0; seat < operation->placement->seats; seat++)
-        if (operation->placement->nodes > 1 || !is_all_on_devices(operation->records[seat]))
-            most = dcp_max(most, bytes_of(operation->records[seat]));
-    return dcp_min(dcp_divide_up(most, ROUND_BYTES), MAX_ROUNDS);
+        most = dcp_max(most, rounds_for(operation, operation->records[seat]));
+    return dcp_min(most, MAX_ROUNDS);
 }
 
 static void lay_out_mailboxes(struct dcp_builder *builder) {

@@ -33,14 +33,14 @@ enum dcp_phase {
 enum dcp_store {
     DCP_USER,    /* a rank's buffer */
     DCP_STAGING, /* a rank's staging block */
-    DCP_SCRATCH, /* the daemon's memory on the board */
+    DCP_SCRATCH, /* the daemon's memory, on the board or in a device's pool */
 };
 
 #define DCP_NO_BOX UINT32_MAX
 
 struct dcp_operand {
     uint8_t store;
-    uint8_t space; /* temporary memory is DCP_SHARED */
+    uint8_t space; /* temporary memory on the host is DCP_SHARED */
     uint16_t seat;
     int32_t device;
     uint32_t buffer; /* DCP_USER: among the record's, inputs first. DCP_SCRATCH: a mailbox + 1 */
@@ -56,6 +56,7 @@ struct dcp_move {
     uint32_t operands; /* the first of its sources and then targets */
     uint32_t sources, targets;
     uint32_t step;
+    int32_t device; /* that runs it, in the daemon's lane */
 };
 
 struct dcp_step {

@@ -11,13 +11,19 @@ static void print_operand(const struct dcp_operand *operand, FILE *out) {
     else if (operand->store == DCP_STAGING)
         fprintf(out, " staging%u+%" PRId64, operand->seat, operand->origin);
     else
-        fprintf(out, " scratch+%" PRId64, operand->origin);
+        fprintf(out, " %s+%" PRId64, operand->space == DCP_ON_DEVICE ? "pool" : "scratch",
+                operand->origin);
 }
 
 static void print_move(const struct dcp_plan *plan, const struct dcp_move *move, FILE *out) {
     const char *reduction = dcp_reduction_name(move->fold.reduction);
-    fprintf(out, "  lane %u: %s %" PRIu64 "..%" PRIu64 " of", move->step % plan->lanes,
-            reduction ? reduction : "copy", move->low, move->high);
+    uint32_t lane = move->step % plan->lanes;
+    if (lane == plan->lanes - 1)
+        fprintf(out, "  device %d: ", move->device);
+    else
+        fprintf(out, "  lane %u: ", lane);
+    fprintf(out, "%s %" PRIu64 "..%" PRIu64 " of", reduction ? reduction : "copy", move->low,
+            move->high);
     for (uint32_t i = 0; i < move->sources + move->targets; i++) {
         if (i == move->sources)
             fputs(" ->", out);

@@ -13,8 +13,9 @@ struct route {
     uint32_t node_count[DCP_SIDES];
     uint8_t type, partial_type;
     bool raw; /* sources travel unfolded */
-    /* The slice being routed. */
-    uint64_t first, count;
+    /* The slice being routed: these elements of every chunk, in room for `width`. So each round
+     * touches one run of each buffer, however the flow travels. */
+    uint64_t low, high, width;
     const uint32_t *folders;
     uint32_t folder_count;
 };
@@ -78,7 +79,7 @@ static struct dcp_operand user_operand(const struct route *route, enum dcp_side 
                                     region.buffer + (side == DCP_OUT ? record->buffers[DCP_IN] : 0),
                                 .box = box,
                                 .origin = region.origin * (int64_t)dcp_type_size(route->type),
-                                .start = region.start + route->first};
+                                .start = region.start};
 }
 
 static bool already_has_it(const struct route *route, uint32_t rank) {
@@ -103,23 +104,23 @@ static struct dcp_operand mail(const struct route *route, unsigned hop, enum dcp
                                uint32_t node, uint8_t type) {
     struct dcp_plan *plan = route->builder->plan;
     struct dcp_mailbox *mailbox = dcp_plan_mailbox(plan, hop, side, node);
-    uint64_t bytes = dcp_builder_chunk(route->builder, route->count) * dcp_type_size(type);
-    return (struct dcp_operand){.store = DCP_SCRATCH,
-                                .space = DCP_SHARED,
-                                .device = DCP_ON_HOST,
-                                .buffer = (uint32_t)(mailbox - plan->mailboxes) + 1,
-                                .box = DCP_NO_BOX,
-                                .origin = dcp_builder_reserve(&mailbox->size, bytes)};
+    struct dcp_operand operand = dcp_scratch_operand(
+        route->builder, dcp_builder_reserve(&mailbox->size, route->width * dcp_type_size(type)),
+        route->low);
+    operand.buffer = (uint32_t)(mailbox - plan->mailboxes) + 1;
+    return operand;
 }
 
 static struct dcp_draft draft_of(const struct route *route, enum dcp_phase phase) {
     return (struct dcp_draft){.phase = phase,
                               .fold = {.source_type = route->type, .target_type = route->type},
-                              .count = route->count,
-                              .high = dcp_builder_chunk(route->builder, route->count),
+                              .count = route->flow->count,
+                              .low = route->low,
+                              .high = route->high,
                               .sources = route->builder->sources,
                               .targets = route->builder->targets,
-                              .shared_out = route->flow->lone};
+                              .shared_out = route->flow->lone,
+                              .device = DCP_ON_HOST};
 }
 
 static void address_to_folders(const struct route *route, struct dcp_draft *draft) {
@@ -129,6 +130,8 @@ static void address_to_folders(const struct route *route, struct dcp_draft *draf
                 mail(route, 0, DCP_OUT, route->folders[i], route->partial_type);
 }
 
+/* Leaves in `packed` the best place to read each local source from: what a fold on the host needs
+ * from a device is in the outbox already. */
 static void pack_raw(const struct route *route) {
     struct dcp_operand *inputs = route->builder->packed;
     uint32_t count = local_operands(route, DCP_IN, inputs);
@@ -136,6 +139,9 @@ static void pack_raw(const struct route *route) {
         struct dcp_draft draft = draft_of(route, DCP_PACK);
         draft.sources[draft.source_count++] = inputs[i];
         address_to_folders(route, &draft);
+        if (route->flow->reduction && draft.target_count && inputs[i].space == DCP_ON_DEVICE &&
+            draft.targets[0].space != DCP_ON_DEVICE)
+            inputs[i] = draft.targets[0];
         dcp_assign(route->builder, draft);
     }
 }
@@ -151,13 +157,10 @@ static struct dcp_operand pack_partial(const struct route *route, bool folds) {
         uint8_t reduction = route->flow->reduction;
         draft.fold.reduction = reduction == DC_AVG ? DC_SUM : reduction;
         if (folds && draft.target_count == 0) {
-            uint64_t bytes = draft.high * dcp_type_size(route->partial_type);
-            draft.targets[draft.target_count++] = (struct dcp_operand){
-                .store = DCP_SCRATCH,
-                .space = DCP_SHARED,
-                .device = DCP_ON_HOST,
-                .box = DCP_NO_BOX,
-                .origin = dcp_builder_reserve(&route->builder->plan->scratch, bytes)};
+            int64_t origin = dcp_builder_reserve(&route->builder->plan->scratch,
+                                                 route->width * dcp_type_size(route->partial_type));
+            draft.targets[draft.target_count++] =
+                dcp_scratch_operand(route->builder, origin, route->low);
         }
         partial = draft.targets[0];
     }
@@ -169,6 +172,7 @@ static void gather_sources(const struct route *route, const struct dcp_operand *
                            struct dcp_draft *draft) {
     const struct dcp_placement *placement = route->placement;
     const struct dcp_party *party = &route->flow->party[DCP_IN];
+    const struct dcp_operand *local = route->raw ? route->builder->packed : partial;
     for (uint32_t i = 0; i < (route->raw ? party->count : route->node_count[DCP_IN]); i++) {
         uint32_t node =
             route->raw ? placement->node_of[member(party, i)] : route->builder->nodes[DCP_IN][i];
@@ -176,7 +180,7 @@ static void gather_sources(const struct route *route, const struct dcp_operand *
         if (node != placement->node)
             *source = mail(route, 0, DCP_IN, node, route->partial_type);
         else
-            *source = route->raw ? user_operand(route, DCP_IN, member(party, i)) : *partial;
+            *source = *local++;
     }
 }
 
@@ -212,7 +216,7 @@ static void route_slice(const struct route *route, bool spread) {
     struct dcp_operand partial = {0};
     if (sends && !route->raw)
         partial = pack_partial(route, folds);
-    else if (sends && route->folder_count > folds)
+    else if (sends)
         pack_raw(route);
 
     if (folds)
@@ -264,12 +268,15 @@ void dcp_route_flow(struct dcp_flow_sink *sink, const struct dcp_flow *flow) {
     uint32_t targets = route.node_count[DCP_OUT];
     bool spread = targets > 2 && (flow->lone || route.node_count[DCP_IN] > 1) &&
                   flow->count * dcp_type_size(route.type) > SPREAD_BYTES;
-    uint64_t slice =
-        spread ? dcp_round_up(dcp_divide_up(flow->count, choose_relays(&route)), 64) : flow->count;
+    uint32_t slices = spread ? choose_relays(&route) : 1;
+    uint64_t chunk = dcp_builder_chunk(builder, flow->count);
+    route.width = dcp_divide_up(chunk, slices);
+    if (spread && route.width >= 1024)
+        route.width = dcp_round_up(route.width, 64);
     route.folders = builder->nodes[DCP_OUT];
     route.folder_count = spread ? 1 : targets;
-    for (; route.first < flow->count; route.first += slice, route.folders++) {
-        route.count = dcp_min(slice, flow->count - route.first);
+    for (; route.low < chunk; route.low = route.high, route.folders++) {
+        route.high = dcp_min(route.low + route.width, chunk);
         route_slice(&route, spread);
     }
 }

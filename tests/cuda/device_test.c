@@ -35,8 +35,8 @@ static dc_status await(const struct dcp_error *outcome) {
 
 static void start(const struct dcp_work *works, size_t count, struct dcp_error *outcome) {
     outcome->status = DC_PENDING;
-    dcd_device_run(devices,
-                   &(struct dcd_device_job){works, count, scratch, POOL_BYTES, note, outcome});
+    dcd_device_run(devices, gpu,
+                   &(struct dcd_device_job){works, count, scratch, POOL_BYTES, note, outcome, NULL, 0});
 }
 
 static void run(const struct dcp_work *works, size_t count) {

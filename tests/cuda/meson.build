@@ -1,6 +1,7 @@
 # The programs here link against the double, and run on the real driver where that is found first.
 subdir('double')
 cuda_test_dep = declare_dependency(link_with: cuda_double, dependencies: cuda_headers)
+subdir('ucx')
 
 test('device',
   executable('device_test',

@@ -74,6 +74,25 @@ static void basic(void) {
     pause_at("freed");
 }
 
+/* Sums, and swaps blocks in place, often enough for the daemon's pool to have grown. */
+static void repeat(void) {
+    size_t block = 100000, count = block * (size_t)ranks;
+    int32_t *memory = allocate(count), *host = zeroed(count * sizeof *host);
+    for (int round = 0; round < 6; round++) {
+        sum_and_verify(memory, count, round);
+        fill(memory, count, round);
+        OK(dc_all_to_all(memory, memory, block, DC_INT32, world, stream));
+        OK(dc_stream_sync(context, stream));
+        copy_now(host, memory, count * sizeof *host);
+        for (size_t i = 0; i < count; i++)
+            CHECK_EQUAL(host[i], (rank * block + i % block) * 7 % 1001 * (i / block + 1) + round);
+    }
+    free(host);
+    pause_at("summed");
+    kind->release(context, memory);
+    pause_at("freed");
+}
+
 /* Nothing runs until every call has returned, and only CUDA is asked to wait. */
 static void order(void) {
     enum {
@@ -484,7 +503,7 @@ int main(int argc, char **argv) {
         SCENARIO(basic),    SCENARIO(order),        SCENARIO(threads), SCENARIO(overlap),
         SCENARIO(gaps),     SCENARIO(reuse),        SCENARIO(crowd),   SCENARIO(experts),
         SCENARIO(refusals), SCENARIO(wrong_device), SCENARIO(graphs),  SCENARIO(graph_failure),
-        SCENARIO(mismatch), SCENARIO(absent),       SCENARIO(doomed),  SCENARIO(trap),
+        SCENARIO(mismatch), SCENARIO(absent),       SCENARIO(doomed),  SCENARIO(trap), SCENARIO(repeat),
     };
     CHECK(argc >= 2);
     OK(dc_open(device_of_rank(), NULL, &context));

@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 
 import pytest
 from support.build import DCCTL, program
 from support.cuda import (
     allocations,
     contexts,
+    cuda_aware_ucx,
     cuda_program,
     driver_env,
     need_devices,
@@ -52,9 +54,49 @@ def status(cluster, node=0):
     return json.loads(cluster.spawn([DCCTL, "status", "--json"], node).finish())
 
 
-# The node of each rank; its device, or h for a host context; the memory of the ranks on devices.
+def devices(cluster, node=0):
+    return status(cluster, node)["devices"]
+
+
+def moved_by_ucx(daemon):
+    """Stops a daemon on the shim. The bytes that UCX sent from devices, and received on them."""
+    daemon.stop()
+    return tuple(map(int, daemon.process.expect(r"shim: sent (\d+), received (\d+)").groups()))
+
+
+# Four devices in two pairs of peers.
+ISLANDS = {"CUDA_DOUBLE_DEVICES": 4, "CUDA_DOUBLE_ISLAND": 2}
+
+
+@pytest.fixture
+def check_operations(start, monkeypatch):
+    """Takes the node of each rank; its device, or h for the host; the memory on the devices."""
+
+    def check(nodes, places, memory, daemon_env=None, **rank_env):
+        # The default seed would depend on where the driver is.
+        monkeypatch.setenv("DCD_PROPERTY_SEED", os.environ.get("DCD_PROPERTY_SEED", nodes))
+        need_devices(int(max(places.replace("h", "0"))) + 1)
+        placement = [int(node) for node in nodes]
+        env = driver_env(
+            TEST_DEVICES=places,
+            TEST_MEMORY=",".join(memory),
+            CUDA_DOUBLE_SEED=nodes,
+            CUDA_DOUBLE_DEVICES=4,
+            **rank_env,
+        )
+        cluster = start(max(placement) + 1, **(daemon_env or {}))
+        run_property(cluster, cuda_program("property"), placement, 60, env)
+        return cluster
+
+    return check
+
+
+def kinds(value):
+    return value if isinstance(value, str) else f"{len(value)}_kinds"
+
+
 @pytest.mark.parametrize(
-    ("nodes", "devices", "memory"),
+    ("nodes", "places", "memory"),
     [
         ("0", "0", EVERY_KIND),
         ("00", "00", SHARED),
@@ -66,16 +108,117 @@ def status(cluster, node=0):
         ("0011", "0000", EVERY_KIND),
         ("010210", "01h010", EVERY_KIND),
     ],
-    ids=lambda value: value if isinstance(value, str) else f"{len(value)}_kinds",
+    ids=kinds,
 )
-def test_operations_match_the_reference(start, monkeypatch, nodes, devices, memory):
-    # The default seed would depend on where the driver is.
-    monkeypatch.setenv("DCD_PROPERTY_SEED", os.environ.get("DCD_PROPERTY_SEED", nodes))
-    need_devices(2 if "1" in devices else 1)
-    placement = [int(node) for node in nodes]
-    env = driver_env(TEST_DEVICES=devices, TEST_MEMORY=",".join(memory), CUDA_DOUBLE_SEED=nodes)
-    cluster = start(max(placement) + 1)
-    run_property(cluster, cuda_program("property"), placement, 60, env)
+def test_operations_match_the_reference(check_operations, nodes, places, memory):
+    check_operations(nodes, places, memory)
+
+
+# ---- Several devices, and the pool
+
+
+@pytest.mark.parametrize(
+    ("nodes", "places", "memory"),
+    [("000", "010", SHARED + STAGED), ("00000", "0123h", SHARED), ("0011", "0123", SHARED)],
+    ids=kinds,
+)
+def test_operations_between_peers_match_the_reference(check_operations, nodes, places, memory):
+    check_operations(nodes, places, memory, ISLANDS)
+
+
+@needs_double
+@pytest.mark.parametrize("memory", SHARED)
+@pytest.mark.parametrize(("island", "allowed"), [(2, True), (2, False), (1, True)])
+def test_each_device_reduces_a_slice_unless_it_has_no_peer(start, memory, island, allowed):
+    cluster = start(config={"cuda": {"peer_access": allowed}}, CUDA_DOUBLE_ISLAND=island)
+    job = launch(cluster, "basic", memory, TEST_DEVICES="01")
+    job.reach("summed")
+    direct = island == 2 and allowed
+    work = [(d["kernel_launches"], d["peer_mappings"], d["engine_copies"] > 0) for d in devices(cluster)]
+    assert work == [(1, 1, False) if direct else (0, 0, True)] * 2
+    finish_basic(job)
+    daemon = cluster.daemons[0].process
+    eventually(lambda: not contexts(daemon) and not allocations(daemon), "the contexts to go")
+
+
+def test_a_peer_lets_go_of_freed_memory(start):
+    need_devices(2)
+    cluster = start(**ISLANDS)
+    job = launch(cluster, "basic", TEST_DEVICES="01")
+    job.reach("summed")
+    job.resume()
+    job.reach("freed")
+    eventually(
+        lambda: not any(d["mappings"] or d["peer_mappings"] for d in devices(cluster)),
+        "the mappings to go",
+    )
+    job.resume()
+    passes(job)
+
+
+@needs_double
+@pytest.mark.parametrize("memory", SHARED)
+def test_peer_access_that_fails_names_the_way_out(start, memory):
+    cluster = start(CUDA_DOUBLE_NO_LINKS=1, **ISLANDS)
+    for output in passes(launch(cluster, "doomed", memory, TEST_DEVICES="01")):
+        assert re.search("DC_ERR_DEVICE.*TOO_MANY_PEERS.*cuda.peer_access", output)
+    passes(launch(cluster, "order"))
+
+
+@pytest.mark.parametrize(("limit", "taken"), [(256, 33), (33, 33), (32, 1)])
+def test_the_pool_stays_within_its_limit_and_goes_with_the_last_client(start, limit, taken):
+    cluster = start(config={"cuda": {"pool_bytes": f"{limit}MiB"}})
+    job = launch(cluster, "repeat")
+    job.reach("summed")
+    eventually(lambda: devices(cluster)[0]["pool_bytes"] == taken << 20, "the pool to have grown")
+    finish_basic(job)
+    eventually(lambda: not devices(cluster), "the context to go")
+
+
+# ---- Across nodes
+
+
+@pytest.mark.parametrize("ucx", [dict, cuda_aware_ucx], ids=["plain", "cuda_aware"])
+def test_one_rank_on_each_node_is_reduced_without_a_kernel(start, ucx):
+    cluster = start(2, **ucx())
+    job = launch(cluster, "basic")
+    job.reach("summed")
+    for node in range(2):
+        [device] = devices(cluster, node)
+        assert device["kernel_launches"] == 0 and device["engine_copies"] > 0
+    finish_basic(job)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "places", "memory"),
+    [("0011", "0000", SHARED + STAGED), ("001122", "01230h", SHARED)],
+    ids=kinds,
+)
+def test_operations_match_the_reference_when_ucx_takes_device_memory(
+    check_operations, nodes, places, memory
+):
+    cluster = check_operations(nodes, places, memory, {**ISLANDS, **cuda_aware_ucx()})
+    assert all(moved_by_ucx(cluster.daemons[0]))
+
+
+@needs_double
+def test_under_mps_a_lone_rank_uses_the_pool_too(check_operations):
+    cluster = check_operations("012", "000", SHARED, {"CUDA_DOUBLE_MPS": 1, **cuda_aware_ucx()})
+    assert all(moved_by_ucx(cluster.daemons[0]))
+
+
+@pytest.mark.parametrize(
+    ("pool", "env"), [("1MiB", {}), ("256MiB", {"UCX_SHIM_REFUSES": 1})], ids=["full", "refused"]
+)
+def test_data_goes_through_the_host_when_the_pool_cannot_serve(start, pool, env):
+    cluster = start(2, config={"cuda": {"pool_bytes": pool}}, **env, **cuda_aware_ucx())
+    job = launch(cluster, "repeat", ranks=4)
+    job.reach("summed")
+    finish_basic(job)
+    assert moved_by_ucx(cluster.daemons[0]) == (0, 0)
+
+
+# ---- Memory and streams
 
 
 @pytest.mark.parametrize("memory", SHARED + STAGED)

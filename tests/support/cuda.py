@@ -10,6 +10,7 @@ import pytest
 from support.build import BUILD
 
 DOUBLE = BUILD / "tests/cuda/double"
+UCX_SHIM = BUILD / "tests/cuda/ucx"
 IS_REAL = os.environ.get("DCD_TEST_DRIVER") == "real"
 
 needs_cuda = pytest.mark.skipif(
@@ -42,6 +43,11 @@ def driver_env(**more):
     folders = [inherited, _real_driver()[0]] if IS_REAL else [DOUBLE, inherited]
     env = {"LD_LIBRARY_PATH": ":".join(str(folder) for folder in folders if folder)}
     return {**env, **({} if IS_REAL else {"CUDA_VISIBLE_DEVICES": None}), **more}
+
+
+def cuda_aware_ucx():
+    """The variable that gives a daemon a UCX which takes device memory."""
+    return {"LD_LIBRARY_PATH": f"{UCX_SHIM}:{driver_env()['LD_LIBRARY_PATH']}"}
 
 
 def _held(process, prefix):

@@ -16,18 +16,21 @@ struct job {
     struct dcp_signature signature;
     uint32_t ranks, seats;
     enum dcp_space space;
+    bool own_devices; /* each seat has the device of its number */
+    struct dcp_topology topology;
 };
 
 static struct simple_record record_for(const struct job *job, uint32_t rank) {
     struct simple_record record = {.head.signature = job->signature};
     uint32_t used = 0;
+    int32_t device = job->own_devices ? (int32_t)(rank % job->seats) : 0;
     for (enum dcp_side side = DCP_IN; side < DCP_SIDES; side++) {
         uint64_t blocks = dcp_kind_blocks(&job->signature, side, rank, job->ranks);
         record.head.buffers[side] = blocks > 0;
         if (blocks)
             record.buffers[used++] =
                 (struct dcp_buffer){.space = job->space,
-                                    .device = job->space == DCP_ON_DEVICE ? 0 : DCP_ON_HOST,
+                                    .device = job->space == DCP_ON_DEVICE ? device : DCP_ON_HOST,
                                     .count = blocks * job->signature.count};
     }
     return record;
@@ -49,7 +52,7 @@ static struct dcp_plan plan_for(const struct job *job, uint32_t node, uint64_t r
         assert_true(
             dcp_record_is_valid(records[seat], dcp_record_size(records[seat]), rank, job->ranks));
     }
-    struct dcp_operation operation = {&placement, records, false};
+    struct dcp_operation operation = {&placement, records, false, job->topology};
     struct dcp_plan plan;
     assert_int_equal(dcp_plan_build(&plan, &operation, rounds, SCRATCH, &error), DC_OK);
     dcp_placement_free(&placement);
@@ -94,13 +97,11 @@ static void check_traffic(const struct job *job, uint64_t optimum) {
 
 static struct job float_job(dc_op_kind kind, uint64_t count, uint32_t ranks, uint32_t seats,
                             enum dcp_space space) {
-    return (struct job){{.kind = kind,
+    return (struct job){.signature = {.kind = kind,
                          .type = DC_FLOAT32,
                          .reduction = dcp_kind(kind)->reduces ? DC_SUM : 0,
                          .count = count},
-                        ranks,
-                        seats,
-                        space};
+ .ranks = ranks, .seats = seats, .space = space};
 }
 
 TEST(all_reduce_on_512_nodes_sends_twice_the_buffer) {
@@ -160,7 +161,32 @@ TEST(one_device_takes_all_ranks_in_one_launch) {
         float_job(DC_OP_ALL_REDUCE, 64 * DCP_MIB, 2, 2, DCP_ON_DEVICE),
         "rounds: 1\n"
         "fold\n"
-        "  lane 2: sum 0..67108864 of device0.0[0] device1.0[0] -> device0.1[0] device1.1[0]\n");
+        "  device 0: sum 0..67108864 of device0.0[0] device1.0[0] -> device0.1[0] device1.1[0]\n");
+}
+
+TEST(peers_each_reduce_a_slice) {
+    struct job job = float_job(DC_OP_ALL_REDUCE, DCP_MIB, 2, 2, DCP_ON_DEVICE);
+    job.own_devices = true;
+    job.topology = (struct dcp_topology){.island = {1, 1}};
+    check_printed(
+        job,
+        "rounds: 1\n"
+        "fold\n"
+        "  device 0: sum 0..524288 of device0.0[0] device1.0[0] -> device0.1[0] device1.1[0]\n"
+        "  device 1: sum 524288..1048576 of device0.0[0] device1.0[0] -> device0.1[0] device1.1[0]\n");
+}
+
+TEST(a_lone_rank_is_copied_to_the_host_once_and_folded_there) {
+    check_printed(float_job(DC_OP_ALL_REDUCE, 1024, 2, 1, DCP_ON_DEVICE),
+                  "rounds: 1\n"
+                  "pack\n"
+                  "  device 0: copy 0..1024 of device0.0[0] -> scratch+8192\n"
+                  "exchange\n"
+                  "  node 1: send 4096 B, receive 4096 B\n"
+                  "fold\n"
+                  "  lane 0: sum 0..1024 of scratch+8192 scratch+4096 -> scratch+0\n"
+                  "stage out\n"
+                  "  device 0: copy 0..1024 of scratch+0 -> device0.1[0]\n");
 }
 
 TEST(a_record_that_reaches_past_its_buffer_is_invalid) {
@@ -187,6 +213,8 @@ int main(void) {
         cmocka_unit_test(temporary_memory_does_not_grow_with_the_message),
         cmocka_unit_test(shared_buffers_are_reduced_in_one_pass),
         cmocka_unit_test(one_device_takes_all_ranks_in_one_launch),
+        cmocka_unit_test(peers_each_reduce_a_slice),
+        cmocka_unit_test(a_lone_rank_is_copied_to_the_host_once_and_folded_there),
         cmocka_unit_test(a_record_that_reaches_past_its_buffer_is_invalid),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -183,6 +183,7 @@ static bool start_run(struct dcc_task *task, struct dcp_error *error) {
         verdict = dcp_board_slot(board, board->seat_count, task->sequence)->verdict;
     }
     task->run.scratch = dcp_board_region(board, verdict.region);
+    task->run.operation.topology = verdict.topology;
     if (dcp_run_plan(&task->run, verdict.rounds, error) != DC_OK ||
         dcp_run_bind(&task->run, error) != DC_OK)
         return fail(task, error);

@@ -1,7 +1,8 @@
 /* The loop's side of the devices: it finds them, hands requests to their threads, and delivers the
  * answers. */
-#include "daemon/device/cuda/gpu.h"
 #include "daemon/device/cuda/lane.h"
+#include "daemon/device/cuda/peers.h"
+#include "daemon/device/cuda/pool.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +13,9 @@ struct survey {
     uv_work_t work;
     struct dcp_list requests; /* the acquisitions that wait for it */
     struct dcd_gpu *gpus;
+    struct dcd_pool *pools;
     int count;
+    uint8_t island[DCP_PEER_DEVICES];
     struct dcp_error error;
 };
 
@@ -22,8 +25,11 @@ struct dcd_devices {
     size_t outstanding; /* requests that have not been delivered */
     struct survey survey;
     struct dcd_gpu *gpus; /* by CUDA ordinal; NULL until a survey has succeeded */
+    struct dcd_pool *pools;
     int count;
-    bool keep_contexts, closing;
+    uint64_t pool_bytes;
+    bool keep_contexts, peer_access, closing;
+    bool bound; /* the loop's thread has a context */
     dcd_device_done *broken; /* NULL once it has been called */
     void *broken_argument;
 };
@@ -53,9 +59,13 @@ static struct dcd_request *new_request(struct dcd_devices *devices, enum dcd_req
     return request;
 }
 
+static bool is_known(const struct dcd_devices *devices, int32_t index) {
+    return index >= 0 && index < devices->count;
+}
+
 static void post(struct dcd_devices *devices, int32_t index, struct dcd_request *request) {
     request->device = index;
-    dc_status status = index >= 0 && index < devices->count
+    dc_status status = is_known(devices, index)
                            ? dcd_gpu_post(&devices->gpus[index], request)
                            : dcp_fail(&request->error, DC_ERR_INVALID, "no CUDA device is open");
     if (status == DC_OK)
@@ -84,10 +94,12 @@ static dc_status list_devices(struct survey *survey) {
     DCP_TRY(dcp_cuda_load(&survey->error));
     DCP_TRY(DCP_CUDA(&survey->error, cuDeviceGetCount, &survey->count));
     survey->gpus = calloc((size_t)survey->count + 1, sizeof *survey->gpus);
-    if (!survey->gpus)
+    survey->pools = calloc((size_t)survey->count + 1, sizeof *survey->pools);
+    if (!survey->gpus || !survey->pools)
         return dcp_fail_memory(&survey->error);
     for (int i = 0; i < survey->count; i++)
         DCP_TRY(identify(&survey->gpus[i], i, &survey->error));
+    dcd_peers_survey(survey->gpus, survey->count, survey->island);
     return DC_OK;
 }
 
@@ -98,7 +110,9 @@ static void run_survey(uv_work_t *work) {
     dcp_error_set(&survey->error, DC_ERR_DEVICE, "the daemon cannot use CUDA: %s",
                   survey->error.text);
     free(survey->gpus);
+    free(survey->pools);
     survey->gpus = NULL;
+    survey->pools = NULL;
     survey->count = 0;
 }
 
@@ -124,8 +138,11 @@ static void after_survey(uv_work_t *work, int status) {
     (void)status;
     struct dcd_devices *devices = DCP_CONTAINER(work, struct dcd_devices, survey.work);
     devices->gpus = devices->survey.gpus;
+    devices->pools = devices->survey.pools;
     devices->count = devices->survey.count;
     for (int i = 0; i < devices->count; i++) {
+        dcd_pool_init(&devices->pools[i], devices,
+                      devices->pool_bytes - dcp_min(devices->pool_bytes, DCD_LANES * DCD_TABLE_BYTES));
         devices->gpus[i].keep_context = devices->keep_contexts;
         devices->gpus[i].finish = finish;
         devices->gpus[i].owner = devices;
@@ -156,6 +173,8 @@ void dcd_device_acquire(struct dcd_devices *devices, const uint8_t uuid[16], int
 /* ---- Requests */
 
 void dcd_device_release(struct dcd_devices *devices, int32_t index) {
+    devices->pools[index].clients--;
+    dcd_pool_trim(&devices->pools[index]);
     struct dcd_request *request = new_request(devices, DCD_RELEASE, NULL, NULL);
     if (request)
         post(devices, index, request);
@@ -184,29 +203,23 @@ void dcd_device_unimport(struct dcd_devices *devices, const struct dcd_device_me
     post(devices, memory->device, request);
 }
 
-/* Sends the job to the lowest of its devices that it has not visited. False if there is none. */
-static bool move_on(struct dcd_devices *devices, struct dcd_request *request) {
-    int32_t next = INT32_MAX;
-    for (size_t i = 0; i < request->job.count; i++) {
-        int32_t device = dcd_work_device(&request->job.works[i]);
-        if (device > request->device && device < next)
-            next = device;
-    }
-    if (next != INT32_MAX)
-        post(devices, next, request);
-    return next != INT32_MAX;
+void dcd_devices_islands(const struct dcd_devices *devices, uint8_t island[DCP_PEER_DEVICES]) {
+    if (devices->gpus && devices->peer_access)
+        memcpy(island, devices->survey.island, DCP_PEER_DEVICES);
+    else
+        memset(island, 0, DCP_PEER_DEVICES);
 }
 
-void dcd_device_run(struct dcd_devices *devices, const struct dcd_device_job *job) {
+bool dcd_device_has_mps(const struct dcd_devices *devices, int32_t index) {
+    return is_known(devices, index) && devices->gpus[index].facts.mps;
+}
+
+void dcd_device_run(struct dcd_devices *devices, int32_t index, const struct dcd_device_job *job) {
     struct dcd_request *request = new_request(devices, DCD_RUN, job->done, job->argument);
     if (!request)
         return;
     request->job = *job;
-    for (size_t i = 0; i < job->count; i++)
-        if (dcd_work_device(&job->works[i]) == DCP_ON_HOST)
-            dcp_error_set(&request->error, DC_ERR_INVALID, "a device was given the host's work");
-    if (request->error.status != DC_OK || !move_on(devices, request))
-        finish(devices, request);
+    post(devices, index, request);
 }
 
 void dcd_device_unpin(struct dcd_devices *devices, char *start, size_t size, dcd_device_done *done,
@@ -225,10 +238,56 @@ void dcd_device_unpin(struct dcd_devices *devices, char *start, size_t size, dcd
     finish(devices, request);
 }
 
+/* ---- Pools */
+
+static void on_slab_cleared(void *pool, const struct dcp_error *error) {
+    dcd_pool_finish(pool, !error);
+}
+
+bool dcd_device_borrow(struct dcd_devices *devices, int32_t index, uint32_t user, uint64_t size,
+                       struct dcd_loan *loan) {
+    struct dcd_pool *pool = is_known(devices, index) ? &devices->pools[index] : NULL;
+    if (!pool || !pool->clients)
+        return false;
+    if (dcd_pool_lend(pool, user, size, loan))
+        return true;
+    struct dcd_slab *slab = dcd_pool_begin(pool, user);
+    struct dcd_request *request =
+        slab ? new_request(devices, DCD_CLEAR_SLAB, on_slab_cleared, pool) : NULL;
+    if (request) {
+        request->slab = &slab->memory;
+        post(devices, index, request);
+    }
+    return false;
+}
+
+void dcd_device_repay(struct dcd_loan *loan) {
+    if (loan->slab)
+        dcd_pool_take_back(loan);
+    *loan = (struct dcd_loan){0};
+}
+
+/* The slab keeps its context alive, so neither call has to wait for one to be made. The thread
+ * stays with its first context, in which older versions of UCX make their streams. */
+bool dcd_device_expose(struct dcd_devices *devices, const struct dcd_loan *loan) {
+    struct dcd_slab *slab = dcd_slab_of(loan);
+    if (slab->exposed)
+        return true;
+    CUcontext context = NULL;
+    CUdevice device = devices->gpus[slab->memory.device].device;
+    if (dcp_cuda.cuDevicePrimaryCtxRetain(&context, device) != CUDA_SUCCESS)
+        return false;
+    devices->bound = devices->bound || dcp_cuda.cuCtxPushCurrent(context) == CUDA_SUCCESS;
+    slab->exposed = devices->bound;
+    if (!slab->exposed)
+        dcp_cuda.cuDevicePrimaryCtxRelease(device);
+    return slab->exposed;
+}
+
 /* ---- Answers */
 
 static void report_fault(struct dcd_devices *devices, int32_t index) {
-    if (!devices->broken || index < 0 || index >= devices->count || !devices->gpus[index].broken)
+    if (!devices->broken || !is_known(devices, index) || !devices->gpus[index].broken)
         return;
     dcd_device_done *broken = devices->broken;
     devices->broken = NULL;
@@ -237,10 +296,14 @@ static void report_fault(struct dcd_devices *devices, int32_t index) {
 
 static void deliver(struct dcd_devices *devices, struct dcd_request *request) {
     bool failed = request->error.status != DC_OK;
-    if (!failed && request->kind == DCD_RUN && move_on(devices, request))
+    if (request->kind == DCD_UNIMPORT && request->unimport) {
+        post(devices, dcd_import_next_holder(request->unimport), request);
         return;
-    if (!failed && request->kind == DCD_ACQUIRE)
+    }
+    if (!failed && request->kind == DCD_ACQUIRE) {
         *request->acquire.index = request->device;
+        devices->pools[request->device].clients++;
+    }
     if (request->done)
         request->done(request->argument, failed ? &request->error : NULL);
     report_fault(devices, request->device);
@@ -264,9 +327,15 @@ static void on_wake(uv_async_t *wake) {
     dcd_devices_poll(devices);
     if (!devices->closing || devices->outstanding)
         return;
+    /* Guests point into other devices' imports, so no thread clears those before all have ended. */
     for (int i = 0; i < devices->count; i++)
         dcd_gpu_stop(&devices->gpus[i]);
+    for (int i = 0; i < devices->count; i++) {
+        dcd_gpu_forget(&devices->gpus[i]);
+        dcd_pool_free(&devices->pools[i]);
+    }
     free(devices->gpus);
+    free(devices->pools);
     devices->gpus = NULL;
     devices->count = 0;
     uv_close((uv_handle_t *)wake, on_closed);
@@ -283,6 +352,8 @@ struct dcd_devices *dcd_devices_create(uv_loop_t *loop, const struct dcd_config 
     dcd_mailbox_init(&devices->finished);
     dcp_list_init(&devices->survey.requests);
     devices->keep_contexts = config->cuda.keep_contexts;
+    devices->peer_access = config->cuda.peer_access;
+    devices->pool_bytes = config->cuda.pool_bytes;
     devices->broken = broken;
     devices->broken_argument = argument;
     return devices;
@@ -314,6 +385,8 @@ cJSON *dcd_devices_describe(const struct dcd_devices *devices) {
         cJSON_AddNumberToObject(object, "clients", (double)facts->users);
         cJSON_AddNumberToObject(object, "mappings", (double)facts->imports);
         cJSON_AddNumberToObject(object, "mapped_bytes", (double)facts->imported_bytes);
+        cJSON_AddNumberToObject(object, "peer_mappings", (double)facts->peer_mappings);
+        cJSON_AddNumberToObject(object, "pool_bytes", (double)facts->pool_bytes);
         cJSON_AddNumberToObject(object, "kernel_launches", (double)facts->launches);
         cJSON_AddNumberToObject(object, "engine_copies", (double)facts->copies);
     }

@@ -21,7 +21,7 @@ bool dcd_engines_can(const struct dcd_lane *lane, const struct dcp_work *work) {
             return false;
         const struct dcp_place *host = from->device == DCP_ON_HOST ? from : to;
         const struct dcp_place *device = host == from ? to : from;
-        if (!dcd_place_is_flat(host) ||
+        if (device->device != lane->gpu->index || !dcd_place_is_flat(host) ||
             !(dcd_place_is_flat(device) ||
               has_wide_rows(lane, device->box, dcp_type_size(work->fold.source_type))))
             return false;

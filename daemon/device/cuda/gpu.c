@@ -1,7 +1,7 @@
 #include "daemon/device/cuda/gpu.h"
 
-#include "daemon/device/cuda/imports.h"
 #include "daemon/device/cuda/lane.h"
+#include "daemon/device/cuda/peers.h"
 #include "daemon/device/cuda/pins.h"
 #include "daemon/device/cuda/table.h"
 
@@ -10,9 +10,6 @@
 #include <semaphore.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-/* The null stream, and dedicated streams so that copies in and out and a kernel can overlap. */
-#define LANES 4
 
 /* After progress the thread polls for this long before it naps or sleeps. */
 #define POLL_TIME (200 * DCP_MICROSECOND)
@@ -30,7 +27,7 @@ struct dcd_gpu_thread {
     /* The rest belongs to the thread. */
     CUcontext context;
     CUmodule module;
-    struct dcd_lane lanes[LANES];
+    struct dcd_lane lanes[DCD_LANES];
     struct dcp_list imports;
     struct dcp_list jobs;   /* that wait for a lane */
     struct dcp_list unpins; /* that wait for a job */
@@ -83,11 +80,9 @@ static bool drained(struct dcd_gpu *gpu, CUstream stream) {
 /* ---- The context */
 
 static void close_context(struct dcd_gpu_thread *self) {
-    DCP_EACH (struct dcd_import, import, &self->imports) {
-        import->references = 1;
-        dcd_import_close(self->gpu, import);
-    }
-    for (int i = 0; i < LANES; i++)
+    dcd_peers_clear(self->gpu);
+    self->gpu->facts.pool_bytes = 0;
+    for (int i = 0; i < DCD_LANES; i++)
         dcd_lane_close(&self->lanes[i]);
     if (self->module)
         dcp_cuda.cuModuleUnload(self->module);
@@ -104,7 +99,7 @@ static dc_status furnish_context(struct dcd_gpu_thread *self, struct dcp_error *
     DCP_TRY(DCP_CUDA(error, cuModuleLoadData, &self->module, dcd_kernel_image));
     /* Asking for the function loads it, so that its first launch does not. */
     DCP_TRY(DCP_CUDA(error, cuModuleGetFunction, &kernel, self->module, DCD_KERNEL_NAME));
-    for (int i = 0; i < LANES; i++)
+    for (int i = 0; i < DCD_LANES; i++)
         DCP_TRY(dcd_lane_open(&self->lanes[i], self->gpu, kernel, i > 0, error));
     return DC_OK;
 }
@@ -116,11 +111,13 @@ static dc_status need_context(struct dcd_gpu_thread *self, struct dcp_error *err
     DCP_TRY(DCP_CUDA(error, cuDevicePrimaryCtxRetain, &context, self->gpu->device));
     self->context = context;
     dc_status status = furnish_context(self, error);
-    if (status == DC_OK)
-        self->gpu->facts.has_context = true;
-    else
+    if (status != DC_OK) {
         close_context(self);
-    return status;
+        return status;
+    }
+    self->gpu->facts.pool_bytes = DCD_LANES * DCD_TABLE_BYTES;
+    self->gpu->facts.has_context = true;
+    return DC_OK;
 }
 
 static bool context_unwanted(const struct dcd_gpu_thread *self) {
@@ -131,19 +128,32 @@ static bool context_unwanted(const struct dcd_gpu_thread *self) {
 
 /* ---- Requests */
 
+static struct dcd_device_memory memory_of(struct dcd_import *import) {
+    return (struct dcd_device_memory){(char *)import->address, import->size, import->device,
+                                      import};
+}
+
 static void import_memory(struct dcd_gpu_thread *self, struct dcd_request *request) {
     struct dcd_import *import = NULL;
     if (need_context(self, &request->error) == DC_OK &&
         dcd_import_open(self->gpu, &self->imports, &request->import.what, request->import.fd,
                         &import, &request->error) == DC_OK)
-        *request->import.memory = (struct dcd_device_memory){.address = (char *)import->address,
-                                                             .size = import->size,
-                                                             .device = self->gpu->index,
-                                                             .handle = import};
+        *request->import.memory = memory_of(import);
     else if (self->context)
         drained(self->gpu, NULL);
     if (request->import.fd >= 0)
         close(request->import.fd);
+}
+
+static dc_status clear_slab(struct dcd_gpu_thread *self, struct dcd_device_memory *slab,
+                            struct dcp_error *error) {
+    struct dcd_import *import = slab->handle;
+    DCP_TRY(need_context(self, error));
+    if (!import)
+        DCP_TRY(dcd_import_allocate_slab(self->gpu, &self->imports, &import, error));
+    *slab = memory_of(import);
+    DCP_TRY(DCP_CUDA(error, cuMemsetD8Async, import->address, 0, import->size, NULL));
+    return DCP_CUDA(error, cuStreamSynchronize, NULL);
 }
 
 static void serve(struct dcd_gpu_thread *self, struct dcd_request *request) {
@@ -159,7 +169,13 @@ static void serve(struct dcd_gpu_thread *self, struct dcd_request *request) {
         import_memory(self, request);
         break;
     case DCD_UNIMPORT:
-        dcd_import_close(self->gpu, request->unimport);
+        if (request->unimport->device != self->gpu->index)
+            dcd_peer_leave(self->gpu, request->unimport);
+        else if (dcd_import_close(self->gpu, request->unimport))
+            request->unimport = NULL;
+        break;
+    case DCD_CLEAR_SLAB:
+        (void)clear_slab(self, request->slab, &request->error);
         break;
     case DCD_RUN:
         dcp_list_append(&self->jobs, &request->link);
@@ -186,7 +202,7 @@ static bool start_job(struct dcd_gpu_thread *self, struct dcd_lane *lane) {
         return false;
     const struct dcd_device_job *job = &request->job;
     dc_status status = self->gpu->broken ? DC_ERR_DEVICE : need_context(self, &request->error);
-    if (status == DC_OK && touches_host(job))
+    if (status == DC_OK && job->scratch && touches_host(job))
         status = dcd_pin_take(self->context, job->scratch, job->scratch_size, &lane->pin,
                               &request->error);
     if (status == DC_PENDING)
@@ -227,7 +243,7 @@ static bool step(struct dcd_gpu_thread *self) {
     bool progress = arrived != NULL;
     if (arrived)
         serve(self, arrived);
-    for (struct dcd_lane *lane = self->lanes; lane < self->lanes + LANES; lane++)
+    for (struct dcd_lane *lane = self->lanes; lane < self->lanes + DCD_LANES; lane++)
         progress |= lane->request ? continue_job(self, lane) : start_job(self, lane);
     DCP_EACH (struct dcd_request, request, &self->unpins)
         if (dcd_pins_drop_range(request->unpin.start, request->unpin.size)) {
@@ -238,7 +254,7 @@ static bool step(struct dcd_gpu_thread *self) {
 }
 
 static bool busy(const struct dcd_gpu_thread *self) {
-    for (int i = 0; i < LANES; i++)
+    for (int i = 0; i < DCD_LANES; i++)
         if (self->lanes[i].request)
             return true;
     return self->inbox.filled || !dcp_list_empty(&self->jobs) || !dcp_list_empty(&self->unpins);
@@ -285,6 +301,7 @@ static dc_status start_thread(struct dcd_gpu *gpu, struct dcp_error *error) {
     self->gpu = gpu;
     dcd_mailbox_init(&self->inbox);
     sem_init(&self->wake, 0, 0);
+    dcp_list_init(&gpu->guests);
     dcp_list_init(&self->imports);
     dcp_list_init(&self->jobs);
     dcp_list_init(&self->unpins);
@@ -313,6 +330,13 @@ void dcd_gpu_stop(struct dcd_gpu *gpu) {
     gpu->thread->stopping = true;
     sem_post(&gpu->thread->wake);
     pthread_join(gpu->thread->id, NULL);
+}
+
+void dcd_gpu_forget(struct dcd_gpu *gpu) {
+    if (!gpu->thread)
+        return;
+    DCP_EACH (struct dcd_import, import, &gpu->thread->imports)
+        free(import);
     sem_destroy(&gpu->thread->wake);
     free(gpu->thread);
     gpu->thread = NULL;

@@ -14,6 +14,7 @@ enum dcd_request_kind {
     DCD_RELEASE,
     DCD_IMPORT,
     DCD_UNIMPORT,
+    DCD_CLEAR_SLAB,
     DCD_RUN,
     DCD_UNPIN,
 };
@@ -35,8 +36,10 @@ struct dcd_request {
             int fd;
             struct dcd_device_memory *memory;
         } import;
+        /* It visits the peers that map the memory, and then its device again. NULL when done. */
         struct dcd_import *unimport;
-        struct dcd_device_job job; /* a job visits each of its devices in turn */
+        struct dcd_device_memory *slab; /* allocated first, if it has no handle */
+        struct dcd_device_job job;
         struct {
             char *start;
             size_t size;
@@ -62,7 +65,7 @@ struct dcd_gpu_facts {
     char name[128];
     bool mps;
     atomic_bool has_context;
-    _Atomic uint64_t users, imports, imported_bytes, launches, copies;
+    _Atomic uint64_t users, imports, imported_bytes, peer_mappings, pool_bytes, launches, copies;
 };
 
 struct dcd_gpu {
@@ -70,6 +73,7 @@ struct dcd_gpu {
     CUdevice device;
     struct dcd_gpu_facts facts;
     bool keep_context;
+    struct dcp_list guests; /* see peers.h; belongs to the thread */
     void (*finish)(void *owner, struct dcd_request *request); /* called on the device's thread */
     void *owner;
     atomic_bool broken; /* publishes `fault` */
@@ -82,5 +86,8 @@ dc_status dcd_gpu_post(struct dcd_gpu *gpu, struct dcd_request *request);
 
 /* Waits for what is queued, and destroys the context. */
 void dcd_gpu_stop(struct dcd_gpu *gpu);
+
+/* Frees the records of memory that was still in use, and so goes with the process. */
+void dcd_gpu_forget(struct dcd_gpu *gpu);
 
 #endif

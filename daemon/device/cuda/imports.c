@@ -43,13 +43,17 @@ static dc_status measure(const struct dcd_gpu *gpu, struct dcd_import *import,
     return DC_OK;
 }
 
-static dc_status open_handle(const struct dcd_gpu *gpu, struct dcd_import *import,
-                             struct dcp_error *error) {
+dc_status dcd_import_open_handle(const struct dcd_import *import, CUdeviceptr *address,
+                                 struct dcp_error *error) {
     CUipcMemHandle handle;
     _Static_assert(sizeof handle == sizeof import->what.handle, "an IPC handle fills its field");
     memcpy(&handle, import->what.handle, sizeof handle);
-    DCP_TRY(DCP_CUDA(error, cuIpcOpenMemHandle, &import->address, handle,
-                     CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    return DCP_CUDA(error, cuIpcOpenMemHandle, address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+}
+
+static dc_status open_handle(const struct dcd_gpu *gpu, struct dcd_import *import,
+                             struct dcp_error *error) {
+    DCP_TRY(dcd_import_open_handle(import, &import->address, error));
     dc_status status = measure(gpu, import, error);
     if (status != DC_OK)
         dcp_cuda.cuIpcCloseMemHandle(import->address);
@@ -58,10 +62,50 @@ static dc_status open_handle(const struct dcd_gpu *gpu, struct dcd_import *impor
 
 static struct dcd_import *find_handle(struct dcp_list *imports, const struct dcp_arena_add *what) {
     DCP_EACH (struct dcd_import, import, imports)
-        if (import->what.kind == DCP_ARENA_CUDA_IPC &&
+        if (import->what.kind == DCP_ARENA_CUDA_IPC && import->references &&
             memcmp(import->what.handle, what->handle, sizeof what->handle) == 0)
             return import;
     return NULL;
+}
+
+static dc_status open_memory(const struct dcd_gpu *gpu, struct dcd_import *import, int fd,
+                             struct dcp_error *error) {
+    DCP_TRY(DCP_CUDA(error, cuStreamGetCtx, NULL, &import->context));
+    if (import->what.kind == DCP_ARENA_CUDA_IPC)
+        return open_handle(gpu, import, error);
+    if (import->what.kind == DCP_ARENA_CUDA_FD)
+        return open_descriptor(gpu, import, fd, error);
+    /* The kind of memory that every version of UCX and of GPUDirect takes. */
+    import->size = DCD_SLAB_BYTES;
+    return DCP_CUDA(error, cuMemAlloc, &import->address, import->size);
+}
+
+static void account(struct dcd_gpu *gpu, const struct dcd_import *import, int sign) {
+    uint64_t count = (uint64_t)(int64_t)sign;
+    if (import->what.kind == DCD_ARENA_SLAB) {
+        gpu->facts.pool_bytes += count * import->size;
+    } else {
+        gpu->facts.imports += count;
+        gpu->facts.imported_bytes += count * import->size;
+    }
+}
+
+static dc_status add(struct dcd_gpu *gpu, struct dcp_list *imports,
+                     const struct dcp_arena_add *what, int fd, struct dcd_import **import,
+                     struct dcp_error *error) {
+    struct dcd_import *fresh = malloc(sizeof *fresh);
+    if (!fresh)
+        return dcp_fail_memory(error);
+    *fresh = (struct dcd_import){.what = *what, .device = gpu->index, .references = 1};
+    dc_status status = open_memory(gpu, fresh, fd, error);
+    if (status != DC_OK) {
+        free(fresh);
+        return status;
+    }
+    dcp_list_append(imports, &fresh->link);
+    account(gpu, fresh, 1);
+    *import = fresh;
+    return DC_OK;
 }
 
 dc_status dcd_import_open(struct dcd_gpu *gpu, struct dcp_list *imports,
@@ -74,32 +118,34 @@ dc_status dcd_import_open(struct dcd_gpu *gpu, struct dcp_list *imports,
         (*import)->references++;
         return DC_OK;
     }
-    struct dcd_import *fresh = malloc(sizeof *fresh);
-    if (!fresh)
-        return dcp_fail_memory(error);
-    *fresh = (struct dcd_import){.what = *what, .references = 1};
-    dc_status status =
-        by_handle ? open_handle(gpu, fresh, error) : open_descriptor(gpu, fresh, fd, error);
-    if (status != DC_OK) {
-        free(fresh);
-        return status;
-    }
-    dcp_list_append(imports, &fresh->link);
-    gpu->facts.imports++;
-    gpu->facts.imported_bytes += fresh->size;
-    *import = fresh;
-    return DC_OK;
+    return add(gpu, imports, what, fd, import, error);
 }
 
-void dcd_import_close(struct dcd_gpu *gpu, struct dcd_import *import) {
-    if (--import->references)
-        return;
+dc_status dcd_import_allocate_slab(struct dcd_gpu *gpu, struct dcp_list *imports,
+                                   struct dcd_import **import, struct dcp_error *error) {
+    return add(gpu, imports, &(struct dcp_arena_add){.kind = DCD_ARENA_SLAB}, -1, import, error);
+}
+
+int32_t dcd_import_next_holder(const struct dcd_import *import) {
+    for (int32_t device = 0; device < DCP_PEER_DEVICES; device++)
+        if (import->guests[device])
+            return device;
+    return import->device;
+}
+
+bool dcd_import_close(struct dcd_gpu *gpu, struct dcd_import *import) {
+    if (import->references && --import->references)
+        return true;
+    if (dcd_import_next_holder(import) != import->device)
+        return false;
     if (import->what.kind == DCP_ARENA_CUDA_IPC)
         dcp_cuda.cuIpcCloseMemHandle(import->address);
-    else
+    else if (import->what.kind == DCP_ARENA_CUDA_FD)
         dcp_cuda_unmap(import->address, import->size);
-    gpu->facts.imports--;
-    gpu->facts.imported_bytes -= import->size;
+    else
+        dcp_cuda.cuMemFree(import->address);
+    account(gpu, import, -1);
     dcp_list_remove(&import->link);
     free(import);
+    return true;
 }

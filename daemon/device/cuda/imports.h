@@ -1,20 +1,42 @@
-/* Clients' device memory, mapped into the daemon. All calls need the device's context current. */
+/* Device memory in the daemon: the clients', mapped, and the slabs of its own pool. All calls need
+ * the device's context current. */
 #ifndef DCD_CUDA_IMPORTS_H
 #define DCD_CUDA_IMPORTS_H
 
 #include "daemon/device/cuda/gpu.h"
 
+#define DCD_SLAB_BYTES (32 * DCP_MIB)
+
+/* Beyond dcp_arena_kind. */
+#define DCD_ARENA_SLAB UINT32_MAX
+
 struct dcd_import {
     struct dcp_list link;
     struct dcp_arena_add what;
+    int32_t device;
+    CUcontext context;
     CUdeviceptr address;
     uint64_t size, references;
+    /* By device; each is written by that device's thread. See peers.h. */
+    _Atomic(struct dcd_guest *) guests[DCP_PEER_DEVICES];
 };
 
 /* `fd` stays the caller's. */
 dc_status dcd_import_open(struct dcd_gpu *gpu, struct dcp_list *imports,
                           const struct dcp_arena_add *what, int fd, struct dcd_import **import,
                           struct dcp_error *error);
-void dcd_import_close(struct dcd_gpu *gpu, struct dcd_import *import);
+dc_status dcd_import_allocate_slab(struct dcd_gpu *gpu, struct dcp_list *imports,
+                                   struct dcd_import **import, struct dcp_error *error);
+
+/* Drops a reference. False if that was the last and peers have yet to let go; call it again when
+ * they have. */
+bool dcd_import_close(struct dcd_gpu *gpu, struct dcd_import *import);
+
+/* A device that still maps the memory as a peer, or else its own. */
+int32_t dcd_import_next_holder(const struct dcd_import *import);
+
+/* Opens the import's IPC handle in the current context. */
+dc_status dcd_import_open_handle(const struct dcd_import *import, CUdeviceptr *address,
+                                 struct dcp_error *error);
 
 #endif

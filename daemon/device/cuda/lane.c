@@ -1,5 +1,6 @@
 #include "daemon/device/cuda/lane.h"
 
+#include "daemon/device/cuda/peers.h"
 #include "daemon/device/cuda/table.h"
 #include "proto/base/types.h"
 
@@ -35,22 +36,15 @@ void dcd_lane_close(struct dcd_lane *lane) {
     *lane = (struct dcd_lane){0};
 }
 
-int32_t dcd_work_device(const struct dcp_work *work) {
-    for (uint32_t i = 0; i < work->sources + work->targets; i++)
-        if (work->places[i].device != DCP_ON_HOST)
-            return work->places[i].device;
-    return DCP_ON_HOST;
-}
-
 enum route {
-    ELSEWHERE,
+    NOWHERE,
     ENGINES,
     KERNEL
 };
 
 static enum route route_of(const struct dcd_lane *lane, const struct dcp_work *work) {
-    if (!work->count || dcd_work_device(work) != lane->gpu->index)
-        return ELSEWHERE;
+    if (!work->count)
+        return NOWHERE;
     bool crowded = lane->request->job.count > CROWD &&
                    work->count * dcp_type_size(work->fold.source_type) < SMALL_COPY;
     return !crowded && dcd_engines_can(lane, work) ? ENGINES : KERNEL;
@@ -59,6 +53,7 @@ static enum route route_of(const struct dcd_lane *lane, const struct dcp_work *w
 /* ---- The kernel's table: the works, then their places and boxes */
 
 struct table {
+    struct dcd_lane *lane;
     char *bytes;
     size_t used;
     uint64_t works, tiles;
@@ -77,16 +72,22 @@ static size_t entry_size(const struct dcp_work *work) {
            ((size_t)work->sources + work->targets) * sizeof(struct dcd_table_place);
 }
 
-static struct dcd_table_place add_place(struct table *table, const struct dcp_place *place,
-                                        uint64_t size) {
-    uint64_t address =
-        (uintptr_t)place->address + (place->device == DCP_ON_HOST ? table->scratch_shift : 0);
-    if (dcd_place_is_flat(place))
-        return (struct dcd_table_place){.address = address + place->start * size};
-    struct dcd_table_place entry = {.address = address, .start = place->start, .box = table->used};
+static dc_status add_place(struct table *table, const struct dcp_place *place, uint64_t size,
+                           struct dcd_table_place *entry, struct dcp_error *error) {
+    struct dcd_lane *lane = table->lane;
+    uint64_t address = (uintptr_t)place->address;
+    if (place->device == DCP_ON_HOST)
+        address += table->scratch_shift;
+    else if (place->device != lane->gpu->index)
+        DCP_TRY(dcd_peer_translate(lane->gpu, &lane->request->job, place, &address, error));
+    if (dcd_place_is_flat(place)) {
+        *entry = (struct dcd_table_place){.address = address + place->start * size};
+        return DC_OK;
+    }
+    *entry = (struct dcd_table_place){address, place->start, table->used};
     memcpy(table->bytes + table->used, place->box, sizeof *place->box);
     table->used += sizeof *place->box;
-    return entry;
+    return DC_OK;
 }
 
 /* Packets line up with the first box if there is one, since its rows decide where they break. */
@@ -100,7 +101,8 @@ static uint32_t skew_of(const struct dcd_table_work *entry, const struct dcd_tab
     return (uint32_t)((places[leader].address / size + places[leader].start) % lanes);
 }
 
-static void add_work(struct table *table, const struct dcp_work *work) {
+static dc_status add_work(struct table *table, const struct dcp_work *work,
+ struct dcp_error *error) {
     struct dcd_table_work entry = {.first_tile = table->tiles,
                                    .count = work->count,
                                    .fold = work->fold,
@@ -114,12 +116,13 @@ static void add_work(struct table *table, const struct dcp_work *work) {
     struct dcd_table_place *places = (struct dcd_table_place *)(table->bytes + table->used);
     table->used += ((size_t)work->sources + work->targets) * sizeof *places;
     for (uint32_t i = 0; i < work->sources + work->targets; i++)
-        places[i] = add_place(table, &work->places[i], sizes[i >= work->sources]);
+        DCP_TRY(add_place(table, &work->places[i], sizes[i >= work->sources], &places[i], error));
 
     uint64_t lanes = DCD_PACKET_BYTES / dcp_max(sizes[0], sizes[1]);
     entry.skew = skew_of(&entry, places, lanes);
     table->tiles += dcp_divide_up(entry.count + entry.skew, lanes * DCD_TILE_PACKETS);
     ((struct dcd_table_work *)table->bytes)[table->works++] = entry;
+    return DC_OK;
 }
 
 static dc_status launch(struct dcd_lane *lane, const struct table *table, struct dcp_error *error) {
@@ -157,7 +160,7 @@ dc_status dcd_lane_enqueue(struct dcd_lane *lane, struct dcp_error *error) {
     size_t entries = 0, end = round_end(lane, &entries);
     if (end == lane->next_work)
         return dcp_fail(error, DC_ERR_LIMIT, "a step has too many operands for one kernel launch");
-    struct table table = {.bytes = lane->table, .used = entries * sizeof(struct dcd_table_work)};
+    struct table table = {.lane = lane, .bytes = lane->table, .used = entries * sizeof(struct dcd_table_work)};
     if (lane->pin) {
         CUdeviceptr scratch = 0;
         DCP_TRY(DCP_CUDA(error, cuMemHostGetDevicePointer, &scratch, job->scratch, 0));
@@ -167,7 +170,7 @@ dc_status dcd_lane_enqueue(struct dcd_lane *lane, struct dcp_error *error) {
         const struct dcp_work *work = &job->works[lane->next_work];
         enum route route = route_of(lane, work);
         if (route == KERNEL)
-            add_work(&table, work);
+            DCP_TRY(add_work(&table, work, error));
         else if (route == ENGINES)
             DCP_TRY(dcd_engines_copy(lane, work, error));
     }

@@ -5,7 +5,10 @@
 
 #include "daemon/device/cuda/gpu.h"
 
-/* A job whose description is larger takes several launches. */
+/* The null stream, and dedicated streams so that copies in and out and a kernel can overlap. */
+#define DCD_LANES 4
+
+/* Of device memory, in each. A job whose description is larger takes several launches. */
 #define DCD_TABLE_BYTES (256 * DCP_KIB)
 
 struct dcd_lane {
@@ -28,9 +31,6 @@ void dcd_lane_close(struct dcd_lane *lane);
 /* Enqueues the job's works on this device, from `next_work` and as far as one table goes. The
  * stream must be empty. After a failure it may still hold some of them. */
 dc_status dcd_lane_enqueue(struct dcd_lane *lane, struct dcp_error *error);
-
-/* The device that a work touches, or DCP_ON_HOST. */
-int32_t dcd_work_device(const struct dcp_work *work);
 
 /* Whether the copy engines can do the work: a copy of rows between the device and the host. */
 bool dcd_engines_can(const struct dcd_lane *lane, const struct dcp_work *work);

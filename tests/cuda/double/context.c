@@ -1,6 +1,7 @@
 /* Devices, their primary contexts, and errors. */
 #include "tests/cuda/double/double.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -112,6 +113,40 @@ CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev) 
     return CUDA_SUCCESS;
 }
 
+/* ---- Peers */
+
+static bool are_peers(CUcontext a, CUcontext b) {
+    int island = (int)double_setting("CUDA_DOUBLE_ISLAND", 1);
+    return a != b && a->physical / island == b->physical / island;
+}
+
+CUresult double_link(CUcontext context, CUcontext peer) {
+    REQUIRE(are_peers(context, peer), PEER_ACCESS_UNSUPPORTED);
+    REQUIRE(!double_setting("CUDA_DOUBLE_NO_LINKS", 0), TOO_MANY_PEERS);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceCanAccessPeer(int *canAccessPeer, CUdevice dev, CUdevice peerDev) {
+    CUcontext context = NULL, peer = NULL;
+    CHECK(double_device(dev, &context));
+    CHECK(double_device(peerDev, &peer));
+    *canAccessPeer = are_peers(context, peer);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext peerContext, unsigned Flags) {
+    CUcontext context = NULL;
+    CHECK(double_current(&context));
+    REQUIRE(Flags == 0, INVALID_VALUE);
+    REQUIRE(peerContext >= contexts && peerContext < contexts + device_count &&
+                peerContext->references && peerContext != context,
+            INVALID_CONTEXT);
+    CHECK(double_link(context, peerContext));
+    unsigned bit = 1U << peerContext->ordinal;
+    REQUIRE(!(atomic_fetch_or(&context->peers, bit) & bit), PEER_ACCESS_ALREADY_ENABLED);
+    return CUDA_SUCCESS;
+}
+
 /* ---- Contexts */
 
 static pthread_mutex_t lifetime_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -143,6 +178,9 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice dev) {
         double_streams_close(context);
         double_memory_close(context);
         munmap(context->marker, 1);
+        context->peers = 0;
+        for (int i = 0; i < device_count; i++)
+            contexts[i].peers &= ~(1U << context->ordinal);
     }
     pthread_mutex_unlock(&lifetime_lock);
     return retained ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
@@ -210,7 +248,10 @@ CUresult cuGetErrorName(CUresult error, const char **pStr) {
         NAME(NOT_SUPPORTED),
         NAME(NO_DEVICE),
         NAME(OUT_OF_MEMORY),
+        NAME(PEER_ACCESS_ALREADY_ENABLED),
+        NAME(PEER_ACCESS_UNSUPPORTED),
         NAME(STREAM_CAPTURE_UNSUPPORTED),
+        NAME(TOO_MANY_PEERS),
     };
     *pStr = (size_t)error < DCP_LENGTH(names) ? names[error] : NULL;
     return *pStr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;

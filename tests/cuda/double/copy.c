@@ -23,7 +23,7 @@ static char *bytes_at(CUdeviceptr address, CUmemorytype type, size_t *size, bool
         size_t offset = address - region->address;
         if (region->kind == REGION_MAPPED) /* the next mapping may go on from this one */
             *size = dcp_min(*size, region->size - offset);
-        if (region->denied || (on_device && type == CU_MEMORYTYPE_HOST) ||
+        if ((region->kind == REGION_MAPPED && !region->access) || (on_device && type == CU_MEMORYTYPE_HOST) ||
             !dcp_within(offset, *size, region->size))
             return NULL;
         return region->bytes + offset;
@@ -91,6 +91,25 @@ CUresult cuMemcpyDtoHAsync(void *dstHost, CUdeviceptr srcDevice, size_t ByteCoun
                            CUstream hStream) {
     return enqueue_flat((CUdeviceptr)dstHost, CU_MEMORYTYPE_HOST, srcDevice, CU_MEMORYTYPE_DEVICE,
                         ByteCount, hStream);
+}
+
+struct fill {
+    CUdeviceptr address;
+    size_t size;
+    unsigned char value;
+};
+
+static CUresult run_fill(CUcontext context, void *argument) {
+    const struct fill *fill = argument;
+    MEMORY_LOCKED(rd);
+    struct region *region = double_reach(context, fill->address, fill->size);
+    REQUIRE(region, ILLEGAL_ADDRESS);
+    memset(region->bytes + (fill->address - region->address), fill->value, fill->size);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N, CUstream hStream) {
+    return double_enqueue(hStream, run_fill, &(struct fill){dstDevice, N, uc}, sizeof(struct fill));
 }
 
 CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *pCopy, CUstream hStream) {

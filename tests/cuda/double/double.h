@@ -2,6 +2,8 @@
  * and says nothing about speed.
  *
  *     CUDA_DOUBLE_DEVICES    how many devices the machine has; default 2
+ *     CUDA_DOUBLE_ISLAND     how many of them in a row are peers; default 1, so none
+ *     CUDA_DOUBLE_NO_LINKS   1: peer access is offered, but its resources have run out
  *     CUDA_DOUBLE_SEED       of the delays ahead of each stream's commands; default 1
  *     CUDA_DOUBLE_MPS        1: the devices report MPS
  *     CUDA_DOUBLE_NO_IPC     1: IPC handles do not open, as may happen across containers
@@ -28,11 +30,12 @@
 
 struct CUctx_st {
     int ordinal, physical;
-    unsigned references;    /* 0: the context does not exist */
+    _Atomic unsigned references;    /* 0: the context does not exist */
     _Atomic CUresult fault; /* sticky */
     struct dcp_list streams;
     CUstream legacy;
     _Atomic unsigned waiting; /* streams that are held at a value */
+    _Atomic unsigned peers;   /* a bit for the ordinal of each context that it may access */
     void *marker;
 };
 
@@ -63,6 +66,9 @@ void *double_alloc(size_t size); /* zeroed; aborts when there is none */
 /* The calling thread's context. Fails as most calls do: without one, or with its sticky error. */
 CUresult double_current(CUcontext *context);
 CUresult double_device(CUdevice device, CUcontext *context);
+
+/* Whether the first device can be given access to the second one's memory. */
+CUresult double_link(CUcontext context, CUcontext peer);
 
 /* ---- Streams */
 
@@ -102,9 +108,10 @@ struct region {
     size_t size;
     char *bytes;
     CUcontext context;
+    CUcontext owner; /* of an opened handle: where the memory is */
     unsigned long long id;
     int fd;              /* or -1 */
-    bool denied;         /* mapped, but cuMemSetAccess is still to come */
+    unsigned access;     /* of a mapping: a bit for each ordinal that cuMemSetAccess has named */
     unsigned references; /* of an opened handle */
     uint64_t inode;
 };

@@ -167,7 +167,7 @@ static CUresult answer(const struct region *region, CUpointer_attribute attribut
         *(bool *)data = region->kind == REGION_ALLOCATED;
         break;
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-        *(int *)data = region->context ? region->context->ordinal : CU_DEVICE_INVALID;
+        *(int *)data = region->owner ? region->owner->ordinal : region->context ? region->context->ordinal : CU_DEVICE_INVALID;
         break;
     default:
         return CUDA_ERROR_INVALID_VALUE;

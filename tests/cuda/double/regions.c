@@ -118,9 +118,14 @@ struct region *double_registered_at(const void *host) {
 
 struct region *double_reach(CUcontext context, CUdeviceptr address, size_t size) {
     struct region *region = double_region_at(address);
-    if (!region || region->denied || !dcp_within(address - region->address, size, region->size))
+    if (!region || !dcp_within(address - region->address, size, region->size))
         return NULL;
-    return region->kind >= REGION_MANAGED || region->context == context ? region : NULL;
+    if (region->kind == REGION_MAPPED)
+        return region->access >> context->ordinal & 1 ? region : NULL;
+    /* Peer access opens up what cuMemAlloc gave, and nothing else. */
+    bool shared = region->kind >= REGION_MANAGED ||
+                  (region->kind == REGION_ALLOCATED && context->peers >> region->context->ordinal & 1);
+    return shared || region->context == context ? region : NULL;
 }
 
 int double_memory_create(CUcontext context, size_t size) {

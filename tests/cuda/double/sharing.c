@@ -39,12 +39,14 @@ static CUresult open_memory(CUcontext context, struct handle handle, int fd, CUd
     MEMORY_LOCKED(wr);
     struct region *region = NULL;
     DCP_EACH (struct region, known, &double_regions)
-        if (known->kind == REGION_OPENED && known->inode == inode)
+        if (known->kind == REGION_OPENED && known->inode == inode && known->context == context)
             region = known;
-    REQUIRE(owner == context, MAP_FAILED); /* these devices have no peer access */
+    if (owner != context)
+        CHECK(double_link(context, owner));
     region = region ? region : double_memory_map(context, REGION_OPENED, fd, 0, size);
     REQUIRE(region, MAP_FAILED);
     region->inode = inode;
+    region->owner = owner;
     region->references++;
     *address = region->address;
     return CUDA_SUCCESS;
@@ -68,10 +70,13 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *pdptr, CUipcMemHandle handle, unsigned 
 }
 
 CUresult cuIpcCloseMemHandle(CUdeviceptr dptr) {
-    CHECK(cuCtxSynchronize());
+    CUcontext context = NULL;
+    CHECK(double_current(&context));
+    CHECK(double_synchronize(context));
     MEMORY_LOCKED(wr);
     struct region *region = double_region_at(dptr);
     REQUIRE(region && region->kind == REGION_OPENED && region->address == dptr, INVALID_VALUE);
+    REQUIRE(region->context == context, INVALID_CONTEXT);
     if (--region->references == 0)
         double_region_remove(region);
     return CUDA_SUCCESS;
@@ -191,7 +196,6 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloc
     struct region *region =
         double_memory_map(allocation->owner, REGION_MAPPED, allocation->fd, ptr, size);
     REQUIRE(region, OUT_OF_MEMORY);
-    region->denied = true;
     return CUDA_SUCCESS;
 }
 
@@ -206,8 +210,13 @@ CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *des
     struct region *region = mapping_at(ptr, size);
     REQUIRE(region && count == 1 && desc->location.type == CU_MEM_LOCATION_TYPE_DEVICE,
             INVALID_VALUE);
-    REQUIRE(desc->location.id == region->context->ordinal, INVALID_DEVICE);
-    region->denied = desc->flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    REQUIRE(desc->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE, NOT_SUPPORTED);
+    CUcontext user = NULL;
+    CHECK(double_device(desc->location.id, &user));
+    CUresult linked = user == region->context ? CUDA_SUCCESS : double_link(user, region->context);
+    REQUIRE(linked != CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, INVALID_DEVICE);
+    CHECK(linked);
+    region->access |= 1U << user->ordinal;
     return CUDA_SUCCESS;
 }
 

@@ -1,0 +1,44 @@
+/* The books of one device's pool, kept on the loop's thread. The pool grows by slabs. Each serves
+ * one user, and is cleared before it serves another, since a mailbox is sent with its padding. */
+#ifndef DCD_CUDA_POOL_H
+#define DCD_CUDA_POOL_H
+
+#include "daemon/device/cuda/imports.h"
+
+struct dcd_slab {
+    struct dcp_list link;
+    struct dcd_pool *pool;
+    struct dcd_device_memory memory;
+    uint32_t user;
+    uint32_t lent; /* a bit for each of its parts */
+    bool exposed;
+};
+
+struct dcd_pool {
+    struct dcp_list slabs;
+    uint64_t room;               /* for more slabs */
+    struct dcd_slab *unfinished; /* being allocated or cleared, and on no list */
+    uint64_t retry_at;           /* after a failure to grow */
+    uint64_t clients;
+    struct dcd_devices *devices;
+};
+
+void dcd_pool_init(struct dcd_pool *pool, struct dcd_devices *devices, uint64_t bytes);
+bool dcd_pool_lend(struct dcd_pool *pool, uint32_t user, uint64_t size, struct dcd_loan *loan);
+void dcd_pool_take_back(const struct dcd_loan *loan);
+
+/* A slab to allocate or clear for `user`, or NULL. Follow it with dcd_pool_finish. */
+struct dcd_slab *dcd_pool_begin(struct dcd_pool *pool, uint32_t user);
+void dcd_pool_finish(struct dcd_pool *pool, bool cleared);
+
+/* Gives the device its memory back, once it has no clients. */
+void dcd_pool_trim(struct dcd_pool *pool);
+
+/* Once the device's thread has ended. */
+void dcd_pool_free(struct dcd_pool *pool);
+
+static inline struct dcd_slab *dcd_slab_of(const struct dcd_loan *loan) {
+    return DCP_CONTAINER(loan->slab, struct dcd_slab, memory);
+}
+
+#endif

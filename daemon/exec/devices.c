@@ -1,0 +1,195 @@
+#include "daemon/exec/devices.h"
+
+#include "daemon/client/arena.h"
+#include "daemon/exec/poller.h"
+#include "daemon/fabric/fabric.h"
+
+#include <stdlib.h>
+
+/* Up to here the host is as quick a way, and the pool need not grow. */
+#define SMALL_BYTES (64 * DCP_KIB)
+
+/* ---- Planning */
+
+/* A device that every buffer is linked to, or DCP_ON_HOST. */
+static int32_t common_device(const struct dcp_operation *operation, uint64_t *bytes) {
+    int32_t device = DCP_ON_HOST;
+    for (uint32_t seat = 0; seat < operation->placement->seats; seat++) {
+        const struct dcp_record *record = operation->records[seat];
+        for (uint32_t i = 0; i < record->buffers[DCP_IN] + record->buffers[DCP_OUT]; i++) {
+            const struct dcp_buffer *buffer = &dcp_record_buffers(record, DCP_IN)[i];
+            if (!buffer->count)
+                continue;
+            device = device == DCP_ON_HOST ? buffer->device : device;
+            if (buffer->space != DCP_ON_DEVICE ||
+                !dcp_devices_are_linked(&operation->topology, device, buffer->device))
+                return DCP_ON_HOST;
+        }
+        *bytes += dcp_record_bytes(record, DCP_IN) + dcp_record_bytes(record, DCP_OUT);
+    }
+    return device;
+}
+
+/* Filling a pool takes kernels. A rank that is alone on its node needs none by way of the host, and
+ * without MPS they would take turns with its own. */
+static bool suits_pool(const struct dcd_op *op, int32_t device) {
+    const struct dcd *dcd = op->channel->group->dcd;
+    return !op->exchange ||
+           (dcd_fabric_takes_devices(dcd->fabric) &&
+            (op->run.operation.placement->seats > 1 || dcd_device_has_mps(dcd->devices, device)));
+}
+
+static bool borrow(struct dcd_op *op, int32_t device) {
+    const struct dcd_group *group = op->channel->group;
+    struct dcd *dcd = group->dcd;
+    if (!dcd_device_borrow(dcd->devices, device, group->uid, DCP_PIPELINE * op->run.plan->scratch,
+                           &op->loan))
+        return false;
+    if (op->exchange && dcd_device_expose(dcd->devices, &op->loan))
+        op->registration =
+            dcd_fabric_register(dcd->fabric, op->loan.slab->address, op->loan.slab->size);
+    return !op->exchange || op->registration;
+}
+
+static dc_status plan_without_pool(struct dcd_op *op, uint64_t rounds, struct dcp_error *error) {
+    dcd_device_repay(&op->loan);
+    op->registration = NULL;
+    op->run.operation.topology.pool = 0;
+    return dcp_run_plan(&op->run, rounds, error);
+}
+
+dc_status dcd_op_plan(struct dcd_op *op, uint64_t rounds, struct dcp_error *error) {
+    struct dcp_operation *operation = &op->run.operation;
+    dcd_devices_islands(op->channel->group->dcd->devices, operation->topology.island);
+    uint64_t bytes = 0;
+    /* With given rounds, the data rides on the agreement and so lands on the host. */
+    int32_t device = rounds ? DCP_ON_HOST : common_device(operation, &bytes);
+    if (device == DCP_ON_HOST || bytes <= SMALL_BYTES || !suits_pool(op, device))
+        return dcp_run_plan(&op->run, rounds, error);
+    operation->topology.pool = (uint32_t)device + 1;
+    DCP_TRY(dcp_run_plan(&op->run, 0, error));
+    return !op->run.plan->scratch || borrow(op, device) ? DC_OK : plan_without_pool(op, 0, error);
+}
+
+dc_status dcd_op_replan(struct dcd_op *op, uint64_t rounds, struct dcp_error *error) {
+    DCP_TRY(dcp_run_plan(&op->run, rounds, error));
+    /* Smaller chunks are cut differently, and may give this node a slice that it did not have. */
+    bool outgrown = op->run.operation.topology.pool &&
+                    DCP_PIPELINE * op->run.plan->scratch > op->loan.size;
+    return outgrown ? plan_without_pool(op, rounds, error) : DC_OK;
+}
+
+/* ---- Steps */
+
+struct step {
+    struct dcd_op *op;
+    struct dcp_claim claim;
+    unsigned unfinished; /* its jobs, and one while they are being started */
+    bool failed;
+    const struct dcd_device_memory **memories;
+    size_t memory_count;
+    struct dcp_place *places;
+    struct dcp_work works[];
+};
+
+static struct step *create_step(struct dcd_op *op, const struct dcp_move *moves, uint32_t count) {
+    size_t places = 0;
+    for (uint32_t i = 0; i < count; i++)
+        places += moves[i].sources + moves[i].targets;
+    struct step *step = malloc(sizeof *step + count * sizeof *step->works +
+                               places * sizeof *step->places + (op->arena_count + 1) * sizeof(void *));
+    if (!step)
+        return NULL;
+    *step = (struct step){.op = op, .unfinished = 1};
+    step->places = (struct dcp_place *)(step->works + count);
+    step->memories = (const struct dcd_device_memory **)(step->places + places);
+    if (op->loan.slab)
+        step->memories[step->memory_count++] = op->loan.slab;
+    for (size_t i = 0; i < op->arena_count; i++)
+        step->memories[step->memory_count++] = &op->arenas[i]->memory;
+    return step;
+}
+
+static void end_job(void *argument, const struct dcp_error *error) {
+    struct step *step = argument;
+    struct dcd_op *op = step->op;
+    if (error)
+        dcd_op_fail(op, error);
+    step->failed |= error != NULL;
+    if (--step->unfinished)
+        return;
+    dcp_run_release(&op->run, &step->claim, !step->failed);
+    op->in_flight--;
+    dcd_poller_touch(op->channel);
+    free(step);
+}
+
+static void start_job(struct step *step, int32_t device, const struct dcp_work *works,
+                      size_t count) {
+    struct dcd_op *op = step->op;
+    struct dcd_device_job job = {.works = works,
+                                 .count = count,
+                                 .done = end_job,
+                                 .argument = step,
+                                 .memories = step->memories,
+                                 .memory_count = step->memory_count};
+    if (op->run.plan->scratch && !op->loan.slab) {
+        /* Always the whole region, so that what is pinned serves later operations too. */
+        job.scratch = op->run.scratch;
+        job.scratch_size = DCP_PIPELINE * op->channel->engine.board.scratch_round;
+        op->channel->pinned = true;
+    }
+    step->unfinished++;
+    dcd_device_run(op->channel->group->dcd->devices, device, &job);
+}
+
+/* The lowest device above `after` that runs one of the moves, or DCP_ON_HOST. */
+static int32_t next_device(const struct dcp_move *moves, uint32_t count, int32_t after) {
+    int32_t next = DCP_ON_HOST;
+    for (uint32_t i = 0; i < count; i++)
+        if (moves[i].device > after && (next == DCP_ON_HOST || moves[i].device < next))
+            next = moves[i].device;
+    return next;
+}
+
+void dcd_op_run_on_devices(struct dcd_op *op, const struct dcp_claim *claim) {
+    const struct dcp_step *planned = dcp_plan_step(op->run.plan, claim->phase, claim->lane);
+    const struct dcp_move *moves = &op->run.plan->moves[planned->first];
+    struct step *step = create_step(op, moves, planned->moves);
+    if (!step) {
+        struct dcp_error error;
+        (void)dcp_fail_memory(&error);
+        dcd_op_fail(op, &error);
+        dcp_run_release(&op->run, claim, false);
+        return;
+    }
+    step->claim = *claim;
+    op->in_flight++;
+    struct dcp_work *work = step->works;
+    struct dcp_place *place = step->places;
+    for (int32_t device = DCP_ON_HOST;
+         (device = next_device(moves, planned->moves, device)) != DCP_ON_HOST;) {
+        struct dcp_work *first = work;
+        for (const struct dcp_move *move = moves; move < moves + planned->moves; move++) {
+            if (move->device != device)
+                continue;
+            *work = dcp_run_work(&op->run, move, claim->round, place);
+            work += work->count > 0;
+            place += move->sources + move->targets;
+        }
+        if (work > first)
+            start_job(step, device, first, (size_t)(work - first));
+    }
+    end_job(step, NULL);
+}
+
+void dcd_op_upload(struct dcd_op *op, struct dcd_upload *upload, char *to, char *from, size_t size,
+                   dcd_device_done *done, void *argument) {
+    int32_t device = op->loan.slab->device;
+    *upload = (struct dcd_upload){
+        {{.source_type = DC_UINT8, .target_type = DC_UINT8}, size, 1, 1, upload->places},
+        {{from, NULL, 0, DCP_ON_HOST}, {to, NULL, 0, device}}};
+    struct dcd_device_job job = {
+        .works = &upload->work, .count = 1, .done = done, .argument = argument};
+    dcd_device_run(op->channel->group->dcd->devices, device, &job);
+}

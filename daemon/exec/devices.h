@@ -1,0 +1,26 @@
+/* An operation's use of devices: how they are linked, where its scratch lies, and their steps. */
+#ifndef DCD_EXEC_DEVICES_H
+#define DCD_EXEC_DEVICES_H
+
+#include "daemon/exec/op.h"
+
+/* As dcp_run_plan, after settling the topology. The scratch is borrowed from a device's pool if
+ * that keeps the data off the host. */
+dc_status dcd_op_plan(struct dcd_op *op, uint64_t rounds, struct dcp_error *error);
+
+/* Again, with the rounds that the nodes have agreed on. */
+dc_status dcd_op_replan(struct dcd_op *op, uint64_t rounds, struct dcp_error *error);
+
+/* Runs a claimed step of the daemon's lane on all its devices at once, and then releases it. */
+void dcd_op_run_on_devices(struct dcd_op *op, const struct dcp_claim *claim);
+
+/* A copy from ordinary host memory into borrowed scratch. */
+struct dcd_upload {
+    struct dcp_work work;
+    struct dcp_place places[2];
+};
+
+void dcd_op_upload(struct dcd_op *op, struct dcd_upload *upload, char *to, char *from, size_t size,
+                   dcd_device_done *done, void *argument);
+
+#endif

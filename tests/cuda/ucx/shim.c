@@ -1,0 +1,187 @@
+/* A libucp.so.0 that claims CUDA support, over the real one, which has none. It moves device
+ * memory through host copies, and ends the process if it is used as no UCX may be. It is never
+ * installed, and says nothing about speed.
+ *
+ *     UCX_SHIM_REFUSES   1: device memory cannot be registered, as without nvidia-peermem
+ *
+ * At its end it prints how many bytes it moved from and to devices. */
+#include <cuda.h>
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#pragma GCC visibility push(default)
+#include "daemon/fabric/library.h"
+#pragma GCC visibility pop
+
+#define INSIST(condition) ((condition) ? (void)0 : give_up(#condition))
+
+struct ucp_mem {
+    uintptr_t address;
+    size_t size;
+};
+
+/* A transfer's copy on the host, and the caller's own parameters. */
+struct bounce {
+    ucp_request_param_t given;
+    void *device;
+    size_t size;
+    char bytes[];
+};
+
+static struct dcd_ucx real;
+static CUstream stream;
+static size_t sent, received, registered;
+
+__attribute__((noreturn)) static void give_up(const char *condition) {
+    fprintf(stderr, "UCX shim: false: %s\n", condition);
+    abort();
+}
+
+__attribute__((constructor)) static void load(void) {
+    void *library = dlopen(REAL_UCP, RTLD_NOW | RTLD_NODELETE);
+    INSIST(library);
+#define LOAD(name) real.name = (__typeof__(real.name))dlsym(library, #name);
+    DCD_UCX_FUNCTIONS(LOAD)
+}
+
+/* As older versions do, it keeps a stream in whatever context was current at first. */
+static void copy(void *to, const void *from, size_t size) {
+    INSIST(stream || cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS);
+    INSIST(cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, size, stream) == CUDA_SUCCESS);
+    INSIST(cuStreamSynchronize(stream) == CUDA_SUCCESS);
+}
+
+static ucs_status_t query(ucp_context_h context, ucp_context_attr_t *attributes) {
+    ucs_status_t status = real.ucp_context_query(context, attributes);
+    attributes->memory_types |= 1U << UCS_MEMORY_TYPE_CUDA;
+    return status;
+}
+
+static void clean_up(ucp_context_h context) {
+    INSIST(registered == 0);
+    INSIST(!stream || cuStreamDestroy(stream) == CUDA_SUCCESS);
+    fprintf(stderr, "UCX shim: sent %zu, received %zu\n", sent, received);
+    real.ucp_cleanup(context);
+}
+
+static bool is_allocated(const struct ucp_mem *memory) {
+    CUdeviceptr base = 0;
+    size_t size = 0;
+    return cuMemGetAddressRange(&base, &size, memory->address) == CUDA_SUCCESS &&
+           memory->address + memory->size <= base + size;
+}
+
+static ucs_status_t map(ucp_context_h context, const ucp_mem_map_params_t *parameters,
+                        ucp_mem_h *memory) {
+    (void)context;
+    INSIST(parameters->memory_type == UCS_MEMORY_TYPE_CUDA);
+    if (getenv("UCX_SHIM_REFUSES"))
+        return UCS_ERR_IO_ERROR;
+    INSIST((*memory = malloc(sizeof **memory)));
+    **memory = (struct ucp_mem){(uintptr_t)parameters->address, parameters->length};
+    INSIST(is_allocated(*memory));
+    registered++;
+    return UCS_OK;
+}
+
+static ucs_status_t unmap(ucp_context_h context, ucp_mem_h memory) {
+    (void)context;
+    INSIST(is_allocated(memory));
+    registered--;
+    free(memory);
+    return UCS_OK;
+}
+
+static struct bounce *bounce_for(const void *device, size_t size, ucp_request_param_t *parameters) {
+    INSIST(parameters->op_attr_mask & UCP_OP_ATTR_FIELD_MEMH);
+    const struct ucp_mem *memory = parameters->memh;
+    INSIST((uintptr_t)device >= memory->address &&
+           (uintptr_t)device + size <= memory->address + memory->size);
+    struct bounce *bounce = malloc(sizeof *bounce + size);
+    INSIST(bounce);
+    *bounce = (struct bounce){*parameters, (void *)device, size};
+    parameters->op_attr_mask &= ~(uint32_t)UCP_OP_ATTR_FIELD_MEMH;
+    parameters->memory_type = UCS_MEMORY_TYPE_HOST;
+    parameters->user_data = bounce;
+    return bounce;
+}
+
+/* The network may read at any time until now, so the device must still hold the same bytes. */
+static void end_send(struct bounce *bounce, ucs_status_t status) {
+    char *now = malloc(bounce->size);
+    INSIST(now);
+    copy(now, bounce->device, bounce->size);
+    INSIST(memcmp(now, bounce->bytes, bounce->size) == 0);
+    sent += status == UCS_OK ? bounce->size : 0;
+    free(now);
+    free(bounce);
+}
+
+static void on_sent(void *request, ucs_status_t status, void *bounce) {
+    ucp_request_param_t given = ((struct bounce *)bounce)->given;
+    end_send(bounce, status);
+    given.cb.send(request, status, given.user_data);
+}
+
+static ucs_status_ptr_t send_message(ucp_ep_h ep, unsigned id, const void *header,
+                                     size_t header_size, const void *payload, size_t size,
+                                     const ucp_request_param_t *given) {
+    if (given->memory_type != UCS_MEMORY_TYPE_CUDA)
+        return real.ucp_am_send_nbx(ep, id, header, header_size, payload, size, given);
+    ucp_request_param_t parameters = *given;
+    struct bounce *bounce = bounce_for(payload, size, &parameters);
+    parameters.cb.send = on_sent;
+    copy(bounce->bytes, payload, size);
+    ucs_status_ptr_t request =
+        real.ucp_am_send_nbx(ep, id, header, header_size, bounce->bytes, size, &parameters);
+    if (!UCS_PTR_IS_PTR(request))
+        end_send(bounce, UCS_PTR_STATUS(request));
+    return request;
+}
+
+static void end_receive(struct bounce *bounce, ucs_status_t status) {
+    if (status == UCS_OK) {
+        copy(bounce->device, bounce->bytes, bounce->size);
+        received += bounce->size;
+    }
+    free(bounce);
+}
+
+static void on_received(void *request, ucs_status_t status, size_t size, void *bounce) {
+    ucp_request_param_t given = ((struct bounce *)bounce)->given;
+    end_receive(bounce, status);
+    given.cb.recv_am(request, status, size, given.user_data);
+}
+
+static ucs_status_ptr_t receive(ucp_worker_h worker, void *data, void *payload, size_t size,
+                                const ucp_request_param_t *given) {
+    if (given->memory_type != UCS_MEMORY_TYPE_CUDA)
+        return real.ucp_am_recv_data_nbx(worker, data, payload, size, given);
+    ucp_request_param_t parameters = *given;
+    struct bounce *bounce = bounce_for(payload, size, &parameters);
+    parameters.cb.recv_am = on_received;
+    ucs_status_ptr_t request =
+        real.ucp_am_recv_data_nbx(worker, data, bounce->bytes, size, &parameters);
+    if (!UCS_PTR_IS_PTR(request))
+        end_receive(bounce, UCS_PTR_STATUS(request));
+    return request;
+}
+
+static const struct dcd_ucx own = {.ucp_context_query = query,
+                                   .ucp_cleanup = clean_up,
+                                   .ucp_mem_map = map,
+                                   .ucp_mem_unmap = unmap,
+                                   .ucp_am_send_nbx = send_message,
+                                   .ucp_am_recv_data_nbx = receive};
+
+/* Each function that the daemon looks up resolves to ours if there is one, else to the real one. */
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares functions
+#define EXPORT(name)                                                      \
+    __attribute__((used)) static __typeof__(name) *resolve_##name(void) { \
+        return own.name ? own.name : real.name;                           \
+    }                                                                     \
+    __typeof__(name) name __attribute__((ifunc("resolve_" #name)));
+// NOLINTEND(bugprone-macro-parentheses)
+DCD_UCX_FUNCTIONS(EXPORT)
