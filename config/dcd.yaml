@@ -10,6 +10,15 @@
 # systemd has its unit's path and mode instead.
 #socket_mode: 0660
 
+# Where administrators connect, with mode 0600. Keep it out of folders that containers
+# mount. By default dcd-admin/dcd.sock for a socket at dcd/dcd.sock, else the socket's
+# path and .admin.
+#admin_socket: /run/dcd-admin/dcd.sock
+
+# How long running jobs get to finish after SIGTERM, while new ones are refused. From 0 to
+# 7d.
+#drain_timeout: 10s
+
 # Threads that copy and reduce. 0 follows the CPUs that the daemon may run on. From 0 to
 # 1024.
 #workers: 0

@@ -16,9 +16,12 @@ struct dcd {
     uint64_t started;
     uint64_t last_id; /* of arenas, tickets and memberships */
     unsigned workers;
+    bool draining; /* it admits no new job */
+    bool ending;   /* and will stop once the running ones have ended */
     bool stopping;
+    void (*on_drain_changed)(struct dcd *dcd);
 
-    struct dcd_listener *listener;
+    struct dcd_listener *listener, *admin_listener;
     struct dcd_devices *devices;
     struct dcd_cluster *cluster; /* NULL on a node by itself */
     struct dcd_fabric *fabric;

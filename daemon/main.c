@@ -3,9 +3,11 @@
 #include "daemon/cluster/cluster.h"
 #include "daemon/exec/exchange.h"
 #include "daemon/exec/poller.h"
+#include "daemon/group/drain.h"
 #include "daemon/group/gossip.h"
 #include "daemon/service/reload.h"
 #include "daemon/service/systemd.h"
+#include "proto/base/units.h"
 
 #include <getopt.h>
 #include <signal.h>
@@ -14,7 +16,8 @@
 #include <sys/resource.h>
 
 #define EXIT_USAGE 2
-#define DRAIN_MS 1000
+#define DRAIN_POLL_MS 50
+#define FLUSH_MS 1000
 #define WIND_DOWN_MS 5000
 
 static const char usage[] =
@@ -37,6 +40,7 @@ struct process {
     struct dcd_reload reload;
     uv_signal_t signals[2];
     uv_timer_t wind_down;
+    uint64_t drain_until;
     uint64_t stopped_at; /* 0 while it serves */
     char cause[sizeof(struct dcp_error)];
     int status;
@@ -67,11 +71,11 @@ static void on_wind_down(uv_timer_t *timer) {
 
 /* Small sends get out, and tiles and kernels end, before anybody loses its connection: a client
  * takes that to mean that its memory is no longer touched. */
-static void on_drain(uv_timer_t *timer) {
+static void on_flush(uv_timer_t *timer) {
     struct process *process = DCP_CONTAINER(timer, struct process, wind_down);
     struct dcd *dcd = &process->dcd;
     dcd_groups_stop(dcd, process->cause);
-    if (dcd_groups_have_work(dcd) && uv_now(timer->loop) - process->stopped_at < DRAIN_MS)
+    if (dcd_groups_have_work(dcd) && uv_now(timer->loop) - process->stopped_at < FLUSH_MS)
         return;
     dcd->stopping = true;
     dcd_clients_close(dcd);
@@ -88,15 +92,42 @@ static void stop(struct process *process, int status, const char *cause) {
     snprintf(process->cause, sizeof process->cause, "%s", cause);
     process->status = status;
     dcd_service_stopping(process->service);
-    dcd_listener_close(dcd);
+    process->service = NULL;
+    dcd_listeners_close(dcd);
     dcd_groups_stop(dcd, cause);
     process->stopped_at = uv_now(dcd->loop);
-    uv_timer_start(&process->wind_down, on_drain, 1, 2);
+    uv_timer_start(&process->wind_down, on_flush, 1, 2);
 }
 
+static void on_draining(uv_timer_t *timer) {
+    struct process *process = DCP_CONTAINER(timer, struct process, wind_down);
+    if (!dcd_running_jobs(&process->dcd) || uv_now(timer->loop) >= process->drain_until)
+        stop(process, EXIT_SUCCESS, "was stopped");
+}
+
+/* The first SIGTERM lets running jobs finish. SIGINT, or a second one, does not. */
 static void on_signal(uv_signal_t *handle, int number) {
-    dcd_log(DCD_INFO, "stopping on signal %d", number);
-    stop(handle->data, EXIT_SUCCESS, "was stopped");
+    struct process *process = handle->data;
+    struct dcd *dcd = &process->dcd;
+    uint64_t patience = dcd->config.drain_timeout;
+    uint32_t jobs = dcd_running_jobs(dcd);
+    if (number != SIGTERM || dcd->ending || process->stopped_at || !patience || !jobs) {
+        dcd_log(DCD_INFO, "stopping on signal %d", number);
+        stop(process, EXIT_SUCCESS, "was stopped");
+        return;
+    }
+    dcd_log(DCD_INFO, "stopping once %u running job%s ended, or after drain_timeout (%s)", jobs,
+            jobs == 1 ? " has" : "s have", dcp_format_duration_exactly(patience).text);
+    dcd->draining = dcd->ending = true;
+    dcd_service_draining(process->service, patience + WIND_DOWN_MS * DCP_MILLISECOND);
+    dcd->on_drain_changed(dcd);
+    process->drain_until = uv_now(dcd->loop) + patience / DCP_MILLISECOND;
+    uv_timer_start(&process->wind_down, on_draining, DRAIN_POLL_MS, DRAIN_POLL_MS);
+}
+
+static void report_state(struct dcd *dcd) {
+    dcd_service_status(DCP_CONTAINER(dcd, struct process, dcd)->service, "%s at %s",
+                       dcd->draining ? "Draining" : "Serving", dcd->config.socket);
 }
 
 static void on_device_broken(void *argument, const struct dcp_error *error) {
@@ -131,7 +162,7 @@ static dc_status start(struct process *process, struct dcp_error *error) {
         DCP_TRY(dcd_cluster_open(dcd, activated.peers, &dcd_gossip, &dcd_exchange, error));
     else if (activated.peers >= 0)
         close(activated.peers);
-    return dcd_listener_open(dcd, activated.clients, error);
+    return dcd_listeners_open(dcd, activated.clients, error);
 }
 
 static int serve(struct process *process) {
@@ -141,6 +172,7 @@ static int serve(struct process *process) {
     prepare_process(dcd);
     dcd->loop = uv_default_loop();
     dcd->started = dcp_now();
+    dcd->on_drain_changed = report_state;
     dcp_list_init(&dcd->clients);
     dcp_list_init(&dcd->joins);
     dcp_list_init(&dcd->groups);
@@ -159,7 +191,7 @@ static int serve(struct process *process) {
         dcd_log(DCD_INFO, "dcd %s serves node %s at %s", DC_VERSION, dcd->config.cluster.node,
                 dcd->config.socket);
         process->service = dcd_service_ready(dcd->loop);
-        dcd_service_status(process->service, "Serving at %s", dcd->config.socket);
+        report_state(dcd);
     } else {
         dcd_log(DCD_ERROR, "%s", error.text);
         stop(process, EXIT_FAILURE, "could not start");

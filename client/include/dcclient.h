@@ -62,6 +62,9 @@ typedef struct dc_context_options {
      * stream or an event leaves the work running. It must not call the library. */
     int (*interrupted)(void *argument);
     void *interrupted_argument;
+    /* A secret that keeps this context apart from others of the same user: it meets only those
+     * with the same token. Default: $DC_JOB_TOKEN, or none. */
+    const char *token;
 } dc_context_options;
 
 /* Connects to the daemon. `device` is DC_HOST or a CUDA ordinal; a CUDA context takes host

@@ -1,6 +1,7 @@
 #include "daemon/client/client.h"
 
 #include "daemon/client/arena.h"
+#include "daemon/client/listener.h"
 #include "daemon/group/join.h"
 #include "proto/base/text.h"
 #include "proto/engine/bell.h"
@@ -34,6 +35,20 @@ bool dcd_client_may_see_tenant(const struct dcd_client *viewer, uint32_t uid,
 
 bool dcd_client_may_see(const struct dcd_client *viewer, const struct dcd_group *group) {
     return dcd_client_may_see_tenant(viewer, group->uid, &group->token);
+}
+
+dc_status dcd_client_check_admin(const struct dcd_client *client, const char *what,
+                                 struct dcp_error *error) {
+    const char *socket = dcd_admin_socket(client->dcd);
+    if (client->admin)
+        return DC_OK;
+    if (!*socket)
+        return dcp_fail(error, DC_ERR_PERMISSION,
+                        "only an administrator may %s, and the daemon has no admin_socket", what);
+    return dcp_fail(error, DC_ERR_PERMISSION,
+                    "only an administrator may %s: somebody who can open %s, such as root on the "
+                    "node itself",
+                    what, socket);
 }
 
 static void on_closed(uv_handle_t *handle) {
@@ -157,7 +172,7 @@ void dcd_client_refuse(int socket, const struct dcp_error *error) {
     close(socket);
 }
 
-static dc_status admit(const struct dcd *dcd, int socket, struct ucred *peer,
+static dc_status admit(const struct dcd *dcd, int socket, bool admin, struct ucred *peer,
                        struct dcp_error *error) {
     socklen_t size = sizeof *peer;
     if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, peer, &size) < 0)
@@ -165,18 +180,18 @@ static dc_status admit(const struct dcd *dcd, int socket, struct ucred *peer,
     uint64_t connections = 0;
     DCP_EACH (struct dcd_client, other, &dcd->clients)
         connections += other->uid == peer->uid && !other->closed;
-    if (connections >= dcd->config.per_user.connections)
+    if (!admin && connections >= dcd->config.per_user.connections)
         return dcp_fail(error, DC_ERR_LIMIT,
                         "user %u has %" PRIu64 " connections, the daemon's per_user.connections",
                         peer->uid, connections);
     return DC_OK;
 }
 
-void dcd_client_accept(struct dcd *dcd, int socket) {
+void dcd_client_accept(struct dcd *dcd, int socket, bool admin) {
     struct ucred peer;
     struct dcp_error error;
     struct dcd_client *client = NULL;
-    if (admit(dcd, socket, &peer, &error) == DC_OK && !(client = malloc(sizeof *client)))
+    if (admit(dcd, socket, admin, &peer, &error) == DC_OK && !(client = malloc(sizeof *client)))
         (void)dcp_fail_memory(&error);
     if (!client) {
         dcd_client_refuse(socket, &error);
@@ -187,6 +202,7 @@ void dcd_client_accept(struct dcd *dcd, int socket) {
                                   .pidfd = (int)syscall(SYS_pidfd_open, peer.pid, 0),
                                   .pid = (uint32_t)peer.pid,
                                   .uid = peer.uid,
+                                  .admin = admin,
                                   .device = DCP_ON_HOST};
     dcp_list_init(&client->arenas);
     dcp_list_init(&client->members);

@@ -27,10 +27,11 @@ struct dcd_client {
     uint64_t mapped_bytes;
     atomic_uint *bell;
     uint64_t bell_arena;
+    uint64_t last_job; /* for drain.c */
 };
 
 /* Both take the socket. */
-void dcd_client_accept(struct dcd *dcd, int socket);
+void dcd_client_accept(struct dcd *dcd, int socket, bool admin);
 void dcd_client_refuse(int socket, const struct dcp_error *error);
 
 void dcd_clients_close(struct dcd *dcd);
@@ -42,6 +43,10 @@ void dcd_client_ring(const struct dcd_client *client);
 bool dcd_client_may_see(const struct dcd_client *viewer, const struct dcd_group *group);
 bool dcd_client_may_see_tenant(const struct dcd_client *viewer, uint32_t uid,
                                const struct dcd_token *token);
+
+/* Refuses all but administrators, who alone may do `what`. */
+dc_status dcd_client_check_admin(const struct dcd_client *client, const char *what,
+                                 struct dcp_error *error);
 
 /* Each request gets exactly one of these, now or later. `fd` stays the caller's. */
 void dcd_client_reply(struct dcd_client *client, const void *body, size_t size, int fd);

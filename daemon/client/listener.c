@@ -12,10 +12,14 @@
 #include <unistd.h>
 
 #define ACCEPTS_PER_TURN 32
+#define ADMIN_MODE 0600
+#define USUAL_ENDING "/dcd/dcd.sock"
 
 struct dcd_listener {
     uv_poll_t poll;
     struct dcd *dcd;
+    bool admin;
+    bool owns_folder;
     int socket;
     int spare;               /* given up to refuse a client when descriptors run out */
     struct sockaddr_un path; /* to remove at the end; empty for an activated socket */
@@ -38,7 +42,7 @@ static void on_connection(uv_poll_t *poll, int status, int events) {
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         int socket = accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
         if (socket >= 0) {
-            dcd_client_accept(listener->dcd, socket);
+            dcd_client_accept(listener->dcd, socket, listener->admin);
             continue;
         }
         if (errno == EMFILE || errno == ENFILE)
@@ -70,12 +74,14 @@ static dc_status remove_stale(const struct sockaddr_un *address, struct dcp_erro
     return DC_OK;
 }
 
-static dc_status bind_path(struct dcd_listener *listener, struct dcp_error *error) {
-    const struct dcd_config *config = &listener->dcd->config;
+static dc_status bind_path(struct dcd_listener *listener, const char *path, mode_t mode,
+                           struct dcp_error *error) {
     struct sockaddr_un address;
-    DCP_TRY(dcp_socket_address(config->socket, &address, error));
+    DCP_TRY(dcp_socket_address(path, &address, error));
     struct sockaddr_un folder = address;
-    mkdir(dirname(folder.sun_path), 0755);
+    /* The clients' folder stays, since containers may have it mounted. */
+    listener->owns_folder =
+        mkdir(dirname(folder.sun_path), listener->admin ? 0700 : 0755) == 0 && listener->admin;
     DCP_TRY(remove_stale(&address, error));
     listener->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     bool bound = listener->socket >= 0 &&
@@ -83,8 +89,7 @@ static dc_status bind_path(struct dcd_listener *listener, struct dcp_error *erro
     if (bound)
         listener->path = address;
     /* Nobody can connect before listen(), so the mode is in force from the start. */
-    if (bound && chmod(config->socket, (mode_t)config->socket_mode) == 0 &&
-        listen(listener->socket, SOMAXCONN) == 0)
+    if (bound && chmod(path, mode) == 0 && listen(listener->socket, SOMAXCONN) == 0)
         return DC_OK;
     char what[160];
     snprintf(what, sizeof what, "cannot listen at %s", address.sun_path);
@@ -100,29 +105,67 @@ static void free_listener(uv_handle_t *handle) {
     free(listener);
 }
 
-dc_status dcd_listener_open(struct dcd *dcd, int activated, struct dcp_error *error) {
-    struct dcd_listener *listener = malloc(sizeof *listener);
+static void close_listener(struct dcd_listener **slot) {
+    struct dcd_listener *listener = *slot;
+    *slot = NULL;
+    if (!listener)
+        return;
+    if (listener->path.sun_path[0])
+        unlink(listener->path.sun_path);
+    if (listener->path.sun_path[0] && listener->owns_folder)
+        rmdir(dirname(listener->path.sun_path));
+    if (listener->poll.loop)
+        uv_close((uv_handle_t *)&listener->poll, free_listener);
+    else
+        free_listener((uv_handle_t *)&listener->poll);
+}
+
+static dc_status open_listener(struct dcd *dcd, struct dcd_listener **slot, int activated,
+                               const char *path, struct dcp_error *error) {
+    struct dcd_listener *listener = *slot = malloc(sizeof *listener);
     if (!listener)
         return dcp_fail_memory(error);
-    *listener = (struct dcd_listener){
-        .dcd = dcd, .socket = activated, .spare = open("/", O_PATH | O_CLOEXEC)};
-    dcd->listener = listener;
+    *listener = (struct dcd_listener){.dcd = dcd,
+                                      .admin = slot == &dcd->admin_listener,
+                                      .socket = activated,
+                                      .spare = open("/", O_PATH | O_CLOEXEC)};
+    mode_t mode = listener->admin ? ADMIN_MODE : (mode_t)dcd->config.socket_mode;
     if (activated < 0)
-        DCP_TRY(bind_path(listener, error));
+        DCP_TRY(bind_path(listener, path, mode, error));
     uv_poll_init(dcd->loop, &listener->poll, listener->socket);
     uv_poll_start(&listener->poll, UV_READABLE, on_connection);
     return DC_OK;
 }
 
-void dcd_listener_close(struct dcd *dcd) {
-    struct dcd_listener *listener = dcd->listener;
-    dcd->listener = NULL;
-    if (!listener)
-        return;
-    if (listener->path.sun_path[0])
-        unlink(listener->path.sun_path);
-    if (listener->poll.loop)
-        uv_close((uv_handle_t *)&listener->poll, free_listener);
+/* The usual folders get mounted into containers, so the socket keeps out of those. */
+static void place_admin_socket(const char *socket, char *path, size_t size) {
+    size_t length = strlen(socket), ending = strlen(USUAL_ENDING);
+    if (length >= ending && strcmp(socket + length - ending, USUAL_ENDING) == 0)
+        snprintf(path, size, "%.*s/dcd-admin/dcd.sock", (int)(length - ending), socket);
     else
-        free_listener((uv_handle_t *)&listener->poll);
+        snprintf(path, size, "%s.admin", socket);
+}
+
+dc_status dcd_listeners_open(struct dcd *dcd, int activated, struct dcp_error *error) {
+    const struct dcd_config *config = &dcd->config;
+    DCP_TRY(open_listener(dcd, &dcd->listener, activated, config->socket, error));
+    if (config->admin_socket)
+        return open_listener(dcd, &dcd->admin_listener, -1, config->admin_socket, error);
+    char path[2 * sizeof(struct sockaddr_un)];
+    place_admin_socket(config->socket, path, sizeof path);
+    if (open_listener(dcd, &dcd->admin_listener, -1, path, error) != DC_OK) {
+        dcd_log(DCD_WARNING, "nobody can administer this daemon until admin_socket is set: %s",
+                error->text);
+        close_listener(&dcd->admin_listener);
+    }
+    return DC_OK;
+}
+
+void dcd_listeners_close(struct dcd *dcd) {
+    close_listener(&dcd->listener);
+    close_listener(&dcd->admin_listener);
+}
+
+const char *dcd_admin_socket(const struct dcd *dcd) {
+    return dcd->admin_listener ? dcd->admin_listener->path.sun_path : "";
 }

@@ -1,6 +1,9 @@
 /* What each message on a client's socket does. Nothing in one is trusted. */
 #include "daemon/client/arena.h"
+#include "daemon/client/listener.h"
 #include "daemon/exec/poller.h"
+#include "daemon/group/abort.h"
+#include "daemon/group/drain.h"
 #include "daemon/group/join.h"
 #include "daemon/group/watch.h"
 #include "daemon/inspect/status.h"
@@ -13,6 +16,7 @@
 struct message {
     struct dcd_client *client;
     void *body;
+    size_t size;
     int *fd;
     struct dcd_member *member;   /* for a body that starts with a group */
     struct dcd_channel *channel; /* for one that starts with an address */
@@ -35,8 +39,13 @@ static dc_status on_hello(struct message *message) {
     struct dcp_welcome welcome = {.version = version,
                                   .pid = (uint32_t)getpid(),
                                   .features = (dcd_devices_supported() ? DCP_FEATURE_CUDA : 0) |
-                                              (dcd->cluster ? DCP_FEATURE_CLUSTER : 0)};
+                                              (dcd->cluster ? DCP_FEATURE_CLUSTER : 0) |
+                                              (message->client->admin ? DCP_FEATURE_ADMIN : 0)};
     snprintf(welcome.node, sizeof welcome.node, "%s", dcd->config.cluster.node);
+    snprintf(welcome.admin_socket, sizeof welcome.admin_socket, "%s", dcd_admin_socket(dcd));
+    if (hello->token_size > message->size - sizeof *hello)
+        return dcp_fail(&message->error, DC_ERR_INVALID, "the job token is cut short");
+    message->client->token = dcd_token_of((const char *)(hello + 1), hello->token_size);
     message->client->greeted = true;
     dcd_client_reply(message->client, &welcome, sizeof welcome, -1);
     return DC_OK;
@@ -49,7 +58,7 @@ static dc_status on_inspect(struct message *message) {
         return dcp_fail(&message->error, DC_ERR_VERSION, "dcd %s cannot report on \"%s\"",
                         DC_VERSION, inspect->topic);
     int fd = -1;
-    DCP_TRY(dcd_status_write(message->client->dcd, message->client->uid, &fd, &message->error));
+    DCP_TRY(dcd_status_write(message->client->dcd, message->client, &fd, &message->error));
     dcd_client_reply(message->client, NULL, 0, fd);
     close(fd);
     return DC_OK;
@@ -127,6 +136,14 @@ static dc_status on_joined(struct message *message) {
     return dcd_join_answer(message->client, message->body, &message->error);
 }
 
+static dc_status on_abort(struct message *message) {
+    return dcd_abort_request(message->client, message->body, &message->error);
+}
+
+static dc_status on_drain(struct message *message) {
+    return dcd_drain_request(message->client, message->body, &message->error);
+}
+
 static dc_status on_channel(struct message *message) {
     dcd_client_reply(message->client, NULL, 0, message->channel->fd);
     return DC_OK;
@@ -201,6 +218,8 @@ static const struct entry {
     [DCP_JOIN] = {on_join, sizeof(struct dcp_join), NOTHING},
     [DCP_JOINED] = {on_joined, sizeof(struct dcp_ticket), NOTHING},
     [DCP_CHANNEL] = {on_channel, sizeof(struct dcp_address), CHANNEL},
+    [DCP_ABORT] = {on_abort, sizeof(struct dcp_abort), NOTHING},
+    [DCP_DRAIN] = {on_drain, sizeof(struct dcp_drain), NOTHING},
     [DCP_ARENA_DROP] = {on_arena_drop, sizeof(struct dcp_arena_info), NOTHING},
     [DCP_KICK] = {on_kick, sizeof(struct dcp_address), CHANNEL},
     [DCP_SUBMIT] = {on_submit, sizeof(struct dcp_submit) + sizeof(struct dcp_slot), CHANNEL},
@@ -237,7 +256,7 @@ bool dcd_client_serve(struct dcd_client *client, uint32_t type, void *body, size
         return false;
     if (request)
         client->request = type;
-    struct message message = {.client = client, .body = body, .fd = fd};
+    struct message message = {.client = client, .body = body, .size = size, .fd = fd};
     dc_status status = find_subject(&message, entry->subject);
     if (status == DC_OK)
         status = entry->handle(&message);

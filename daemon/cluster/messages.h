@@ -23,6 +23,7 @@ enum dcd_peer_type {
     DCD_REJECT = 18,   /* dcd_verdict on a ticket, from rank 0's node */
     DCD_FORM = 19,     /* dcd_formation and a dcd_enrolment for each rank, from rank 0's node */
     DCD_FORMED = 20,   /* dcd_verdict on an epoch, to rank 0's node */
+    DCD_ABORT = 21,    /* dcd_abort_order, to everyone */
     /* Within a group: each starts with its epoch. */
     DCD_START = 32,
     DCD_FAIL = 33,    /* dcd_verdict */
@@ -66,6 +67,13 @@ struct dcd_formation {
 struct dcd_enrolment {
     uint64_t ticket;
     uint32_t host, pid;
+};
+
+struct dcd_abort_order {
+    uint32_t uid, any_token;
+    struct dcd_token token;
+    struct dcp_abort request;
+    char by[128];
 };
 
 /* How many operations of a channel a rank finished before it left. */

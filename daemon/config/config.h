@@ -24,8 +24,10 @@ struct dcd_node {
 struct dcd_config {
     char *socket;
     uint64_t socket_mode;
-    uint64_t workers;   /* threads for tiles; 0 follows the CPU affinity */
-    uint64_t log_level; /* enum dcd_log_level */
+    char *admin_socket;     /* or NULL, for a place that follows from `socket` */
+    uint64_t drain_timeout; /* nanoseconds */
+    uint64_t workers;       /* threads for tiles; 0 follows the CPU affinity */
+    uint64_t log_level;     /* enum dcd_log_level */
     struct {
         uint64_t connections, groups, mapped_bytes;
     } per_user;

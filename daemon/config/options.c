@@ -19,6 +19,12 @@ const struct dcd_option dcd_options[] = {
     {TOP(socket_mode, mode), .fallback = "0660",
      .help = "The socket's permissions, in octal. Whoever may write to it may run jobs. A socket "
              "from systemd has its unit's path and mode instead."},
+    {TOP(admin_socket, socket), .example = "/run/dcd-admin/dcd.sock",
+     .help = "Where administrators connect, with mode 0600. Keep it out of folders that containers "
+             "mount. By default dcd-admin/dcd.sock for a socket at dcd/dcd.sock, else the socket's "
+             "path and .admin."},
+    {TOP(drain_timeout, duration), .fallback = "10s", .most = 604800 * DCP_SECOND, .is_live = true,
+     .help = "How long running jobs get to finish after SIGTERM, while new ones are refused."},
     {TOP(workers, count), .fallback = "0", .most = 1024,
      .help = "Threads that copy and reduce. 0 follows the CPUs that the daemon may run on."},
     {TOP(log_level, level), .fallback = "info", .is_live = true,

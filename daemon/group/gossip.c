@@ -1,5 +1,6 @@
 #include "daemon/group/gossip.h"
 
+#include "daemon/group/abort.h"
 #include "daemon/group/inquiry.h"
 #include "daemon/group/join.h"
 #include "daemon/group/watch.h"
@@ -71,6 +72,7 @@ static bool on_message(struct dcd *dcd, uint32_t host, uint32_t type, void *body
                                    [DCD_REJECT] = sizeof(struct dcd_verdict),
                                    [DCD_FORM] = sizeof(struct dcd_formation),
                                    [DCD_FORMED] = sizeof(struct dcd_verdict),
+                                   [DCD_ABORT] = sizeof(struct dcd_abort_order),
                                    [DCD_START] = sizeof(uint64_t),
                                    [DCD_FAIL] = sizeof(struct dcd_verdict),
                                    [DCD_DEPART] = sizeof(struct dcd_departure),
@@ -92,6 +94,9 @@ static bool on_message(struct dcd *dcd, uint32_t host, uint32_t type, void *body
         return true;
     case DCD_FORM:
         return on_form(dcd, host, body, size);
+    case DCD_ABORT:
+        dcd_abort_hear(dcd, body);
+        return true;
     default: {
         /* A group that is unknown has ended here. */
         struct dcd_group *group = dcd_group_find(dcd, subject);

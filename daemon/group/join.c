@@ -1,6 +1,7 @@
 #include "daemon/group/join.h"
 
 #include "daemon/cluster/cluster.h"
+#include "daemon/group/drain.h"
 #include "daemon/group/ranges.h"
 #include "proto/base/text.h"
 
@@ -16,15 +17,18 @@ static const struct dcp_join *terms(const struct dcd_join *join) {
     return &join->announcement.join;
 }
 
-static bool same_name(const struct dcd_join *join, uint32_t uid, const struct dcp_join *other) {
+static bool same_name(const struct dcd_join *join, uint32_t uid, const struct dcd_token *token,
+                      const struct dcp_join *other) {
     const struct dcp_join *own = terms(join);
     return join->announcement.uid == uid && own->lineage == other->lineage &&
            !((own->flags ^ other->flags) & DCP_JOIN_THIS_NODE) &&
-           strcmp(own->job, other->job) == 0 && strcmp(own->name, other->name) == 0;
+           strcmp(own->job, other->job) == 0 && strcmp(own->name, other->name) == 0 &&
+           dcd_token_equal(&join->announcement.token, token);
 }
 
 static bool meets(const struct dcd_join *join, const struct dcd_join *other) {
-    return other->waiting && same_name(join, other->announcement.uid, terms(other));
+    return other->waiting &&
+           same_name(join, other->announcement.uid, &other->announcement.token, terms(other));
 }
 
 static bool same_terms(const struct dcd_join *a, const struct dcd_join *b) {
@@ -55,7 +59,7 @@ static struct dcd_join *find(const struct dcd *dcd, uint32_t host, uint64_t tick
 }
 
 /* A remote one stays listed, no longer waiting, until its node withdraws it. */
-static void reject(struct dcd *dcd, struct dcd_join *join, const struct dcp_error *error) {
+void dcd_join_reject(struct dcd *dcd, struct dcd_join *join, const struct dcp_error *error) {
     struct dcd_verdict verdict = {join->announcement.ticket, *error};
     stop_waiting(dcd, join);
     join->error = *error;
@@ -68,7 +72,7 @@ static void reject(struct dcd *dcd, struct dcd_join *join, const struct dcp_erro
 static void reject_all(struct dcd *dcd, const struct dcd_join *one, const struct dcp_error *error) {
     DCP_EACH (struct dcd_join, join, &dcd->joins)
         if (meets(one, join))
-            reject(dcd, join, error);
+            dcd_join_reject(dcd, join, error);
 }
 
 static void begin_error(const struct dcd_join *join, dc_status status, uint32_t rank,
@@ -83,7 +87,7 @@ static void begin_error(const struct dcd_join *join, dc_status status, uint32_t 
 static const struct dcd_rank *holder_of(const struct dcd *dcd, const struct dcd_join *join) {
     DCP_EACH (struct dcd_group, group, &dcd->groups) {
         if (group->failed || group->ending || terms(join)->rank >= group->join.ranks ||
-            !same_name(join, group->uid, &group->join))
+            !same_name(join, group->uid, &group->token, &group->join))
             continue;
         const struct dcd_rank *holder = &group->ranks[terms(join)->rank];
         if (!holder->departure &&
@@ -131,7 +135,7 @@ static void seat_members(struct dcd_group *group, const struct dcd_enrolment *en
     for (uint32_t seat = 0; seat < group->roster.placement.seats; seat++) {
         uint32_t rank = group->members[seat].rank;
         struct dcd_join *join = find(dcd, dcd_this_host(dcd), enrolments[rank].ticket);
-        if (join && join->waiting && same_name(join, group->uid, &group->join)) {
+        if (join && join->waiting && same_name(join, group->uid, &group->token, &group->join)) {
             stop_waiting(dcd, join);
             dcd_group_seat(group, seat, join->client);
             join->member = &group->members[seat];
@@ -160,7 +164,7 @@ void dcd_join_hear_formation(struct dcd *dcd, uint32_t host,
     for (uint32_t rank = 0; rank < formation->join.ranks; rank++) {
         struct dcd_join *join = find(dcd, enrolments[rank].host, enrolments[rank].ticket);
         if (join && join->client && join->waiting)
-            reject(dcd, join, &verdict.error);
+            dcd_join_reject(dcd, join, &verdict.error);
     }
 }
 
@@ -270,6 +274,7 @@ dc_status dcd_join_request(struct dcd_client *client, const struct dcp_join *req
     if (!client->bell)
         return dcp_fail(error, DC_ERR_INVALID, "a context needs its first arena before it joins");
     DCP_TRY(dcd_check_group_quota(dcd, client->uid, error));
+    DCP_TRY(dcd_drain_admit(client, request->job, error));
 
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
@@ -297,7 +302,7 @@ static void reject_duplicate(struct dcd *dcd, struct dcd_join *join, uint32_t ho
         "own rank, and each job its own DC_JOB",
         terms(join)->rank, pid, dcd_host_name(dcd, host), join->announcement.pid,
         dcd_host_name(dcd, join->host));
-    reject(dcd, join, &error);
+    dcd_join_reject(dcd, join, &error);
 }
 
 static void reject_terms(struct dcd *dcd, struct dcd_join *join, const struct dcd_join *other) {
@@ -452,5 +457,5 @@ void dcd_join_hear_withdrawal(struct dcd *dcd, uint32_t host, uint64_t ticket) {
 void dcd_join_hear_rejection(struct dcd *dcd, const struct dcd_verdict *verdict) {
     struct dcd_join *join = find(dcd, dcd_this_host(dcd), verdict->subject);
     if (join && join->waiting)
-        reject(dcd, join, &verdict->error);
+        dcd_join_reject(dcd, join, &verdict->error);
 }

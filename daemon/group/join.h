@@ -23,6 +23,7 @@ dc_status dcd_join_request(struct dcd_client *client, const struct dcp_join *req
 dc_status dcd_join_answer(struct dcd_client *client, const struct dcp_ticket *ticket,
                           struct dcp_error *error);
 void dcd_joins_cancel(struct dcd_client *client);
+void dcd_join_reject(struct dcd *dcd, struct dcd_join *join, const struct dcp_error *error);
 
 /* Whether the user may have one more board: a group's, or a pair's. */
 dc_status dcd_check_group_quota(const struct dcd *dcd, uint32_t uid, struct dcp_error *error);

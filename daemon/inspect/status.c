@@ -38,14 +38,11 @@ static void add_text(cJSON *object, const char *key, const char *text) {
     cJSON_AddStringToObject(object, key, safe);
 }
 
-static bool may_see(uint32_t viewer, uint32_t owner) {
-    return viewer == owner || viewer == 0 || viewer == geteuid();
-}
-
-static void add_clients(cJSON *array, const struct dcd *dcd, uint32_t viewer) {
+static void add_clients(cJSON *array, const struct dcd *dcd, const struct dcd_client *viewer) {
     DCP_EACH (struct dcd_client, client, &dcd->clients) {
         /* One without a bell is no context: it only came to look. */
-        if (client->closed || !client->bell || !may_see(viewer, client->uid))
+        if (client->closed || !client->bell ||
+            !dcd_client_may_see_tenant(viewer, client->uid, &client->token))
             continue;
         cJSON *item = add_item(array);
         add_count(item, "pid", client->pid);
@@ -79,9 +76,9 @@ static void add_member(cJSON *item, const struct dcd_group *group, uint32_t seat
     add_text(item, "waiting", what[0] ? what : NULL);
 }
 
-static void add_groups(cJSON *array, const struct dcd *dcd, uint32_t viewer) {
+static void add_groups(cJSON *array, const struct dcd *dcd, const struct dcd_client *viewer) {
     DCP_EACH (struct dcd_group, group, &dcd->groups) {
-        if (group->ending || !may_see(viewer, group->uid))
+        if (group->ending || !dcd_client_may_see(viewer, group))
             continue;
         char id[24];
         snprintf(id, sizeof id, "%016" PRIx64, group->epoch);
@@ -101,10 +98,11 @@ static void add_groups(cJSON *array, const struct dcd *dcd, uint32_t viewer) {
     }
 }
 
-static void add_joins(cJSON *array, const struct dcd *dcd, uint32_t viewer) {
+static void add_joins(cJSON *array, const struct dcd *dcd, const struct dcd_client *viewer) {
     DCP_EACH (struct dcd_join, join, &dcd->joins) {
         const struct dcd_announcement *announcement = &join->announcement;
-        if (!join->waiting || !may_see(viewer, announcement->uid))
+        if (!join->waiting ||
+            !dcd_client_may_see_tenant(viewer, announcement->uid, &announcement->token))
             continue;
         cJSON *item = add_item(array);
         add_text(item, "job", announcement->join.job);
@@ -134,7 +132,7 @@ static void add_peers(cJSON *array, const struct dcd *dcd) {
     }
 }
 
-static char *print_status(const struct dcd *dcd, uint32_t viewer) {
+static char *print_status(const struct dcd *dcd, const struct dcd_client *viewer) {
     size_t resident = 0;
     uv_resident_set_memory(&resident);
     cJSON *status = cJSON_CreateObject();
@@ -145,6 +143,7 @@ static char *print_status(const struct dcd *dcd, uint32_t viewer) {
     add_count(status, "resident_bytes", resident);
     add_text(status, "socket", dcd->config.socket);
     add_text(status, "isa", dcp_work_isa());
+    cJSON_AddBoolToObject(status, "draining", dcd->draining);
     cJSON_AddBoolToObject(status, "cuda", dcd_devices_supported());
     add_clients(cJSON_AddArrayToObject(status, "clients"), dcd, viewer);
     add_groups(cJSON_AddArrayToObject(status, "groups"), dcd, viewer);
@@ -158,7 +157,7 @@ static char *print_status(const struct dcd *dcd, uint32_t viewer) {
     return text;
 }
 
-dc_status dcd_status_write(const struct dcd *dcd, uint32_t viewer, int *fd,
+dc_status dcd_status_write(const struct dcd *dcd, const struct dcd_client *viewer, int *fd,
                            struct dcp_error *error) {
     char *text = print_status(dcd, viewer);
     if (!text)

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -80,6 +81,11 @@ void dcd_service_status(struct dcd_service *service, const char *format, ...) {
     dcp_text_sanitize(status, sizeof status); /* a newline would start another assignment */
     if (strcmp(status, service->status) != 0 && sd_notifyf(0, "STATUS=%s", status) > 0)
         memcpy(service->status, status, sizeof status);
+}
+
+void dcd_service_draining(const struct dcd_service *service, uint64_t longest) {
+    if (service)
+        sd_notifyf(0, "STOPPING=1\nEXTEND_TIMEOUT_USEC=%" PRIu64, longest / DCP_MICROSECOND);
 }
 
 static void release(uv_handle_t *watchdog) {

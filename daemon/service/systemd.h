@@ -23,6 +23,9 @@ struct dcd_service *dcd_service_ready(uv_loop_t *loop);
 __attribute__((format(printf, 2, 3))) void dcd_service_status(struct dcd_service *service,
                                                               const char *format, ...);
 
+/* Reports a shutdown that may take this many nanoseconds. */
+void dcd_service_draining(const struct dcd_service *service, uint64_t longest);
+
 /* Reports the shutdown. The loop's next turn frees `service`. */
 void dcd_service_stopping(struct dcd_service *service);
 

@@ -10,5 +10,6 @@
 #define DCP_MAX_BYTES ((uint64_t)1 << 44)  /* in one side of an operation */
 #define DCP_MAX_BLOCKS ((uint32_t)1 << 20) /* in one side of an operation */
 #define DCP_NAME_SIZE 256                  /* of a job, group or node, with its terminator */
+#define DCP_MAX_TOKEN 1024                 /* bytes in a job token */
 
 #endif

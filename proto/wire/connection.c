@@ -171,8 +171,28 @@ static dc_status dial_default(struct dcp_connection *connection, struct dcp_erro
     return status;
 }
 
-dc_status dcp_connect(struct dcp_connection *connection, const char *path,
-                      struct dcp_error *error) {
+static dc_status shake_hands(struct dcp_connection *connection, const char *token,
+                             struct dcp_error *error) {
+    size_t length = token ? strlen(token) : 0;
+    if (length > DCP_MAX_TOKEN)
+        return dcp_fail(error, DC_ERR_LIMIT, "the job token has %zu bytes, and the limit is %d",
+                        length, DCP_MAX_TOKEN);
+    struct {
+        struct dcp_hello hello;
+        char token[DCP_MAX_TOKEN + 1];
+    } body = {{DCP_MAGIC, DCP_VERSION_OLDEST, DCP_VERSION_NEWEST, (uint32_t)length, 0}, ""};
+    snprintf(body.token, sizeof body.token, "%s", length ? token : "");
+    struct dcp_welcome *welcome = &connection->welcome;
+    struct dcp_call call = {DCP_HELLO,       &body, sizeof body.hello + length, NULL, welcome,
+                            sizeof *welcome, NULL};
+    DCP_TRY(dcp_call(connection, &call, error));
+    dcp_text_sanitize(welcome->node, sizeof welcome->node);
+    welcome->admin_socket[sizeof welcome->admin_socket - 1] = '\0';
+    return DC_OK;
+}
+
+dc_status dcp_connect_with_token(struct dcp_connection *connection, const char *path,
+                                 const char *token, struct dcp_error *error) {
     *connection = (struct dcp_connection){.socket = -1, .request_lock = PTHREAD_MUTEX_INITIALIZER};
     if (!path)
         path = secure_getenv("DC_SOCKET");
@@ -184,19 +204,35 @@ dc_status dcp_connect(struct dcp_connection *connection, const char *path,
                         "`dcctl run -n N -- PROGRAM`");
     if (status != DC_OK)
         return status;
-
-    struct dcp_hello hello = {
-        .magic = DCP_MAGIC, .oldest = DCP_VERSION_OLDEST, .newest = DCP_VERSION_NEWEST};
-    struct dcp_call call = {.type = DCP_HELLO,
-                            .body = &hello,
-                            .size = sizeof hello,
-                            .reply = &connection->welcome,
-                            .reply_size = sizeof connection->welcome};
-    status = dcp_call(connection, &call, error);
-    dcp_text_sanitize(connection->welcome.node, sizeof connection->welcome.node);
+    status = shake_hands(connection, token ? token : secure_getenv("DC_JOB_TOKEN"), error);
     if (status != DC_OK)
         dcp_disconnect(connection);
     return status;
+}
+
+dc_status dcp_connect(struct dcp_connection *connection, const char *path,
+                      struct dcp_error *error) {
+    return dcp_connect_with_token(connection, path, NULL, error);
+}
+
+dc_status dcp_connect_as_admin(struct dcp_connection *connection, const char *path,
+                               struct dcp_error *error) {
+    DCP_TRY(dcp_connect(connection, path, error));
+    struct dcp_welcome *welcome = &connection->welcome;
+    struct dcp_connection admin;
+    struct dcp_error ignored;
+    if (welcome->features & DCP_FEATURE_ADMIN || !welcome->admin_socket[0] ||
+        dcp_connect(&admin, welcome->admin_socket, &ignored) != DC_OK)
+        return DC_OK;
+    /* In a container, that path can belong to another daemon. */
+    if (admin.welcome.pid == welcome->pid && strcmp(admin.welcome.node, welcome->node) == 0) {
+        int ordinary = connection->socket;
+        connection->socket = admin.socket;
+        admin.socket = ordinary;
+        *welcome = admin.welcome;
+    }
+    dcp_disconnect(&admin);
+    return DC_OK;
 }
 
 void dcp_disconnect(struct dcp_connection *connection) {

@@ -30,6 +30,15 @@ struct dcp_call {
 
 /* Connects and shakes hands. A NULL path means $DC_SOCKET, or else the default places. */
 dc_status dcp_connect(struct dcp_connection *connection, const char *path, struct dcp_error *error);
+
+/* The same with a job token. NULL, as in dcp_connect, means $DC_JOB_TOKEN. */
+dc_status dcp_connect_with_token(struct dcp_connection *connection, const char *path,
+                                 const char *token, struct dcp_error *error);
+
+/* As dcp_connect, but moves on to the daemon's socket for administrators if it can open that. */
+dc_status dcp_connect_as_admin(struct dcp_connection *connection, const char *path,
+                               struct dcp_error *error);
+
 void dcp_disconnect(struct dcp_connection *connection);
 
 dc_status dcp_call(struct dcp_connection *connection, const struct dcp_call *call,

@@ -17,7 +17,7 @@
 
 enum dcp_message_type {
     /* Requests: body -> reply. */
-    DCP_HELLO = 1,     /* dcp_hello -> dcp_welcome */
+    DCP_HELLO = 1,     /* dcp_hello, then the job token -> dcp_welcome */
     DCP_INSPECT = 2,   /* dcp_inspect -> a memfd of JSON */
     DCP_ARENA_ADD = 3, /* dcp_arena_add, a descriptor -> dcp_arena_info */
     DCP_ARENA_GET = 4, /* dcp_arena_get -> dcp_arena_info, a memfd */
@@ -25,6 +25,8 @@ enum dcp_message_type {
     DCP_JOIN = 6,      /* dcp_join -> dcp_ticket */
     DCP_JOINED = 7,    /* dcp_ticket -> dcp_joined, the group's board; or DC_PENDING */
     DCP_CHANNEL = 8,   /* dcp_address -> the channel's board */
+    DCP_ABORT = 9,     /* dcp_abort -> dcp_aborted */
+    DCP_DRAIN = 10,    /* dcp_drain -> dcp_drain_state */
     /* Notices. */
     DCP_ARENA_DROP = 64, /* dcp_arena_info */
     DCP_KICK = 65,       /* dcp_address: the board has work for the sleeping daemon */
@@ -46,10 +48,11 @@ struct dcp_header {
 enum dcp_feature {
     DCP_FEATURE_CUDA = 1 << 0,
     DCP_FEATURE_CLUSTER = 1 << 1,
+    DCP_FEATURE_ADMIN = 1 << 2, /* this connection is an administrator's */
 };
 
 struct dcp_hello {
-    uint32_t magic, oldest, newest, reserved;
+    uint32_t magic, oldest, newest, token_size;
     uint64_t features;
 };
 
@@ -57,6 +60,7 @@ struct dcp_welcome {
     uint32_t version, pid;
     uint64_t features;
     char node[DCP_NAME_SIZE];
+    char admin_socket[112]; /* or "" */
 };
 
 struct dcp_inspect {
@@ -109,6 +113,33 @@ struct dcp_ticket {
 struct dcp_joined {
     uint64_t group; /* this membership, in later messages */
     uint64_t epoch; /* this formation of the group, the same on every node */
+};
+
+#define DCP_ANY_USER UINT32_MAX
+
+struct dcp_abort {
+    char job[DCP_NAME_SIZE];
+    char group[DCP_NAME_SIZE]; /* "" for all */
+    char reason[DCP_NAME_SIZE];
+    uint32_t uid, reserved;
+};
+
+struct dcp_aborted {
+    uint32_t groups, joins; /* that this node knew */
+};
+
+enum dcp_drain_action {
+    DCP_DRAIN_ASK,
+    DCP_DRAIN_START,
+    DCP_DRAIN_UNDO,
+};
+
+struct dcp_drain {
+    uint32_t action, reserved;
+};
+
+struct dcp_drain_state {
+    uint32_t draining, jobs;
 };
 
 /* A group's collectives are one channel, and each ordered pair of its ranks is another. */

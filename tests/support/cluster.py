@@ -83,14 +83,15 @@ class Daemon:
         self._must_stop_cleanly = False
         self.process.kill()
 
-    def terminate(self):
+    def terminate(self, number=signal.SIGINT):
+        """By default at once: SIGTERM would wait for running jobs."""
         if self._must_stop_cleanly and not self._terminated:
             self._terminated = True
             self.process.proceed()
-            self.process.signal(signal.SIGTERM)
+            self.process.signal(number)
 
     def stop(self):
-        """Expects that SIGTERM makes it exit with 0 and remove its socket."""
+        """Expects that terminate() makes it exit with 0 and remove its socket."""
         if self._must_stop_cleanly:
             self.terminate()
             self._must_stop_cleanly = False

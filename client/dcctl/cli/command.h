@@ -53,6 +53,7 @@ enum dcctl_operands {
     DCCTL_NO_OPERAND,
     DCCTL_ONE_CHOICE,
     DCCTL_ONE_PATH,
+    DCCTL_ONE_NAME,
     DCCTL_COMMAND_LINE, /* options end where it starts */
 };
 

@@ -94,6 +94,8 @@ static void print_zsh_command(const struct dcctl_command *command) {
         print_zsh_option(option);
     if (command->choices)
         print_choices(" '1:choice:(", command->choices, ")'");
+    else if (command->operands == DCCTL_ONE_NAME)
+        printf(" '1:%s: '", command->operand);
     else if (command->operand)
         printf(command->operands == DCCTL_ONE_PATH ? " '1:file:_files'" : " '*::command:_normal'");
     printf(" ;;\n");

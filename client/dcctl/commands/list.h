@@ -14,6 +14,8 @@
     X(clients)            \
     X(peers)              \
     X(devices)            \
+    X(abort)              \
+    X(drain)              \
     X(doctor)             \
     X(keygen)             \
     X(shard)              \

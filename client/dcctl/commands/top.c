@@ -113,7 +113,7 @@ static int top(const struct dcctl_arguments *arguments) {
         return dcctl_usage_error(&dcctl_top_command, "--interval: the shortest is 10ms");
     struct dcp_connection connection;
     struct dcp_error error;
-    if (dcp_connect(&connection, dcctl_query.socket, &error) != DC_OK)
+    if (dcp_connect_as_admin(&connection, dcctl_query.socket, &error) != DC_OK)
         return dcctl_report(&error);
     struct dcctl_screen screen;
     dcctl_screen_open(&screen, !dcctl_query.json && frames == UINT64_MAX);

@@ -35,7 +35,7 @@ dc_status dcctl_inspect(struct dcp_connection *connection, const char *topic, cJ
 
 dc_status dcctl_inspect_once(const char *topic, cJSON **answer, struct dcp_error *error) {
     struct dcp_connection connection;
-    DCP_TRY(dcp_connect(&connection, dcctl_query.socket, error));
+    DCP_TRY(dcp_connect_as_admin(&connection, dcctl_query.socket, error));
     dc_status status = dcctl_inspect(&connection, topic, answer, error);
     dcp_disconnect(&connection);
     return status;

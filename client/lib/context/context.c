@@ -68,7 +68,8 @@ static dc_status start(dc_context *context, int device, const dc_context_options
     struct dcp_error *error = dcc_error();
     DCP_TRY(dcc_read_struct(&context->options, sizeof *options, options, "dc_context_options"));
     DCP_TRY(read_submit_mode(context));
-    DCP_TRY(dcp_connect(&context->daemon, context->options.socket, error));
+    DCP_TRY(dcp_connect_with_token(&context->daemon, context->options.socket,
+                                   context->options.token, error));
     lock_registry();
     dcp_list_append(&registry, &context->link);
     atomic_fetch_add(&registered, 1);

@@ -29,13 +29,19 @@ class Context:
     """Connects to the node's daemon. `device` is a CUDA ordinal, or None for the host.
 
     It stays open until close(), the end of a `with` block, or the end of the process.
+    It meets only contexts with the same `token`, which defaults to $DC_JOB_TOKEN.
     """
 
     def __init__(
-        self, device: int | None = None, *, socket: str | os.PathLike[str] | None = None
+        self,
+        device: int | None = None,
+        *,
+        socket: str | os.PathLike[str] | None = None,
+        token: str | None = None,
     ) -> None:
         path = c_text(None if socket is None else os.fsencode(socket))
-        options = sized("dc_context_options", socket=path, interrupted=interrupted)
+        secret = c_text(token)
+        options = sized("dc_context_options", socket=path, token=secret, interrupted=interrupted)
         self.device = None if device == HOST else device
         self._handle = create(
             "dc_context", lib.dc_open, HOST if device is None else device, options
