@@ -4,6 +4,7 @@ install_headers('public/dcclient/placement.h', 'public/dcclient/types.h', subdir
 proto_sources = files(
   'base/box.c',
   'base/error.c',
+  'base/hosts.c',
   'base/process.c',
   'base/text.c',
   'base/types.c',

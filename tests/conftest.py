@@ -10,12 +10,20 @@ def test_uneven(start_cluster):
     job.without(3).finish()
 """
 
+import signal
+
 import pytest
 
 pytest.register_assert_rewrite("support")
 
 from support.cluster import Cluster  # noqa: E402
 from support.sandbox import Sandbox  # noqa: E402
+
+# nohup and background jobs ignore these, and so would all that the tests start. A handler, in
+# contrast, ends at exec.
+for number in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT:
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture

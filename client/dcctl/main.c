@@ -1,6 +1,7 @@
 #include "client/dcctl/cli/manual.h"
 #include "client/dcctl/cli/output.h"
 #include "client/dcctl/commands/list.h"
+#include "client/dcctl/launch/remote.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -40,6 +41,8 @@ static int dispatch(int argc, char **argv) {
         dcctl_manual_print(dcctl_commands);
         return DCCTL_EXIT_OK;
     }
+    if (strcmp(argv[1], DCCTL_REMOTE_ARGUMENT) == 0)
+        return dcctl_remote_obey();
     bool help = is_one_of(argv[1], "-h", "--help", "help");
     if (help && argc == 2)
         return print_help();

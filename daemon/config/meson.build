@@ -1,7 +1,6 @@
 daemon_config_sources = files(
   'config.c',
   'document.c',
-  'hosts.c',
   'kinds.c',
   'nodes.c',
   'options.c',

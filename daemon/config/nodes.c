@@ -1,8 +1,8 @@
 #include "daemon/config/nodes.h"
 
-#include "daemon/config/hosts.h"
 #include "daemon/config/options.h"
 #include "daemon/config/spelling.h"
+#include "proto/base/hosts.h"
 #include "proto/base/limits.h"
 
 #include <stdlib.h>
@@ -11,7 +11,7 @@
 
 /* An entry of the list, which stands for one node or for a range of them. */
 struct entry {
-    struct dcd_hosts names, addresses;
+    struct dcp_hosts names, addresses;
     uint64_t port; /* 0: the cluster's */
 };
 
@@ -59,13 +59,13 @@ static dc_status read_member(struct entry *entry, const struct dcd_value *member
         return dcp_fail(error, DC_ERR_INVALID, "'%s' takes a single value", member->key);
     if (key == PORT)
         return dcd_parse_port(member->text, &entry->port, error);
-    return dcd_hosts_expand(key == NAME ? &entry->names : &entry->addresses, member->text, error);
+    return dcp_hosts_expand(key == NAME ? &entry->names : &entry->addresses, member->text, error);
 }
 
 static dc_status read_entry(struct entry *entry, struct dcd_assignment *assignment) {
     const struct dcd_value *value = assignment->value;
     if (value->shape == DCD_SCALAR)
-        return dcd_hosts_expand(&entry->names, value->text, assignment->error);
+        return dcp_hosts_expand(&entry->names, value->text, assignment->error);
     for (const struct dcd_value *member = value->first; member; member = member->next) {
         assignment->value = member;
         DCP_TRY(dcd_value_check_unique(value, member, assignment->error));
@@ -118,8 +118,8 @@ static dc_status read_nodes(struct dcd_assignment *assignment) {
     dc_status status = read_entry(&entry, assignment);
     if (status == DC_OK)
         status = add_nodes(assignment->config, &entry, assignment->error);
-    dcd_hosts_free(&entry.names);
-    dcd_hosts_free(&entry.addresses);
+    dcp_hosts_free(&entry.names);
+    dcp_hosts_free(&entry.addresses);
     return status;
 }
 

@@ -1,6 +1,5 @@
 """dcctl run: what ranks are given, how a job ends, and that nothing of it stays."""
 
-import contextlib
 import os
 import shutil
 import signal
@@ -16,29 +15,11 @@ PRIVATE = ("run", "--nodes", 1)
 LINGER = 'setsid sleep 600 & echo "at rank$RANK"; wait'
 
 
-def processes_of(dcctl):
-    """Whatever inherited this test's environment, as {pid: name}."""
-    found = {}
-    for folder in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if f"TMPDIR={dcctl.temporary}\0".encode() in (folder / "environ").read_bytes():
-                found[int(folder.name)] = (folder / "comm").read_text().strip()
-    return found
-
-
-def leftovers(dcctl):
-    return [*processes_of(dcctl).values(), *dcctl.temporary.iterdir()]
-
-
-def pids_named(dcctl, name):
-    return [pid for pid, found in processes_of(dcctl).items() if found == name]
-
-
 @pytest.fixture
 def dcctl(sandbox):
     runner = Dcctl(sandbox)
     yield runner
-    assert not leftovers(runner)
+    assert not runner.leftovers()
 
 
 def variables(dcctl, *arguments):
@@ -122,7 +103,7 @@ def test_the_first_failure_gives_the_status_and_others_get_their_say(dcctl):
 
 def test_ranks_that_outlast_a_failure_are_ended_then_killed(dcctl):
     job = start_lingering(dcctl, f"trap '' TERM; {LINGER}", ["--grace", "100ms"])
-    os.kill(pids_named(dcctl, "sh")[0], signal.SIGKILL)
+    os.kill(dcctl.pids_named("sh")[0], signal.SIGKILL)
     assert job.wait() == 128 + signal.SIGKILL
     assert "was killed by signal 9" in job.stderr
     assert "ending 1 remaining rank" in job.stderr and "killing 1 remaining rank" in job.stderr
@@ -165,17 +146,17 @@ def test_on_a_terminal_rank_0_reads_and_an_interrupt_spares_the_daemon(dcctl):
 @pytest.mark.parametrize("victim", ["launcher", "process group", "keeper"])
 def test_sigkill_leaves_nothing(dcctl, victim):
     job = start_lingering(dcctl)
-    assert len(pids_named(dcctl, "dcd")) == 2 and any(dcctl.temporary.iterdir())
-    (keeper,) = pids_named(dcctl, "dcctl-keeper")
+    assert len(dcctl.pids_named("dcd")) == 2 and any(dcctl.temporary.iterdir())
+    (keeper,) = dcctl.pids_named("dcctl-keeper")
     targets = {"launcher": job.pid, "process group": -job.pid, "keeper": keeper}
     os.kill(targets[victim], signal.SIGKILL)
     assert job.wait() != 0
-    eventually(lambda: not leftovers(dcctl), lambda: f"the end of {leftovers(dcctl)}")
+    eventually(lambda: not dcctl.leftovers(), lambda: f"the end of {dcctl.leftovers()}")
 
 
 def test_the_death_of_a_private_daemon_ends_the_job(dcctl):
     job = start_lingering(dcctl, options=["--grace", "100ms"])
-    os.kill(pids_named(dcctl, "dcd")[0], signal.SIGKILL)
+    os.kill(dcctl.pids_named("dcd")[0], signal.SIGKILL)
     assert job.wait() == 3
     assert job.expect(r"private daemon of node\d \(pid \d+\) was killed by signal 9")
 

@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import termios
+from pathlib import Path
 
 from support.build import DCCTL
 from support.process import eventually
@@ -28,6 +29,21 @@ class Dcctl:
 
     def json(self, *arguments):
         return json.loads(self.run(*arguments, "--json").stdout)
+
+    def _processes(self):
+        """Whatever inherited this test's environment, as {pid: name}."""
+        found = {}
+        for folder in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if f"TMPDIR={self.temporary}\0".encode() in (folder / "environ").read_bytes():
+                    found[int(folder.name)] = (folder / "comm").read_text().strip()
+        return found
+
+    def leftovers(self):
+        return [*self._processes().values(), *self.temporary.iterdir()]
+
+    def pids_named(self, name):
+        return [pid for pid, found in self._processes().items() if found == name]
 
     @contextlib.contextmanager
     def on_terminal(self, *arguments, env=None, program=DCCTL):

@@ -13,7 +13,7 @@
 
 #define DEFAULT_SIZES "8,128,1K,8K,64K,256K,1M,4M,16M,64M"
 
-static struct dcctl_job job = {.grace = DCCTL_DEFAULT_GRACE};
+static struct dcctl_job job = DCCTL_DEFAULT_JOB;
 static struct dcctl_sweep sweep = {
     .type = DC_FLOAT32, .method = {.memory = DCCTL_DC_ALLOC, .time = 200 * DCP_MILLISECOND}};
 static const char *sizes = DEFAULT_SIZES;
@@ -22,9 +22,7 @@ static bool launched;
 static const struct dcctl_option options[] = {
     {"ranks", 'n', DCCTL_COUNT, "N", "Number of ranks (default 2, or one for each node)",
      .target = &job.ranks, .most = DCCTL_MAX_RANKS},
-    {"nodes", 0, DCCTL_COUNT, "K", "Spread them over K private daemons, joined by loopback TCP",
-     .target = &job.nodes, .most = DCCTL_MAX_NODES},
-    {"bind", 0, DCCTL_FLAG, NULL, "Bind each rank to one CPU", .target = &job.bind},
+    DCCTL_PLACEMENT_OPTIONS(job),
     {"launched", 0, DCCTL_FLAG, NULL, "Be one rank of a job that another launcher started",
      .target = &launched},
     {"sizes", 's', DCCTL_TEXT, "LIST",
@@ -45,7 +43,8 @@ static const struct dcctl_option options[] = {
 /* Better refused here than ended by the kernel, along with whatever else it picks. */
 static dc_status check_memory(struct dcp_error *error) {
     uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    uint64_t buffers = 2 * (launched ? 1 : job.ranks);
+    uint64_t ranks = job.ranks ? job.ranks : dcp_max(job.nodes, 2);
+    uint64_t buffers = 2 * (launched || job.hosts ? 1 : ranks);
     for (size_t i = 0; i < sweep.size_count; i++)
         if (sweep.sizes[i] > machine / buffers)
             return dcp_fail(error, DC_ERR_LIMIT,
@@ -74,8 +73,6 @@ static int launch(char *const *words) {
 static int bench(const struct dcctl_arguments *arguments) {
     struct dcp_error error;
     sweep.operation = arguments->choice;
-    if (job.ranks == 0)
-        job.ranks = dcp_max(job.nodes, 2);
     if (dcctl_sweep_parse_sizes(&sweep, sweep.operation == DCCTL_BARRIER ? "0" : sizes, &error) !=
             DC_OK ||
         check_memory(&error) != DC_OK)

@@ -1,14 +1,12 @@
 #include "client/dcctl/commands/list.h"
 #include "client/dcctl/launch/job.h"
 
-static struct dcctl_job job = {.grace = DCCTL_DEFAULT_GRACE};
+static struct dcctl_job job = DCCTL_DEFAULT_JOB;
 
 static const struct dcctl_option options[] = {
-    {"ranks", 'n', DCCTL_COUNT, "N", "Number of ranks (required)", .target = &job.ranks,
-     .most = DCCTL_MAX_RANKS},
-    {"nodes", 0, DCCTL_COUNT, "K", "Spread them over K private daemons, joined by loopback TCP",
-     .target = &job.nodes, .most = DCCTL_MAX_NODES},
-    {"bind", 0, DCCTL_FLAG, NULL, "Bind each rank to one CPU", .target = &job.bind},
+    {"ranks", 'n', DCCTL_COUNT, "N", "Number of ranks, over all nodes (required)",
+     .target = &job.ranks, .most = DCCTL_MAX_RANKS},
+    DCCTL_PLACEMENT_OPTIONS(job),
     {"grace", 0, DCCTL_DURATION, "TIME",
      "How long ranks get to end after a failure or a signal (default 3s)", .target = &job.grace},
     {0},
@@ -23,14 +21,19 @@ static int run(const struct dcctl_arguments *arguments) {
 
 const struct dcctl_command dcctl_run_command = {
     .name = "run",
-    .summary = "Start the ranks of a job on this machine",
-    .details = "Uses the node's daemon if one answers, and else a private one. Each rank gets "
-               "DC_SOCKET, DC_JOB, RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR and "
-               "MASTER_PORT, and rank 0 gets standard input.\n\n"
-               "When a rank fails, the others get a moment to report what they saw and are then "
-               "ended. The exit code is that of the first rank to fail.",
+    .summary = "Start the ranks of a job, here or on several hosts",
+    .details =
+        "Uses the node's daemon if one answers, and else a private one. Each rank gets "
+        "DC_SOCKET, DC_JOB, RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR and "
+        "MASTER_PORT, and rank 0 gets standard input.\n\n"
+        "With --hosts, or when srun starts it once on each of several nodes, the job gets a daemon "
+        "of its own on every host, with its own key and ports. That needs no root.\n\n"
+        "When a rank fails, the others get a moment to report what they saw and are then "
+        "ended. The exit code is that of the first rank to fail.",
     .examples = "dcctl run -n 4 -- ./a.out\n"
-                "dcctl run -n 4 --nodes 2 -- python train.py --epochs 3",
+                "dcctl run -n 4 --nodes 2 -- python train.py --epochs 3\n"
+                "dcctl run -n 16 --hosts 'gpu[01-02]' -- ./a.out\n"
+                "srun -N 2 --ntasks-per-node=1 dcctl run -n 16 -- ./a.out",
     .options = options,
     .operands = DCCTL_COMMAND_LINE,
     .operand = "PROGRAM",

@@ -3,6 +3,7 @@
 #include "client/dcctl/cli/output.h"
 #include "client/dcctl/launch/key.h"
 #include "client/dcctl/launch/process.h"
+#include "client/dcctl/launch/tcp.h"
 #include "proto/wire/socket.h"
 
 #include <dirent.h>
@@ -10,7 +11,6 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
-#include <netinet/in.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -65,19 +65,29 @@ void dcctl_cluster_remove_folder(const char *folder) {
     rmdir(folder);
 }
 
-int dcctl_listen_on_loopback(unsigned *port) {
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t size = sizeof address;
-    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return -1;
-    if (bind(fd, (struct sockaddr *)&address, size) < 0 || listen(fd, SOMAXCONN) < 0 ||
-        getsockname(fd, (struct sockaddr *)&address, &size) < 0) {
-        close(fd);
-        return -1;
-    }
-    *port = ntohs(address.sin_port);
-    return fd;
+static struct path name_of(const struct dcctl_cluster *cluster, unsigned node) {
+    struct path name;
+    if (cluster->part)
+        snprintf(name.text, sizeof name.text, "%s",
+                 cluster->part->hosts->names[cluster->part->host]);
+    else
+        snprintf(name.text, sizeof name.text, "node%u", node);
+    return name;
+}
+
+static dc_status describe_hosts(const struct dcctl_cluster *cluster, const struct dcctl_job *job,
+                                FILE *file, struct dcp_error *error) {
+    const struct dcctl_part *part = cluster->part;
+    struct path key = path_in(cluster, "key");
+    DCP_TRY(dcctl_secret_save(key.text, part->ticket.key.text, error));
+    fprintf(file, "network:\n  require_rdma: %d\n", job->require_rdma);
+    if (job->devices)
+        fprintf(file, "  devices: \"%s\"\n", job->devices);
+    fprintf(file, "cluster:\n  key_file: \"%s\"\n  nodes:\n", key.text);
+    for (size_t host = 0; host < part->hosts->count; host++)
+        fprintf(file, "    - {name: \"%s\", port: %u}\n", part->hosts->names[host],
+                part->ports[host]);
+    return DC_OK;
 }
 
 /* Each node's control port is open from before it is written down, so nobody else can take it. */
@@ -91,22 +101,24 @@ static dc_status describe_nodes(const struct dcctl_cluster *cluster, FILE *file,
             key.text);
     for (unsigned node = 0; node < cluster->nodes; node++) {
         unsigned port = 0;
-        listeners[node] = dcctl_listen_on_loopback(&port);
-        if (listeners[node] < 0)
-            return dcp_fail_errno(error, "opening a loopback port for a private daemon");
+        DCP_TRY(dcctl_tcp_listen(DCCTL_LOOPBACK, &listeners[node], &port, error));
         fprintf(file, "    - {name: node%u, address: 127.0.0.1, port: %u}\n", node, port);
     }
     return DC_OK;
 }
 
-static dc_status write_config(const struct dcctl_cluster *cluster, int *listeners,
-                              struct dcp_error *error) {
+static dc_status write_config(const struct dcctl_cluster *cluster, const struct dcctl_job *job,
+                              int *listeners, struct dcp_error *error) {
     struct path path = path_in(cluster, "dcd.yaml");
     FILE *file = fopen(path.text, "wxe");
     if (!file)
         return dcp_fail_errno(error, path.text);
     fputs("log_level: warning\n", file);
-    dc_status status = cluster->nodes > 1 ? describe_nodes(cluster, file, listeners, error) : DC_OK;
+    dc_status status = DC_OK;
+    if (cluster->part)
+        status = describe_hosts(cluster, job, file, error);
+    else if (cluster->nodes > 1)
+        status = describe_nodes(cluster, file, listeners, error);
     if (fclose(file) != 0 && status == DC_OK)
         return dcp_fail_errno(error, path.text);
     return status;
@@ -186,12 +198,12 @@ static void prepare_daemon(const void *argument) {
 
 static dc_status start_daemon(struct dcctl_cluster *cluster, unsigned node, int listener,
                               struct dcp_error *error) {
-    char name[16];
-    snprintf(name, sizeof name, "node%u", node);
+    struct path name = name_of(cluster, node);
     struct path config = path_in(cluster, "dcd.yaml");
     char *program = find_daemon();
     char *socket = dcctl_cluster_socket(cluster, node);
-    char *command[] = {program, "--config", config.text, "--socket", socket, "--node", name, NULL};
+    char *command[] = {program, "--config", config.text, "--socket",
+                       socket,  "--node",   name.text,   NULL};
     pid_t pid = dcctl_spawn(command, prepare_daemon, &(struct daemon_setup){cluster, listener});
     if (pid < 0)
         dcp_error_set(error, DC_ERR_DAEMON,
@@ -204,9 +216,11 @@ static dc_status start_daemon(struct dcctl_cluster *cluster, unsigned node, int 
     return pid < 0 ? DC_ERR_DAEMON : DC_OK;
 }
 
-dc_status dcctl_cluster_start(struct dcctl_cluster *cluster, const char *folder, unsigned nodes,
+dc_status dcctl_cluster_start(struct dcctl_cluster *cluster, const char *folder,
+                              const struct dcctl_job *job, const struct dcctl_part *part,
                               struct dcp_error *error) {
-    *cluster = (struct dcctl_cluster){.notices = -1};
+    unsigned nodes = (unsigned)dcp_max(job->nodes, 1);
+    *cluster = (struct dcctl_cluster){.part = part, .notices = -1};
     if (mkdir(folder, S_IRWXU) < 0)
         return dcp_fail_errno(error, folder);
     cluster->folder = folder;
@@ -215,7 +229,9 @@ dc_status dcctl_cluster_start(struct dcctl_cluster *cluster, const char *folder,
 
     int listeners[DCCTL_MAX_NODES];
     memset(listeners, -1, sizeof listeners);
-    dc_status status = write_config(cluster, listeners, error);
+    if (part)
+        listeners[0] = part->listener;
+    dc_status status = write_config(cluster, job, listeners, error);
     for (unsigned node = 0; node < nodes; node++) {
         if (status == DC_OK)
             status = start_daemon(cluster, node, listeners[node], error);
@@ -225,8 +241,9 @@ dc_status dcctl_cluster_start(struct dcctl_cluster *cluster, const char *folder,
     return status;
 }
 
-static void complain_about(unsigned node, pid_t pid, int status) {
-    dcctl_complain("the private daemon of node%u (pid %d) %s", node, pid,
+static void complain_about(const struct dcctl_cluster *cluster, unsigned node, pid_t pid,
+                           int status) {
+    dcctl_complain("the private daemon of %s (pid %d) %s", name_of(cluster, node).text, pid,
                    dcctl_describe_exit(status).text);
 }
 
@@ -234,7 +251,7 @@ bool dcctl_cluster_lost(struct dcctl_cluster *cluster, pid_t pid, int status) {
     for (unsigned node = 0; node < cluster->nodes; node++) {
         if (cluster->daemons[node] == pid) {
             cluster->daemons[node] = 0;
-            complain_about(node, pid, status);
+            complain_about(cluster, node, pid, status);
             return true;
         }
     }
@@ -268,7 +285,7 @@ bool dcctl_cluster_stop(struct dcctl_cluster *cluster) {
     for (unsigned node = 0; node < cluster->nodes; node++) {
         int status = cluster->daemons[node] ? reap(cluster->daemons[node], deadline) : 0;
         if (status != 0 && serving) {
-            complain_about(node, cluster->daemons[node], status);
+            complain_about(cluster, node, cluster->daemons[node], status);
             clean = false;
         }
     }

@@ -1,14 +1,16 @@
-/* A job's private daemons, joined over loopback TCP, with their files in one private folder. */
+/* A job's private daemons on this machine, with their files in one private folder: several joined
+ * over loopback TCP, or one joined to those of the job's other hosts. */
 #ifndef DCCTL_CLUSTER_H
 #define DCCTL_CLUSTER_H
 
-#include "client/dcctl/launch/job.h"
+#include "client/dcctl/launch/link.h"
 #include "proto/base/error.h"
 
 #include <sys/types.h>
 
 struct dcctl_cluster {
     const char *folder;
+    const struct dcctl_part *part; /* or NULL */
     unsigned nodes;
     pid_t daemons[DCCTL_MAX_NODES]; /* 0 once reaped */
     int notices;                    /* where they say that they are ready; -1 after that */
@@ -20,7 +22,8 @@ void dcctl_cluster_choose_folder(const char *job, char *folder, size_t size);
 void dcctl_cluster_remove_folder(const char *folder);
 
 /* Does not wait for the daemons. Call dcctl_cluster_stop even if it fails. */
-dc_status dcctl_cluster_start(struct dcctl_cluster *cluster, const char *folder, unsigned nodes,
+dc_status dcctl_cluster_start(struct dcctl_cluster *cluster, const char *folder,
+                              const struct dcctl_job *job, const struct dcctl_part *part,
                               struct dcp_error *error);
 
 /* Call when `notices` is readable. */
@@ -34,8 +37,5 @@ bool dcctl_cluster_stop(struct dcctl_cluster *cluster);
 
 /* The caller frees the path. */
 char *dcctl_cluster_socket(const struct dcctl_cluster *cluster, unsigned node);
-
-/* A listening socket on a free loopback port, or -1 with errno. */
-int dcctl_listen_on_loopback(unsigned *port);
 
 #endif

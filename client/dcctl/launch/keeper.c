@@ -4,6 +4,7 @@
 #include "client/dcctl/cli/output.h"
 #include "client/dcctl/launch/cluster.h"
 #include "client/dcctl/launch/process.h"
+#include "client/dcctl/launch/tcp.h"
 #include "proto/wire/connection.h"
 
 #include <errno.h>
@@ -42,13 +43,14 @@ struct watch {
     int code;
     int children; /* a signalfd */
     int launcher;
+    int hub; /* -1 on one machine, and once the job is over everywhere */
 };
 
 /* ---- Starting ranks ---- */
 
 struct rank_setup {
     const struct watch *watch;
-    unsigned rank, node, local_rank, local_ranks;
+    unsigned rank, daemon, local_rank, local_ranks;
 };
 
 static void bind_to_cpu(unsigned rank) {
@@ -68,11 +70,12 @@ static void prepare_rank(const void *argument) {
     const struct rank_setup *setup = argument;
     const struct watch *watch = setup->watch;
     const struct dcctl_keeper *keeper = watch->keeper;
-    char *socket = watch->cluster.nodes ? dcctl_cluster_socket(&watch->cluster, setup->node) : NULL;
+    char *socket =
+        watch->cluster.nodes ? dcctl_cluster_socket(&watch->cluster, setup->daemon) : NULL;
     setenv("DC_SOCKET", socket ? socket : watch->node_socket.sun_path, 1);
     free(socket);
     setenv("DC_JOB", keeper->name, 1);
-    setenv("MASTER_ADDR", "127.0.0.1", 1);
+    setenv("MASTER_ADDR", keeper->part ? keeper->part->hosts->names[0] : "127.0.0.1", 1);
     dcctl_set_variable("MASTER_PORT", watch->master_port);
     dcctl_set_variable("RANK", setup->rank);
     dcctl_set_variable("WORLD_SIZE", keeper->job->ranks);
@@ -81,7 +84,7 @@ static void prepare_rank(const void *argument) {
     if (setup->rank > 0)
         dcctl_silence_input();
     if (keeper->job->bind)
-        bind_to_cpu(setup->rank);
+        bind_to_cpu(keeper->part ? setup->local_rank : setup->rank);
     setpgid(0, keeper->group);
     sigprocmask(SIG_SETMASK, &keeper->mask, NULL);
 }
@@ -89,10 +92,14 @@ static void prepare_rank(const void *argument) {
 /* In blocks; the first nodes take one more where the division leaves a rest. */
 static bool spawn_ranks(struct watch *watch) {
     const struct dcctl_job *job = watch->keeper->job;
-    unsigned nodes = (unsigned)dcp_max(watch->cluster.nodes, 1);
-    struct rank_setup setup = {.watch = watch};
-    for (; setup.node < nodes; setup.node++) {
-        setup.local_ranks = (unsigned)(job->ranks / nodes + (setup.node < job->ranks % nodes));
+    const struct dcctl_part *part = watch->keeper->part;
+    unsigned daemons = (unsigned)dcp_max(watch->cluster.nodes, 1);
+    uint64_t nodes = part ? part->hosts->count : daemons, node = part ? part->host : 0;
+    uint64_t each = job->ranks / nodes, rest = job->ranks % nodes;
+    struct rank_setup setup = {.watch = watch,
+                               .rank = (unsigned)(node * each + dcp_min(node, rest))};
+    for (; setup.daemon < daemons; setup.daemon++, node++) {
+        setup.local_ranks = (unsigned)(each + (node < rest));
         for (setup.local_rank = 0; setup.local_rank < setup.local_ranks; setup.local_rank++) {
             pid_t pid = dcctl_spawn(job->command, prepare_rank, &setup);
             if (pid < 0)
@@ -115,30 +122,32 @@ static void signal_ranks(const struct watch *watch, int number) {
 static void enter(struct watch *watch, enum phase phase) {
     if (phase <= watch->phase)
         return;
-    uint64_t now = dcp_now();
     bool timed = phase == FAILING || phase == TERMINATING;
     watch->phase = phase;
-    watch->deadline = timed ? now + dcp_min(watch->keeper->job->grace, NEVER - now) : NEVER;
+    watch->deadline = timed ? dcctl_deadline(watch->keeper->job->grace) : NEVER;
     if (phase == KILLING)
         signal_ranks(watch, SIGKILL);
 }
 
 /* The first failure decides the exit code. */
 static void fail(struct watch *watch, int code, enum phase phase) {
-    if (watch->code == 0)
+    if (watch->code == 0) {
         watch->code = code;
+        dcctl_note_send(watch->hub,
+                        (struct dcctl_note){.kind = DCCTL_FAILED, .value = (uint32_t)code});
+    }
     enter(watch, phase);
 }
 
 static void start_ranks(struct watch *watch) {
     enter(watch, RUNNING);
-    int reserved = dcctl_listen_on_loopback(&watch->master_port);
-    if (reserved < 0) {
-        dcctl_complain("finding a free port for MASTER_PORT: %s", strerror(errno));
-        fail(watch, DCCTL_EXIT_FAILED, KILLING);
+    struct dcp_error error;
+    if (watch->keeper->part)
+        watch->master_port = watch->keeper->part->master_port;
+    else if (dcctl_tcp_free_port(DCCTL_LOOPBACK, &watch->master_port, &error) != DC_OK) {
+        fail(watch, dcctl_report(&error), KILLING);
         return;
     }
-    close(reserved);
     if (!spawn_ranks(watch)) {
         int number = errno;
         dcctl_complain("cannot run %s: %s", watch->keeper->job->command[0], strerror(number));
@@ -152,6 +161,8 @@ static void pass_deadline(struct watch *watch) {
         dcctl_complain("a private daemon was not ready within %d s",
                        (int)(START_PATIENCE / DCP_SECOND));
         fail(watch, DCCTL_EXIT_NO_DAEMON, KILLING);
+    } else if (watch->running == 0) {
+        watch->deadline = NEVER;
     } else if (watch->phase == FAILING) {
         dcctl_complain("ending %u remaining rank%s", watch->running, plural);
         signal_ranks(watch, SIGTERM);
@@ -165,13 +176,16 @@ static void pass_deadline(struct watch *watch) {
 /* ---- Events ---- */
 
 static void note_rank(struct watch *watch, unsigned rank, int status) {
+    const struct dcctl_part *part = watch->keeper->part;
     pid_t pid = watch->ranks[rank];
     watch->ranks[rank] = 0;
     watch->running--;
     if (status == 0)
         return;
     if (watch->phase < TERMINATING)
-        dcctl_complain("rank %u (pid %d) %s", rank, pid, dcctl_describe_exit(status).text);
+        dcctl_complain("rank %u (pid %d%s%s) %s", rank, pid, part ? " on " : "",
+                       part ? part->hosts->names[part->host] : "",
+                       dcctl_describe_exit(status).text);
     fail(watch, dcctl_exit_code(status), FAILING);
 }
 
@@ -189,13 +203,7 @@ static void reap_children(struct watch *watch) {
     }
 }
 
-static void hear_launcher(struct watch *watch) {
-    struct dcctl_signal message;
-    if (recv(watch->launcher, &message, sizeof message, 0) != sizeof message) {
-        watch->launcher = -1;
-        fail(watch, 128 + SIGKILL, KILLING);
-        return;
-    }
+static void take_signal(struct watch *watch, struct dcctl_signal message) {
     if (!message.delivered)
         signal_ranks(watch, message.number);
     if (!dcctl_signal_stops(message.number))
@@ -208,16 +216,46 @@ static void hear_launcher(struct watch *watch) {
         enter(watch, TERMINATING);
 }
 
-static int milliseconds_until(uint64_t deadline) {
-    uint64_t left = deadline - dcp_min(deadline, dcp_now());
-    return (int)dcp_min(dcp_divide_up(left, DCP_MILLISECOND), INT_MAX);
+static void hear_launcher(struct watch *watch) {
+    struct dcctl_signal message;
+    if (recv(watch->launcher, &message, sizeof message, 0) != sizeof message) {
+        const struct dcctl_part *part = watch->keeper->part;
+        if (part)
+            dcctl_complain("dcctl was killed on %s", part->hosts->names[part->host]);
+        watch->launcher = -1;
+        fail(watch, 128 + SIGKILL, KILLING);
+        return;
+    }
+    /* With no rank left here to take it, it is meant for those elsewhere. */
+    if (watch->hub >= 0 && watch->running == 0 && dcctl_signal_stops(message.number))
+        fail(watch, 128 + message.number, FAILING);
+    take_signal(watch, message);
+}
+
+static void hear_hub(struct watch *watch) {
+    const struct dcctl_part *part = watch->keeper->part;
+    struct dcctl_note note;
+    if (!dcctl_note_receive(watch->hub, &note)) {
+        dcctl_complain("%s lost dcctl at %s", part->hosts->names[part->host], part->ticket.address);
+        watch->hub = -1;
+        fail(watch, DCCTL_EXIT_FAILED, KILLING);
+    } else if (note.kind == DCCTL_SIGNALLED) {
+        take_signal(watch, (struct dcctl_signal){.number = (int)note.value});
+    } else if (note.kind == DCCTL_FAILED) {
+        fail(watch, (int)note.value, FAILING);
+    } else if (note.kind == DCCTL_FINISHED) {
+        watch->hub = -1;
+        if (note.value)
+            watch->code = (int)note.value;
+    }
 }
 
 static void await_event(struct watch *watch) {
     struct pollfd pollers[] = {{.fd = watch->launcher, .events = POLLIN},
                                {.fd = watch->children, .events = POLLIN},
-                               {.fd = watch->cluster.notices, .events = POLLIN}};
-    if (poll(pollers, DCP_LENGTH(pollers), milliseconds_until(watch->deadline)) == 0 &&
+                               {.fd = watch->cluster.notices, .events = POLLIN},
+                               {.fd = watch->hub, .events = POLLIN}};
+    if (poll(pollers, DCP_LENGTH(pollers), dcctl_milliseconds_until(watch->deadline)) == 0 &&
         dcp_now() >= watch->deadline)
         pass_deadline(watch);
     if (pollers[0].revents)
@@ -226,6 +264,8 @@ static void await_event(struct watch *watch) {
         reap_children(watch);
     if (pollers[2].revents)
         dcctl_cluster_read_notices(&watch->cluster);
+    if (pollers[3].revents)
+        hear_hub(watch);
 }
 
 /* ---- The job's life ---- */
@@ -254,17 +294,19 @@ static dc_status begin(struct watch *watch, struct dcp_error *error) {
     watch->children = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
     if (watch->children < 0)
         return dcp_fail_errno(error, "watching the ranks");
-    if (keeper->job->nodes == 0 && find_node_daemon(watch))
+    if (!keeper->part && keeper->job->nodes == 0 && find_node_daemon(watch))
         return DC_OK;
-    return dcctl_cluster_start(&watch->cluster, keeper->folder,
-                               (unsigned)dcp_max(keeper->job->nodes, 1), error);
+    return dcctl_cluster_start(&watch->cluster, keeper->folder, keeper->job, keeper->part, error);
 }
 
 int dcctl_keeper_main(const struct dcctl_keeper *keeper) {
     setpgid(0, 0);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     prctl(PR_SET_NAME, "dcctl-keeper");
-    struct watch watch = {.keeper = keeper, .cluster.notices = -1, .launcher = keeper->launcher};
+    struct watch watch = {.keeper = keeper,
+                          .cluster.notices = -1,
+                          .launcher = keeper->launcher,
+                          .hub = keeper->part ? keeper->part->link : -1};
     struct dcp_error error;
     if (begin(&watch, &error) != DC_OK)
         fail(&watch, dcctl_report(&error), KILLING);
@@ -275,6 +317,11 @@ int dcctl_keeper_main(const struct dcctl_keeper *keeper) {
     if (watch.phase == STARTING)
         start_ranks(&watch);
     while (watch.running > 0)
+        await_event(&watch);
+
+    /* Ranks elsewhere may still need this host's daemon. */
+    dcctl_note_send(watch.hub, (struct dcctl_note){.kind = DCCTL_FINISHED});
+    while (watch.hub >= 0 && watch.launcher >= 0)
         await_event(&watch);
 
     /* What the ranks left running goes first, so that no client holds a daemon up. */

@@ -1,8 +1,13 @@
-/* The process that owns a job. See job.h. */
+/* The two processes that run a job's ranks on one machine.
+ *
+ * The launcher only passes signals on. A child of it, the keeper, owns the ranks, the private
+ * daemons and their folder. Whichever of the two is killed, the other cleans up. The ranks stay in
+ * the launcher's process group, so the terminal treats them as the foreground job; the keeper and
+ * the daemons leave it, so that ^C reaches the ranks while their daemon still serves. */
 #ifndef DCCTL_KEEPER_H
 #define DCCTL_KEEPER_H
 
-#include "client/dcctl/launch/job.h"
+#include "client/dcctl/launch/link.h"
 
 #include <limits.h>
 #include <signal.h>
@@ -16,16 +21,16 @@ struct dcctl_signal {
 
 struct dcctl_keeper {
     const struct dcctl_job *job;
-    char name[32];         /* the job's, and unique */
-    char folder[PATH_MAX]; /* for private daemons; made only if needed */
-    int launcher;          /* a socket of dcctl_signal */
-    pid_t group;           /* the launcher's process group */
-    sigset_t mask;         /* the launcher's blocked signals, which the ranks inherit */
+    const struct dcctl_part *part; /* or NULL */
+    char name[32];                 /* the job's, and unique */
+    char folder[PATH_MAX];         /* for private daemons; made only if needed */
+    int launcher;                  /* a socket of dcctl_signal */
+    pid_t group;                   /* the launcher's process group */
+    sigset_t mask;                 /* the launcher's blocked signals, which the ranks inherit */
 };
 
-static inline bool dcctl_signal_stops(int number) {
-    return number != SIGUSR1 && number != SIGUSR2;
-}
+/* Runs the job, or with `part` this host's share of it. Returns as dcctl_job_run does. */
+int dcctl_keep(const struct dcctl_job *job, const struct dcctl_part *part);
 
 /* Call with all signals blocked. Returns the exit code. */
 int dcctl_keeper_main(const struct dcctl_keeper *keeper);

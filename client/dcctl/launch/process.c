@@ -7,7 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <signal.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -122,4 +122,32 @@ void dcctl_silence_input(void) {
 char *dcctl_own_path(void) {
     char *path = realpath("/proc/self/exe", NULL);
     return path ? path : dcctl_format("%s", program_invocation_name);
+}
+
+void dcctl_choose_signals(sigset_t *signals) {
+    static const int passed_on[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    sigemptyset(signals);
+    sigaddset(signals, SIGCHLD);
+    for (size_t i = 0; i < DCP_LENGTH(passed_on); i++) {
+        struct sigaction action;
+        if (sigaction(passed_on[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaddset(signals, passed_on[i]);
+    }
+}
+
+/* A shell leaves its loop only if the command dies of the signal. */
+int dcctl_end_as_stopped(int number, int code) {
+    if (number && number != SIGQUIT && code == 128 + number)
+        raise(number);
+    return code;
+}
+
+uint64_t dcctl_deadline(uint64_t patience) {
+    uint64_t now = dcp_now();
+    return now + dcp_min(patience, UINT64_MAX - now);
+}
+
+int dcctl_milliseconds_until(uint64_t deadline) {
+    uint64_t left = deadline - dcp_min(deadline, dcp_now());
+    return (int)dcp_min(dcp_divide_up(left, DCP_MILLISECOND), INT_MAX);
 }

@@ -4,6 +4,7 @@
 
 #include "proto/base/error.h"
 
+#include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>
@@ -37,5 +38,19 @@ void dcctl_silence_input(void);
 
 /* The path of this program. The caller frees it. */
 char *dcctl_own_path(void);
+
+/* SIGCHLD, and the signals that a job gets passed. What nohup and the like ignore stays ignored. */
+void dcctl_choose_signals(sigset_t *signals);
+
+static inline bool dcctl_signal_stops(int number) {
+    return number != SIGUSR1 && number != SIGUSR2;
+}
+
+/* Dies of signal `number` if the job did, as `code` tells. Otherwise returns `code`. */
+int dcctl_end_as_stopped(int number, int code);
+
+/* `patience` nanoseconds from now, as dcp_now counts; and a time-out for poll that ends then. */
+uint64_t dcctl_deadline(uint64_t patience);
+int dcctl_milliseconds_until(uint64_t deadline);
 
 #endif

@@ -1,4 +1,4 @@
-#include "daemon/config/hosts.h"
+#include "proto/base/hosts.h"
 
 #include "proto/base/limits.h"
 
@@ -10,7 +10,7 @@
 #define MAX_DIGITS 9
 
 struct expansion {
-    struct dcd_hosts *hosts;
+    struct dcp_hosts *hosts;
     const char *pattern;
     const char *end; /* of the comma-separated item being expanded */
     char name[DCP_NAME_SIZE];
@@ -36,7 +36,7 @@ static dc_status refuse_length(const struct expansion *expansion) {
 }
 
 static dc_status add_name(struct expansion *expansion, size_t length) {
-    struct dcd_hosts *hosts = expansion->hosts;
+    struct dcp_hosts *hosts = expansion->hosts;
     if (length == 0)
         return refuse(expansion, "has an empty name");
     if (hosts->count == DCP_MAX_NODES)
@@ -111,7 +111,7 @@ static const char *find_separator(const char *at) {
     return at;
 }
 
-dc_status dcd_hosts_expand(struct dcd_hosts *hosts, const char *pattern, struct dcp_error *error) {
+dc_status dcp_hosts_expand(struct dcp_hosts *hosts, const char *pattern, struct dcp_error *error) {
     struct expansion expansion = {.hosts = hosts, .pattern = pattern, .error = error};
     for (const char *at = pattern;; at++) {
         at += strspn(at, " ");
@@ -125,7 +125,7 @@ dc_status dcd_hosts_expand(struct dcd_hosts *hosts, const char *pattern, struct 
     }
 }
 
-void dcd_hosts_free(struct dcd_hosts *hosts) {
+void dcp_hosts_free(struct dcp_hosts *hosts) {
     for (size_t i = 0; i < hosts->count; i++)
         free(hosts->names[i]);
     free(hosts->names);

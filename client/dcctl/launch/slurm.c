@@ -1,0 +1,175 @@
+#include "client/dcctl/launch/slurm.h"
+
+#include "client/dcctl/cli/output.h"
+#include "client/dcctl/launch/hub.h"
+#include "client/dcctl/launch/process.h"
+#include "client/dcctl/launch/tcp.h"
+#include "proto/base/text.h"
+#include "proto/base/units.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define FIRST_PAUSE_US 5000
+#define LONGEST_PAUSE_US 500000
+
+static const char *variable(const char *name) {
+    const char *value = getenv(name);
+    return value ? value : "";
+}
+
+static unsigned long number(const char *name) {
+    return strtoul(variable(name), NULL, 10);
+}
+
+dc_status dcctl_slurm_find_hosts(const char **hosts, struct dcp_error *error) {
+    unsigned long nodes = number("SLURM_STEP_NUM_NODES"), tasks = number("SLURM_STEP_NUM_TASKS");
+    *hosts = NULL;
+    /* A rank of another launcher only inherits srun's variables. */
+    if (nodes < 2 || tasks < nodes || getenv("LOCAL_WORLD_SIZE"))
+        return DC_OK;
+    if (tasks > nodes)
+        return dcp_fail(error, DC_ERR_INVALID,
+                        "srun started %lu copies of dcctl on %lu nodes; give it "
+                        "--ntasks-per-node=1, and dcctl the number of ranks",
+                        tasks, nodes);
+    *hosts = variable("SLURM_STEP_NODELIST");
+    return DC_OK;
+}
+
+static dc_status find_this_host(struct dcctl_part *part, struct dcp_error *error) {
+    const char *name = getenv("SLURMD_NODENAME");
+    part->host = name ? 0 : (unsigned)dcp_min(number("SLURM_NODEID"), UINT_MAX);
+    while (name && part->host < part->hosts->count &&
+           strcmp(part->hosts->names[part->host], name) != 0)
+        part->host++;
+    if (part->host >= part->hosts->count)
+        return dcp_fail(error, DC_ERR_INVALID, "this node is not in SLURM_STEP_NODELIST");
+    return DC_OK;
+}
+
+struct meeting_place {
+    const char *folder;
+    char file[PATH_MAX];
+};
+
+static dc_status choose_place(const struct dcctl_job *job, const char *first_host,
+                              struct meeting_place *place, struct dcp_error *error) {
+    place->folder = job->shared_folder ? job->shared_folder : variable("HOME");
+    snprintf(place->file, sizeof place->file, "%s/.dcctl-%s-%lu.%lu", place->folder, first_host,
+             number("SLURM_JOB_ID"), number("SLURM_STEP_ID"));
+    if (!*place->folder || access(place->folder, W_OK | X_OK) < 0)
+        return dcp_fail(error, DC_ERR_INVALID,
+                        "the job's nodes meet in a folder that they share, and '%s' is not "
+                        "writable here; name one with --shared-folder",
+                        place->folder);
+    return DC_OK;
+}
+
+/* ---- The first node ---- */
+
+static dc_status publish(const struct dcctl_ticket *ticket, const char *file,
+                         struct dcp_error *error) {
+    char *line = dcctl_ticket_format(ticket), *draft = dcctl_format("%s.new", file);
+    unlink(draft);
+    dc_status status = dcctl_secret_save(draft, line, error);
+    if (status == DC_OK && rename(draft, file) < 0) {
+        status = dcp_fail_errno(error, file);
+        unlink(draft);
+    }
+    free(draft);
+    free(line);
+    return status;
+}
+
+/* Signals are blocked from before the ticket is written, so the hub always gets to remove it. */
+static dc_status start_hub(struct dcctl_hub *hub, pid_t *pid, struct dcp_error *error) {
+    DCP_TRY(dcctl_hub_open(hub, error));
+    snprintf(hub->ticket.address, sizeof hub->ticket.address, "%s", hub->hosts->names[0]);
+    sigset_t signals, mask;
+    dcctl_choose_signals(&signals);
+    sigprocmask(SIG_BLOCK, &signals, &mask);
+    fflush(NULL);
+    dc_status status = publish(&hub->ticket, hub->ticket_file, error);
+    *pid = status == DC_OK ? fork() : 0;
+    if (*pid < 0) {
+        status = dcp_fail_errno(error, "starting the job");
+        unlink(hub->ticket_file);
+    } else if (*pid == 0 && status == DC_OK) {
+        prctl(PR_SET_NAME, "dcctl-hub");
+        prctl(PR_SET_PDEATHSIG, SIGTERM);
+        _exit(dcctl_hub_serve(hub));
+    }
+    sigprocmask(SIG_SETMASK, &mask, NULL);
+    close(hub->listener);
+    return status;
+}
+
+/* ---- Every node ---- */
+
+static dc_status read_ticket(const struct meeting_place *place, struct dcctl_ticket *ticket,
+                             struct dcp_error *error) {
+    /* Opening the folder makes NFS forget that the file was absent. */
+    int folder = open(place->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder >= 0)
+        close(folder);
+    int fd = open(place->file, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return dcp_fail(error, DC_ERR_SYSTEM,
+                        "%s: %s; if the nodes do not share that folder, name another with "
+                        "--shared-folder",
+                        place->file, strerror(errno));
+    struct stat file;
+    char line[512] = "";
+    bool ours = fstat(fd, &file) == 0 && file.st_uid == geteuid();
+    ssize_t size = read(fd, line, sizeof line - 1);
+    close(fd);
+    if (!ours || size <= 0)
+        return dcp_fail(error, DC_ERR_PERMISSION, "%s is no ticket of this user's", place->file);
+    return dcctl_ticket_parse(line, ticket, error);
+}
+
+/* A requeued job may at first find the ticket of its last run. */
+static dc_status find_hub(struct dcctl_part *part, const struct meeting_place *place,
+                          uint64_t patience, struct dcp_error *error) {
+    uint64_t deadline = dcctl_deadline(patience);
+    for (uint64_t pause = FIRST_PAUSE_US;; pause = dcp_min(2 * pause, LONGEST_PAUSE_US)) {
+        dc_status status = read_ticket(place, &part->ticket, error);
+        if (status == DC_OK)
+            status = dcctl_tcp_connect(part->ticket.address, part->ticket.port, &part->link, error);
+        if (status == DC_OK || status == DC_ERR_VERSION)
+            return status;
+        if (dcp_now() >= deadline)
+            return dcp_fail(error, status, "%s did not find %s within %s: %s",
+                            part->hosts->names[part->host], part->hosts->names[0],
+                            dcp_format_duration(patience).text, error->text);
+        usleep((useconds_t)pause);
+    }
+}
+
+int dcctl_slurm_run(const struct dcctl_job *job, const struct dcp_hosts *hosts) {
+    struct meeting_place place;
+    struct dcctl_part part = {.hosts = hosts};
+    struct dcctl_hub hub = {
+        .hosts = hosts, .patience = job->start_timeout, .ticket_file = place.file};
+    struct dcp_error error;
+    pid_t hub_pid = 0;
+    if (find_this_host(&part, &error) != DC_OK ||
+        choose_place(job, hosts->names[0], &place, &error) != DC_OK ||
+        (part.host == 0 && start_hub(&hub, &hub_pid, &error) != DC_OK))
+        return dcctl_report(&error);
+    int code = find_hub(&part, &place, job->start_timeout, &error) == DC_OK
+                   ? dcctl_part_run(&part, job)
+                   : dcctl_report(&error);
+    /* SIGTERM ends only a hub that still gathers. Otherwise the other nodes need it to the end. */
+    if (hub_pid && waitpid(hub_pid, NULL, WNOHANG) == 0 && kill(hub_pid, SIGTERM) == 0)
+        waitpid(hub_pid, NULL, 0);
+    return code;
+}
