@@ -35,6 +35,8 @@ proto_sources = files(
   'wire/shared.c',
   'wire/socket.c',
 )
+# GCC's generic tuning clears structs with `rep stos`, whose start-up is a fifth of a small operation.
+scalar_tuning = host_machine.cpu_family() == 'x86_64' ? cc.get_supported_arguments('-mtune=znver2') : []
 proto_objects = []
 proto_dependencies = [threads]
 subdir('kernels')
@@ -43,6 +45,6 @@ subdir('cuda')
 proto = declare_dependency(
   link_with: static_library('dcproto', proto_sources,
     include_directories: proto_include, link_whole: proto_objects, dependencies: proto_dependencies,
-    pic: true),
+    c_args: scalar_tuning, pic: true),
   include_directories: proto_include,
   dependencies: proto_dependencies)

@@ -1,10 +1,6 @@
 #include "proto/base/types.h"
 
-static const struct {
-    const char *name;
-    unsigned char size;
-    bool is_float;
-} types[DCP_LAST_TYPE + 1] = {
+const struct dcp_type dcp_types[DCP_LAST_TYPE + 1] = {
     [DC_FLOAT32] = {"float32", 4, true},
     [DC_FLOAT64] = {"float64", 8, true},
     [DC_FLOAT16] = {"float16", 2, true},
@@ -21,16 +17,12 @@ static const struct {
     [DC_BOOL] = {"bool", 1, false},
 };
 
-size_t dcp_type_size(unsigned type) {
-    return type <= DCP_LAST_TYPE ? types[type].size : 0;
-}
-
 const char *dcp_type_name(unsigned type) {
-    return type <= DCP_LAST_TYPE ? types[type].name : NULL;
+    return type <= DCP_LAST_TYPE ? dcp_types[type].name : NULL;
 }
 
 bool dcp_type_is_float(unsigned type) {
-    return type <= DCP_LAST_TYPE && types[type].is_float;
+    return type <= DCP_LAST_TYPE && dcp_types[type].is_float;
 }
 
 const char *dcp_reduction_name(unsigned reduction) {

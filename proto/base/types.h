@@ -9,7 +9,18 @@
 #define DCP_LAST_TYPE DC_BOOL
 #define DCP_LAST_REDUCTION DC_BXOR
 
-size_t dcp_type_size(unsigned type);
+struct dcp_type {
+    const char *name;
+    unsigned char size;
+    bool is_float;
+};
+
+extern const struct dcp_type dcp_types[DCP_LAST_TYPE + 1] __attribute__((visibility("hidden")));
+
+static inline size_t dcp_type_size(unsigned type) {
+    return type <= DCP_LAST_TYPE ? dcp_types[type].size : 0;
+}
+
 const char *dcp_type_name(unsigned type);
 bool dcp_type_is_float(unsigned type);
 const char *dcp_reduction_name(unsigned reduction);

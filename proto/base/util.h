@@ -46,6 +46,15 @@ static inline uint64_t dcp_hash(uint64_t hash, uint64_t value) {
     return hash ^ hash >> 32;
 }
 
+/* One turn of a spinning wait. */
+static inline void dcp_relax(void) {
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
 /* Monotonic nanoseconds. */
 static inline uint64_t dcp_now(void) {
     struct timespec now;

@@ -19,6 +19,7 @@
 
 #define DCP_LINE 128 /* two cache lines, which processors fetch together */
 #define DCP_PAYLOAD_SIZE 4096
+#define DCP_LEADING_BYTES 16 /* of a payload, which share the line of the stamp */
 #define DCP_SLOT_RECORD_SIZE 1760
 #define DCP_MAX_DEPTH 32
 
@@ -52,6 +53,7 @@ struct dcp_slot {
     struct dcp_signature signature;
     uint32_t flags; /* the record's */
     uint32_t record_size;
+    uint64_t retired; /* its seat's when it posted, which spares the others a look at the seat */
     alignas(16) union {
         char payload[DCP_PAYLOAD_SIZE];
         struct dcp_verdict verdict;

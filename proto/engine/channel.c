@@ -43,10 +43,6 @@ void dcp_slot_fill(struct dcp_slot *slot, uint64_t sequence, const struct dcp_re
     /* The head of a large record is here too, for the daemon's messages. */
     memcpy(slot->record, record, size <= sizeof slot->record ? size : sizeof *record);
     dcp_slot_reset_claims(slot, sequence);
-    /* Last, because the other ranks are polling this line. */
-    slot->signature = record->signature;
-    slot->flags = record->flags;
-    slot->record_size = (uint32_t)size;
 }
 
 uint64_t dcp_channel_oldest(const struct dcp_channel *channel) {
@@ -56,14 +52,6 @@ uint64_t dcp_channel_oldest(const struct dcp_channel *channel) {
     for (uint32_t seat = 0; seat < seats; seat++)
         oldest = dcp_min(oldest, atomic_load(&channel->board.seats[seat].retired));
     return oldest;
-}
-
-void dcp_channel_retire(struct dcp_channel *channel, uint32_t seat, struct dcp_window *window,
-                        uint64_t sequence) {
-    window->ahead |= (uint64_t)1 << (sequence - window->retired);
-    for (; window->ahead & 1; window->ahead >>= 1)
-        window->retired++;
-    atomic_store(&channel->board.seats[seat].retired, window->retired);
 }
 
 void dcp_channel_mark_asleep(struct dcp_channel *channel, uint32_t seat) {

@@ -6,6 +6,7 @@
 #include "proto/engine/board.h"
 
 #include <pthread.h>
+#include <string.h>
 
 #define DCP_CACHED_PLANS 16
 #define DCP_TITLE_SIZE 192
@@ -68,10 +69,29 @@ static inline bool dcp_channel_halted(const struct dcp_channel *channel) {
     return atomic_load(&channel->roster->control->halt);
 }
 
-/* Writes all of a slot but its payload and stamp. `at` says where a large record lies. */
+/* Writes what lies behind a slot's payload. `at` says where a large record lies. */
 void dcp_slot_fill(struct dcp_slot *slot, uint64_t sequence, const struct dcp_record *record,
                    struct dcp_location at);
 void dcp_slot_reset_claims(struct dcp_slot *slot, uint64_t sequence);
+
+/* Writes the payload, which may be there already, and then the first line but for its stamp. That
+ * must follow at once: the others poll the line, and each pause lets them take it back. */
+static inline void dcp_slot_sign(struct dcp_slot *slot, const struct dcp_record *record,
+                                 const struct dcp_seat *seat, const char *payload, size_t size) {
+    uint64_t retired = atomic_load_explicit(&seat->retired, memory_order_acquire);
+    uint32_t record_size = (uint32_t)dcp_record_size(record);
+    if (size > DCP_LEADING_BYTES) {
+        memmove(slot->payload + DCP_LEADING_BYTES, payload + DCP_LEADING_BYTES,
+                size - DCP_LEADING_BYTES);
+        memmove(slot->payload, payload, DCP_LEADING_BYTES);
+    } else if (size) {
+        memmove(slot->payload, payload, size);
+    }
+    slot->signature = record->signature;
+    slot->flags = record->flags;
+    slot->record_size = record_size;
+    slot->retired = retired;
+}
 
 /* Publishes a slot. Follow it with dcp_channel_wake. */
 static inline void dcp_slot_stamp(struct dcp_slot *slot, uint64_t sequence) {
@@ -80,8 +100,14 @@ static inline void dcp_slot_stamp(struct dcp_slot *slot, uint64_t sequence) {
 
 /* The earliest operation that some seat has not retired. */
 uint64_t dcp_channel_oldest(const struct dcp_channel *channel);
-void dcp_channel_retire(struct dcp_channel *channel, uint32_t seat, struct dcp_window *window,
-                        uint64_t sequence);
+
+static inline void dcp_channel_retire(struct dcp_channel *channel, uint32_t seat,
+                                      struct dcp_window *window, uint64_t sequence) {
+    window->ahead |= (uint64_t)1 << (sequence - window->retired);
+    for (; window->ahead & 1; window->ahead >>= 1)
+        window->retired++;
+    atomic_store(&channel->board.seats[seat].retired, window->retired);
+}
 
 /* A sleeper marks its seat, looks for progress once more, and sleeps. Whoever makes progress stores
  * it and then calls wake. All of these are sequentially consistent, so one sees the other. */

@@ -7,21 +7,21 @@
 _Static_assert(sizeof(struct dcp_journal_line) == 64, "an entry costs one cache line");
 
 struct dcp_entry *dcp_journal_open(struct dcp_journal *journal, uint64_t sequence,
-                                   const struct dcp_record *record, uint32_t stream, uint64_t now) {
+                                   const struct dcp_record *record, uint64_t bytes, uint32_t stream,
+                                   uint64_t now) {
     const struct dcp_signature *signature = &record->signature;
     struct dcp_journal_line *line = &journal->lines[sequence % DCP_JOURNAL_LENGTH];
     atomic_store_explicit(&line->stamp, 0, memory_order_relaxed);
     atomic_thread_fence(memory_order_release);
-    line->entry = (struct dcp_entry){
-        .posted = now,
-        .count = signature->count,
-        .bytes = dcp_max(dcp_record_bytes(record, DCP_IN), dcp_record_bytes(record, DCP_OUT)),
-        .root = signature->root,
-        .stream = stream,
-        .kind = signature->kind,
-        .type = signature->type,
-        .reduction = signature->reduction,
-        .labelled = record->label[0] != 0};
+    line->entry = (struct dcp_entry){.posted = now,
+                                     .count = signature->count,
+                                     .bytes = bytes,
+                                     .root = signature->root,
+                                     .stream = stream,
+                                     .kind = signature->kind,
+                                     .type = signature->type,
+                                     .reduction = signature->reduction,
+                                     .labelled = record->label[0] != 0};
     if (record->label[0])
         memcpy(journal->labels[sequence % DCP_JOURNAL_LENGTH], record->label, DCP_LABEL_SIZE);
     atomic_store_explicit(&line->stamp, sequence + 1, memory_order_release);

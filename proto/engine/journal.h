@@ -53,7 +53,8 @@ static inline unsigned dcp_journal_index(unsigned kind) {
 
 /* Starts an operation's entry. Its line is free, since a rank has far fewer operations posted. */
 struct dcp_entry *dcp_journal_open(struct dcp_journal *journal, uint64_t sequence,
-                                   const struct dcp_record *record, uint32_t stream, uint64_t now);
+                                   const struct dcp_record *record, uint64_t bytes, uint32_t stream,
+                                   uint64_t now);
 
 /* One thread at a time. */
 void dcp_journal_close(struct dcp_journal *journal, struct dcp_entry *entry, bool failed,

@@ -1,35 +1,25 @@
 #include "proto/engine/small.h"
 
-#include "proto/base/types.h"
-#include "proto/plan/agreement.h"
-
-bool dcp_small_applies(const struct dcp_channel *channel, uint64_t sequence,
-                       const struct dcp_signature *signature) {
-    for (uint32_t seat = 0; seat < channel->board.seat_count; seat++) {
-        const struct dcp_slot *slot = dcp_board_slot(&channel->board, seat, sequence);
-        if (!(slot->flags & DCP_SMALL) || !dcp_signatures_equal(&slot->signature, signature))
-            return false;
-    }
-    return true;
-}
-
-void dcp_small_run(const struct dcp_channel *channel, uint64_t sequence, uint32_t seat,
-                   const struct dcp_record *record, char *out) {
-    const struct dcp_signature *signature = &record->signature;
-    const struct dcp_kind *kind = dcp_kind(signature->kind);
-    if (!record->buffers[DCP_OUT] || !signature->count)
+void dcp_small_run(const struct dcp_small *small) {
+    const struct dcp_board *board = &small->channel->board;
+    const struct dcp_signature *signature = small->signature;
+    const struct dcp_kind *kind = &dcp_kinds[signature->kind];
+    if (!small->out || !signature->count)
         return;
     /* On one node, seats are ranks. */
     bool rooted = kind->holders[DCP_IN] == DCP_ROOT;
-    uint32_t senders = rooted ? 1 : channel->board.seat_count;
+    uint32_t senders = rooted ? 1 : board->seat_count;
     struct dcp_place places[DCP_MAX_SEATS + 1];
-    for (uint32_t i = 0; i < senders; i++)
+    for (uint32_t i = 0; i < senders; i++) {
+        uint32_t seat = rooted ? signature->root : i;
+        char *from = seat == small->seat && small->in
+                         ? (char *)small->in
+                         : dcp_board_slot(board, seat, small->sequence)->payload;
         places[i] = (struct dcp_place){
-            dcp_board_slot(&channel->board, rooted ? signature->root : i, sequence)->payload, NULL,
-            kind->many[DCP_IN] ? seat * signature->count : 0, DCP_ON_HOST};
+            from, NULL, kind->many[DCP_IN] ? small->seat * signature->count : 0, DCP_ON_HOST};
+    }
 
-    const struct dcp_box *box = &dcp_record_buffers(record, DCP_OUT)->box;
-    struct dcp_place target = {out, box->ndim ? box : NULL, 0, DCP_ON_HOST};
+    struct dcp_place target = {small->out, small->out_box, 0, DCP_ON_HOST};
     struct dcp_work work = {
         .fold = {signature->type, signature->type, signature->reduction, .divisor = senders},
         .count = signature->count,

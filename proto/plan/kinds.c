@@ -100,7 +100,7 @@ static dc_status list_blocks(const struct dcp_operation *operation, struct dcp_f
 #define MANY_BOTH .many = {true, true}
 
 // clang-format off
-static const struct dcp_kind kinds[] = {
+const struct dcp_kind dcp_kinds[DCP_KINDS] = {
     [DC_OP_BARRIER]          = BLOCKS("barrier", DCP_NOBODY, DCP_NOBODY),
     [DC_OP_ALL_REDUCE]       = BLOCKS("all_reduce", DCP_EVERYONE, DCP_EVERYONE, .reduces = true),
     [DC_OP_REDUCE]           = BLOCKS("reduce", DCP_EVERYONE, DCP_ROOT, .reduces = true),
@@ -128,23 +128,13 @@ static const struct dcp_kind kinds[] = {
 };
 // clang-format on
 
-const struct dcp_kind *dcp_kind(unsigned kind) {
-    return kind < DCP_LENGTH(kinds) && kinds[kind].name ? &kinds[kind] : NULL;
-}
-
 const char *dcp_kind_name(unsigned kind) {
-    return dcp_kind(kind) ? kinds[kind].name : "an operation";
-}
-
-bool dcp_kind_holds(const struct dcp_signature *signature, enum dcp_side side, uint32_t rank) {
-    uint8_t who = kinds[signature->kind].holders[side];
-    return who == DCP_EVERYONE || (who == DCP_ROOT && rank == signature->root) ||
-           (who == DCP_RECEIVER && rank == 1);
+    return dcp_kind(kind) ? dcp_kinds[kind].name : "an operation";
 }
 
 uint64_t dcp_kind_blocks(const struct dcp_signature *signature, enum dcp_side side, uint32_t rank,
                          uint32_t ranks) {
-    const struct dcp_kind *kind = &kinds[signature->kind];
+    const struct dcp_kind *kind = &dcp_kinds[signature->kind];
     if (!dcp_kind_holds(signature, side, rank))
         return 0;
     return kind->many[side] ? ranks * (kind->uneven ? signature->count : 1) : 1;

@@ -10,6 +10,7 @@ enum {
     DCP_OP_MESSAGE = DC_OP_SEND,
     DCP_OP_SHAPE = 64,
     DCP_OP_REDISTRIBUTE = 65,
+    DCP_KINDS
 };
 
 enum dcp_holders {
@@ -40,8 +41,13 @@ struct dcp_kind {
     void (*describe_spec)(const void *spec, size_t size, char *text, size_t capacity);
 };
 
+extern const struct dcp_kind dcp_kinds[DCP_KINDS] __attribute__((visibility("hidden")));
+
 /* NULL for an unknown kind. */
-const struct dcp_kind *dcp_kind(unsigned kind);
+static inline const struct dcp_kind *dcp_kind(unsigned kind) {
+    return kind < DCP_KINDS && dcp_kinds[kind].name ? &dcp_kinds[kind] : NULL;
+}
+
 const char *dcp_kind_name(unsigned kind);
 
 static inline bool dcp_kind_is_rooted(const struct dcp_kind *kind) {
@@ -53,7 +59,13 @@ static inline bool dcp_kind_is_uniform(const struct dcp_kind *kind) {
     return !kind->uneven && !kind->spec_is_valid;
 }
 
-bool dcp_kind_holds(const struct dcp_signature *signature, enum dcp_side side, uint32_t rank);
+static inline bool dcp_kind_holds(const struct dcp_signature *signature, enum dcp_side side,
+                                  uint32_t rank) {
+    uint8_t who = dcp_kinds[signature->kind].holders[side];
+    return who == DCP_EVERYONE || (who == DCP_ROOT && rank == signature->root) ||
+           (who == DCP_RECEIVER && rank == 1);
+}
+
 uint64_t dcp_kind_blocks(const struct dcp_signature *signature, enum dcp_side side, uint32_t rank,
                          uint32_t ranks);
 

@@ -2,6 +2,7 @@
 #ifndef DCP_RECORD_H
 #define DCP_RECORD_H
 
+#include "proto/kernels/work.h"
 #include "proto/plan/flow.h"
 
 #include <stddef.h>
@@ -91,6 +92,17 @@ static inline uint64_t dcp_record_size(const struct dcp_record *record) {
     uint64_t blocks = (uint64_t)record->blocks[DCP_IN] + record->blocks[DCP_OUT];
     return sizeof *record + buffers * sizeof(struct dcp_buffer) +
            blocks * sizeof(struct dcp_block) + record->spec_size;
+}
+
+/* Leaves the unused part of the box as it is. */
+static inline void dcp_buffer_set_flat(struct dcp_buffer *buffer, enum dcp_space space,
+                                       uint64_t count, struct dcp_location at) {
+    buffer->space = space;
+    buffer->device = DCP_ON_HOST;
+    buffer->count = count;
+    buffer->box.ndim = 0;
+    buffer->arena = at.arena;
+    buffer->origin = at.offset;
 }
 
 /* A side with several buffers has one for each block. */

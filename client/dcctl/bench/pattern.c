@@ -14,7 +14,7 @@ static unsigned fraction_bits(dc_type type) {
     static const unsigned char bits[DCP_LAST_TYPE + 1] = {
         [DC_FLOAT64] = 52, [DC_FLOAT32] = 23,    [DC_FLOAT16] = 10,
         [DC_BFLOAT16] = 7, [DC_FLOAT8_E4M3] = 3, [DC_FLOAT8_E5M2] = 2};
-    return bits[type];
+    return type <= DCP_LAST_TYPE ? bits[type] : 0;
 }
 
 /* The type holds every whole number up to this one. */

@@ -212,6 +212,37 @@ dc_status dcc_memory_hold(dc_context *context, const char *start, uint64_t size,
     return status;
 }
 
+static inline struct dcc_allocation *holder_of(const struct dcc_arena *arena, const char *start,
+                                               uint64_t size) {
+    struct dcc_allocation *found = owned_at(arena, start);
+    return found && size <= found->size - (uint64_t)(start - found->start) ? found : NULL;
+}
+
+bool dcc_memory_hold_output(dc_context *context, const char *in, uint64_t in_size, const char *out,
+                            uint64_t out_size, struct dcc_allocation **output) {
+    const struct dcc_arena *from = in_size ? arena_of(&context->memory, in) : NULL;
+    const struct dcc_arena *to = out_size ? arena_of(&context->memory, out) : NULL;
+    struct dcp_error unused;
+    *output = NULL;
+    if (in_size && !from) {
+        struct dcc_allocation *borrowed = NULL;
+        if (dcc_context_borrow(context, in, in_size, &borrowed, &unused) != DC_OK)
+            return false;
+        dcc_memory_release(borrowed);
+    }
+    bool good = true;
+    if (from || to) {
+        pthread_mutex_lock(&context->memory.lock);
+        good = (!from || holder_of(from, in, in_size)) &&
+               (!to || (*output = holder_of(to, out, out_size)));
+        if (*output)
+            dcc_memory_share(*output);
+        pthread_mutex_unlock(&context->memory.lock);
+    }
+    return good && (to || !out_size ||
+                    dcc_context_borrow(context, out, out_size, output, &unused) == DC_OK);
+}
+
 dc_status dcc_staging_take(dc_context *context, struct dcc_allocation **staging,
                            struct dcp_error *error) {
     for (size_t i = 0; i < DCC_SPARE_STAGING; i++) {

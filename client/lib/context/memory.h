@@ -54,6 +54,9 @@ static inline struct dcc_allocation *dcc_memory_share(struct dcc_allocation *all
  * memory from elsewhere. */
 dc_status dcc_memory_hold(dc_context *context, const char *start, uint64_t size,
                           struct dcc_allocation **allocation, struct dcp_error *error);
+/* Checks an input's range and holds an output's, at the price of one. False if either is bad. */
+bool dcc_memory_hold_output(dc_context *context, const char *in, uint64_t in_size, const char *out,
+                            uint64_t out_size, struct dcc_allocation **output);
 void dcc_memory_release(struct dcc_allocation *allocation);
 
 dc_status dcc_staging_take(dc_context *context, struct dcc_allocation **staging,

@@ -18,14 +18,6 @@ struct waiter {
     uint64_t now, idle_since, next_check, deadline;
 };
 
-static void relax(void) {
-#if defined(__x86_64__) || defined(__i386__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
-}
-
 static enum dcc_pulse look(struct waiter *waiter, bool arming) {
     waiter->turn = (struct dcc_turn){.arming = arming};
     if (waiter->next_check && waiter->now >= waiter->next_check) {
@@ -53,7 +45,7 @@ static enum dcc_pulse look_then_sleep(struct waiter *waiter) {
 static enum dcc_pulse spin(struct waiter *waiter) {
     enum dcc_pulse pulse = look(waiter, false);
     for (unsigned i = 0; i < TURNS_PER_CLOCK && pulse == DCC_IDLE && !waiter->turn.crowded; i++) {
-        relax();
+        dcp_relax();
         pulse = look(waiter, false);
     }
     return pulse;

@@ -60,7 +60,6 @@ static dc_status attach(dc_group *group, uint64_t id, char *base, uint64_t size,
     const struct dcp_placement *placement = &channel->engine.placement;
     dcp_board_attach(&channel->engine.board, placement->ranks, base);
     channel->group = group;
-    pthread_mutex_init(&channel->lock, NULL);
     for (uint32_t end = 0; end < 2; end++) {
         channel->ends[end].rank = DCP_IS_PAIR(id) ? end : group->join.rank;
         channel->ends[end].seat = placement->seat_of[channel->ends[end].rank];

@@ -9,10 +9,11 @@ struct dcc_channel {
     struct dcp_channel engine;
     dc_group *group;
     _Atomic uint64_t open_until; /* operations below this were seen to have a free slot */
-    pthread_mutex_t lock;        /* guards the windows */
+
     struct dcc_end {
         uint32_t seat, rank;
         _Atomic uint64_t next;
+        atomic_bool closing; /* guards the window and the journal's totals */
         struct dcp_window window;
     } ends[2]; /* a collective's is the first; a pair's are the sender's and the receiver's */
     /* The channels of the graphs that captured from this one, the latest first. */

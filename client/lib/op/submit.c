@@ -1,8 +1,11 @@
 #include "client/lib/op/submit.h"
 
+#include "client/lib/op/shortcut.h"
 #include "client/lib/stream/stream.h"
 
 #include <stdlib.h>
+
+#define USUAL_BATCH 4
 
 static dc_status refuse_on(dc_status status, const char *call, dc_group *group,
                            const struct dcc_channel *channel, const struct dcc_end *end) {
@@ -91,8 +94,8 @@ static dc_status encode(struct dcc_batch *batch, dc_context *context, const dc_o
     return status;
 }
 
+/* The batch is enlisted. */
 static dc_status run_batch(dc_context *context, struct dcc_batch *batch) {
-    dcc_batch_enlist(batch);
     if (dcc_wait(context, dcc_batch_advance, batch, DCC_NEVER, true) != DCC_FINISHED) {
         dcc_batch_interrupt(batch);
         dcc_wait(context, dcc_batch_advance, batch, DCC_NEVER, false);
@@ -101,12 +104,14 @@ static dc_status run_batch(dc_context *context, struct dcc_batch *batch) {
 }
 
 /* `stream` NULL is the calling thread. */
-static dc_status submit(dc_context *context, const dc_op *ops, const struct dcc_extra *extras,
-                        size_t count, dc_stream *stream) {
-    if (!stream && count == 1) {
-        struct dcc_task task;
-        struct dcc_batch batch = {.tasks = &task, .count = 1};
+__attribute__((noinline)) static dc_status submit(dc_context *context, const dc_op *ops,
+                                                  const struct dcc_extra *extras, size_t count,
+                                                  dc_stream *stream) {
+    if (!stream && count <= USUAL_BATCH) {
+        struct dcc_task tasks[USUAL_BATCH];
+        struct dcc_batch batch = {.tasks = tasks, .count = count};
         DCP_TRY(encode(&batch, context, ops, extras));
+        dcc_batch_enlist(&batch);
         return run_batch(context, &batch);
     }
     struct dcc_batch *batch = dcc_batch_create(count);
@@ -119,10 +124,28 @@ static dc_status submit(dc_context *context, const dc_op *ops, const struct dcc_
         batch->tasks[i].stream = stream->number;
     if (status == DC_OK && stream)
         return dcc_stream_push(stream, batch, NULL);
-    if (status == DC_OK)
+    if (status == DC_OK) {
+        dcc_batch_enlist(batch);
         status = run_batch(context, batch);
+    }
     free(batch);
     return status;
+}
+
+__attribute__((noinline)) static dc_status
+finish_as_tasks(dc_context *context, struct dcc_shortcut *shortcuts, size_t count) {
+    struct dcc_task tasks[USUAL_BATCH];
+    struct dcc_batch batch = {.tasks = tasks};
+    dc_status status = DC_OK;
+    for (size_t i = 0; i < count; i++) {
+        if (shortcuts[i].state == DCC_SUCCEEDED)
+            continue;
+        dc_status adopted = dcc_shortcut_adopt(&shortcuts[i], &tasks[batch.count]);
+        batch.count += adopted == DC_OK;
+        status = adopted != DC_OK ? adopted : status;
+    }
+    dc_status ran = run_batch(context, &batch);
+    return ran != DC_OK ? ran : status;
 }
 
 dc_status dcc_submit(const dc_op *ops, const struct dcc_extra *extras, size_t count,
@@ -130,6 +153,12 @@ dc_status dcc_submit(const dc_op *ops, const struct dcc_extra *extras, size_t co
     if (count == 0)
         return DC_OK;
     dc_status status = dcc_group_check(ops->group);
+    struct dcc_shortcut shortcuts[USUAL_BATCH];
+    if (status == DC_OK && !stream && !extras && count <= USUAL_BATCH &&
+        dcc_shortcuts_prepare(shortcuts, ops, count))
+        return dcc_shortcuts_run(shortcuts, count)
+                   ? DC_OK
+                   : finish_as_tasks(ops->group->context, shortcuts, count);
     if (status == DC_OK && (status = dcc_stream_resolve(ops->group->context, &stream)) != DC_OK)
         dcc_refuse_op(status, "dc_submit", ops);
     if (status == DC_OK)

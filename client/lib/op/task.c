@@ -1,9 +1,10 @@
 #include "client/lib/op/task.h"
 
+#include "client/lib/op/seat.h"
 #include "proto/base/text.h"
-#include "proto/engine/small.h"
 
-#include <sched.h>
+#include "proto/base/types.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -38,18 +39,8 @@ static bool fail(struct dcc_task *task, struct dcp_error *error) {
     return true;
 }
 
-static struct dcp_journal *journal_of(const struct dcc_task *task) {
-    return &engine_of(task)->board.journals[task->end->seat];
-}
-
 static bool succeed(struct dcc_task *task) {
-    /* The clock is a tenth of a small operation, and one that never waited took no time. */
-    uint64_t now = task->waited ? dcp_now() : task->entry->posted;
-    pthread_mutex_lock(&task->channel->lock);
-    dcp_journal_close(journal_of(task), task->entry, false, now);
-    dcp_channel_retire(engine_of(task), task->end->seat, &task->end->window, task->sequence);
-    pthread_mutex_unlock(&task->channel->lock);
-    dcp_channel_wake(engine_of(task), false);
+    dcc_seat_close(task->channel, task->end, task->sequence, task->entry, false, dcp_now());
     task->state = DCC_SUCCEEDED;
     return true;
 }
@@ -57,14 +48,6 @@ static bool succeed(struct dcc_task *task) {
 void dcc_task_enlist(struct dcc_task *task) {
     atomic_fetch_add(&task->channel->group->pending, 1);
     task->sequence = atomic_fetch_add(&task->end->next, 1);
-}
-
-static bool slot_is_free(struct dcc_task *task) {
-    if (task->sequence < atomic_load_explicit(&task->channel->open_until, memory_order_acquire))
-        return true;
-    uint64_t open_until = dcp_channel_oldest(engine_of(task)) + engine_of(task)->board.depth;
-    atomic_store_explicit(&task->channel->open_until, open_until, memory_order_release);
-    return task->sequence < open_until;
 }
 
 static bool has_inline_input(const struct dcp_record *record) {
@@ -75,26 +58,31 @@ static bool is_eager(const struct dcc_task *task) {
     return DCP_IS_PAIR(engine_of(task)->id) && has_inline_input(task->record);
 }
 
-static void pack_payload(struct dcc_task *task, char *payload) {
+/* Returns where the inline input lies side by side: in its buffer, or else in `payload`. */
+static const char *pack_input(struct dcc_task *task, char *payload) {
     struct dcp_buffer *input = dcp_record_buffers(task->record, DCP_IN);
+    if (!input->box.ndim)
+        return task->input = task->holds[0].address;
     uint8_t type = task->record->signature.type;
-    struct dcp_place places[] = {
-        {task->holds[0].address, input->box.ndim ? &input->box : NULL, 0, DCP_ON_HOST},
-        {payload, NULL, 0, DCP_ON_HOST}};
+    struct dcp_place places[] = {{task->holds[0].address, &input->box, 0, DCP_ON_HOST},
+                                 {payload, NULL, 0, DCP_ON_HOST}};
     struct dcp_work copy = {{.source_type = type, .target_type = type}, input->count, 1, 1, places};
-    if (copy.count)
-        dcp_work_run(&copy);
-    if (input->box.ndim)
-        input->box = (struct dcp_box){0};
+    dcp_work_run(&copy);
+    input->box = (struct dcp_box){0};
+    return payload;
 }
 
 static void fill_slot(struct dcc_task *task, struct dcp_slot *slot) {
+    const struct dcp_record *record = task->record;
     struct dcp_location at = {0};
     if (task->record_memory)
         at = dcc_location(task->record_memory, task->record_memory->start);
-    if (has_inline_input(task->record))
-        pack_payload(task, slot->payload);
-    dcp_slot_fill(slot, task->sequence, task->record, at);
+    const char *input = has_inline_input(record) ? pack_input(task, slot->payload) : NULL;
+    dcp_slot_fill(slot, task->sequence, record, at);
+    dcp_slot_sign(slot, record, &engine_of(task)->board.seats[task->end->seat], input,
+                  input ? dcp_record_buffers(record, DCP_IN)->count *
+                              dcp_type_size(record->signature.type)
+                        : 0);
 }
 
 __attribute__((noinline)) static void post_by_socket(struct dcc_task *task) {
@@ -107,17 +95,10 @@ __attribute__((noinline)) static void post_by_socket(struct dcc_task *task) {
     dcp_notify(&context_of(task)->daemon, DCP_SUBMIT, message, sizeof message);
 }
 
-/* Stored only when it changes, so that the others' copies of the line stay valid. */
-static void note_cpu(struct dcp_seat *seat) {
-    int cpu = sched_getcpu() + 1;
-    if (atomic_load_explicit(&seat->cpu, memory_order_relaxed) != cpu)
-        atomic_store_explicit(&seat->cpu, cpu, memory_order_relaxed);
-}
-
 static bool post(struct dcc_task *task, struct dcp_error *error) {
     struct dcp_channel *engine = engine_of(task);
     struct dcp_record *record = task->record;
-    if (!slot_is_free(task))
+    if (!dcc_slot_is_free(task->channel, task->sequence))
         return false;
     if (task->extra.complete && task->extra.complete(task->extra.state, record, error) != DC_OK)
         return fail(task, error);
@@ -131,35 +112,42 @@ static bool post(struct dcc_task *task, struct dcp_error *error) {
     } else {
         struct dcp_slot *slot = dcp_board_slot(&engine->board, task->end->seat, task->sequence);
         fill_slot(task, slot);
-        dcp_slot_stamp(slot, task->sequence);
-        dcp_channel_wake(engine, engine->placement.nodes > 1);
+        atomic_store_explicit(&slot->stamp, task->sequence + 1, memory_order_release);
     }
-    note_cpu(&engine->board.seats[task->end->seat]);
+    uint64_t bytes = dcp_max(dcp_record_bytes(record, DCP_IN), dcp_record_bytes(record, DCP_OUT));
     task->entry =
-        dcp_journal_open(journal_of(task), task->sequence, record, task->stream, dcp_now());
+        dcc_seat_announce(task->channel, task->end, task->sequence, record, bytes, task->stream);
     task->state = DCC_POSTED;
     return is_eager(task) ? succeed(task) : true;
 }
 
 static bool all_arrived(struct dcc_task *task) {
-    const struct dcp_board *board = &engine_of(task)->board;
-    while (task->arrived < board->seat_count &&
-           dcp_board_posted(board, task->arrived, task->sequence))
-        task->arrived++;
-    return task->arrived == board->seat_count;
+    /* Its own slot is posted already, unless the daemon does that. */
+    uint32_t own = task->record->flags & DCP_DELEGATED ? UINT32_MAX : task->end->seat;
+    return dcc_seats_arrived(&engine_of(task)->board, task->sequence, own, &task->arrived);
+}
+
+/* All have arrived. False if the operation needs a plan. */
+static bool finish_small(struct dcc_task *task) {
+    const struct dcp_record *record = task->record;
+    if (!(record->flags & DCP_SMALL))
+        return false;
+    struct dcp_small small = {engine_of(task), task->sequence, task->end->seat, &record->signature,
+                              .in = task->input};
+    if (record->buffers[DCP_OUT]) {
+        const struct dcp_box *box = &dcp_record_buffers(record, DCP_OUT)->box;
+        small.out = task->holds[record->buffers[DCP_IN]].address;
+        small.out_box = box->ndim ? box : NULL;
+    }
+    return dcc_seat_run_small(task->channel, &small) && succeed(task);
 }
 
 static bool open_run(struct dcc_task *task, struct dcp_error *error) {
     struct dcp_channel *engine = engine_of(task);
-    const struct dcp_record *record = task->record;
     if (!all_arrived(task))
         return false;
-    if (record->flags & DCP_SMALL &&
-        dcp_small_applies(engine, task->sequence, &record->signature)) {
-        char *out = record->buffers[DCP_OUT] ? task->holds[record->buffers[DCP_IN]].address : NULL;
-        dcp_small_run(engine, task->sequence, task->end->seat, record, out);
-        return succeed(task);
-    }
+    if (finish_small(task))
+        return true;
     const struct dcp_placement *group = &engine->roster->placement;
     task->run = (struct dcp_run){.channel = engine,
                                  .sequence = task->sequence,
@@ -193,7 +181,7 @@ static bool start_run(struct dcc_task *task, struct dcp_error *error) {
         return fail(task, error);
     }
     task->entry->started = dcp_now();
-    task->waited = true;
+
     task->state = DCC_RUNNING;
     return true;
 }
@@ -238,13 +226,10 @@ static bool was_done_by_others(const struct dcc_task *task) {
 static bool finishes_anyway(struct dcc_task *task) {
     if (task->state == DCC_RUNNING)
         return dcp_run_completed(&task->run) == task->run.plan->rounds && succeed(task);
-    struct dcp_error unused;
+
     if (task->state == DCC_QUEUED || !all_arrived(task))
         return false;
-    if (task->record->flags & DCP_SMALL &&
-        dcp_small_applies(engine_of(task), task->sequence, &task->record->signature))
-        return open_run(task, &unused);
-    return was_done_by_others(task) && succeed(task);
+    return finish_small(task) || (was_done_by_others(task) && succeed(task));
 }
 
 /* Ends the task once the cause is known and nobody is in the middle of one of its steps. */
@@ -270,11 +255,8 @@ static bool wind_down(struct dcc_task *task, struct dcc_turn *turn, struct dcp_e
         turn->polls = true;
         return false;
     }
-    if (task->entry) {
-        pthread_mutex_lock(&task->channel->lock);
-        dcp_journal_close(journal_of(task), task->entry, true, now);
-        pthread_mutex_unlock(&task->channel->lock);
-    }
+    if (task->entry)
+        dcc_seat_close(task->channel, task->end, task->sequence, task->entry, true, now);
     task->state = task->straggler ? DCC_ABANDONED : DCC_FAILED;
     return true;
 }
@@ -298,14 +280,9 @@ static bool take_step(struct dcc_task *task, struct dcc_turn *turn) {
 /* Whether somebody that the task waits for may need this core: the daemon, or a rank seen on it. */
 static bool is_crowded(const struct dcc_task *task) {
     const struct dcp_channel *engine = engine_of(task);
-    if (engine->placement.nodes > 1 || (task->record->flags | task->run.flags) & DCP_NEEDS_DAEMON)
-        return true;
-    int cpu = sched_getcpu() + 1;
-    for (uint32_t seat = 0; seat < engine->board.seat_count; seat++)
-        if (seat != task->end->seat &&
-            atomic_load_explicit(&engine->board.seats[seat].cpu, memory_order_relaxed) == cpu)
-            return true;
-    return false;
+    return engine->placement.nodes > 1 ||
+           (task->record->flags | task->run.flags) & DCP_NEEDS_DAEMON ||
+           dcc_seat_is_crowded(task->channel, task->end->seat);
 }
 
 bool dcc_task_advance(struct dcc_task *task, struct dcc_turn *turn) {
@@ -313,7 +290,7 @@ bool dcc_task_advance(struct dcc_task *task, struct dcc_turn *turn) {
         dcp_channel_mark_asleep(engine_of(task), task->end->seat);
     if (take_step(task, turn))
         return true;
-    task->waited = true;
+
     turn->crowded |= is_crowded(task);
     return false;
 }
@@ -396,19 +373,17 @@ void dcc_task_rewind(struct dcc_task *task) {
     task->state = DCC_QUEUED;
     task->arrived = task->straggler = 0;
     task->completed = task->halted_at = 0;
-    task->expired = task->waited = false;
+    task->expired = false;
     task->entry = NULL;
     task->staging = NULL;
     task->places = NULL;
     task->run = (struct dcp_run){0};
-    if (atomic_fetch_sub(&group->pending, 1) == 1)
-        dcc_signal(context);
+    dcc_group_end_operation(group);
 }
 
 void dcc_task_retire(struct dcc_task *task) {
     dc_group *group = task->channel->group;
     dc_context *context = group->context;
     dcc_task_discard(task, context);
-    if (atomic_fetch_sub(&group->pending, 1) == 1)
-        dcc_signal(context);
+    dcc_group_end_operation(group);
 }

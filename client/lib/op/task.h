@@ -4,6 +4,7 @@
 
 #include "client/lib/context/wait.h"
 #include "client/lib/group/group.h"
+
 #include "proto/engine/run.h"
 
 /* What the library's own callers can add to a dc_op. */
@@ -51,7 +52,8 @@ struct dcc_task {
     uint32_t stream;         /* its number, for the journal */
     struct dcp_entry *entry; /* in the journal, once posted */
     bool expired;            /* the daemon has been told so */
-    bool waited;
+
+    const char *input; /* where an inline input also lies, if it is contiguous */
     struct dcp_record *record;
     struct dcc_allocation *record_memory, *staging;
     struct dcc_hold *holds; /* for each buffer */
@@ -59,7 +61,7 @@ struct dcc_task {
     struct dcc_extra extra;
     struct dcp_run run;
     struct dcp_place *places;
-    /* Room for the usual operation, with two buffers. Not cleared. */
+    /* Room for the usual operation,   with two buffers. Not cleared. */
     struct dcc_hold usual_holds[2];
     alignas(8) char usual_record[sizeof(struct dcp_record) + 2 * sizeof(struct dcp_buffer)];
 };
