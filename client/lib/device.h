@@ -19,6 +19,9 @@ void dcc_device_synchronize(struct dcc_device *device);
 
 /* ---- Memory */
 
+/* DC_STAGING_BYTES: an operation that would stage more goes through windows, if it can. */
+uint64_t dcc_device_staging_limit(const struct dcc_device *device);
+
 /* An arena for dc_alloc of at least `size` bytes, already known to the daemon. */
 dc_status dcc_device_arena_create(struct dcc_device *device, uint64_t size, char **base,
                                   struct dcp_arena_info *info, struct dcp_error *error);
@@ -88,9 +91,15 @@ void dcc_device_pinned_give(struct dcc_device *device, void *memory);
 dc_status dcc_device_copy(struct dcc_device_stream *stream, void *to, const void *from, size_t size,
                           struct dcp_error *error);
 
-/* The same for rows that lie `pitch` bytes apart on both sides. */
-dc_status dcc_device_copy_rows(struct dcc_device_stream *stream, void *to, const void *from,
-                               size_t width, size_t height, size_t pitch, struct dcp_error *error);
+struct dcc_rows {
+    char *to;
+    const char *from;
+    size_t width, height;
+    size_t to_pitch, from_pitch; /* from one row to the next */
+};
+
+dc_status dcc_device_copy_rows(struct dcc_device_stream *stream, struct dcc_rows rows,
+                               struct dcp_error *error);
 
 /* ---- Events, for order between streams */
 

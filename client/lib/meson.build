@@ -32,6 +32,7 @@ client_sources = files(
   'stream/replay.c',
   'stream/stage.c',
   'stream/stream.c',
+  'stream/window.c',
 )
 
 # Never unloaded: it has a thread and fork handlers.

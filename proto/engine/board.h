@@ -61,6 +61,8 @@ struct dcp_slot {
     /* For the step of each phase in this seat's lane: see run.c. */
     alignas(DCP_LINE) _Atomic uint64_t claims[DCP_PHASES];
     _Atomic uint64_t opened; /* the operation's number + 1, once this seat has copied all records */
+    /* The rounds that a windowed record has the data for, once `supplied_for` is its number + 1. */
+    _Atomic uint64_t supplied, supplied_for;
     alignas(DCP_LINE) struct dcp_location record_at; /* if it does not fit below */
     alignas(16) char record[DCP_SLOT_RECORD_SIZE];
 };

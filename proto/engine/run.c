@@ -58,14 +58,32 @@ uint64_t dcp_run_completed(struct dcp_run *run) {
     return phases ? dcp_run_finished(run, last_phase(phases)) : run->plan->rounds;
 }
 
+static uint64_t supplied(const struct dcp_run *run) {
+    const struct dcp_board *board = &run->channel->board;
+    uint64_t rounds = run->plan->rounds;
+    for (uint32_t seat = 0; run->flags & DCP_WINDOWED && seat < board->seat_count; seat++) {
+        const struct dcp_slot *slot = dcp_board_slot(board, seat, run->sequence);
+        if (run->operation.records[seat]->flags & DCP_WINDOWED)
+            rounds = dcp_min(rounds, slot->supplied_for == run->sequence + 1 ? slot->supplied : 0);
+    }
+    return rounds;
+}
+
+void dcp_run_supply(struct dcp_run *run, uint64_t rounds) {
+    struct dcp_slot *slot = dcp_board_slot(&run->channel->board, run->lane, run->sequence);
+    slot->supplied = rounds;
+    slot->supplied_for = run->sequence + 1;
+    dcp_channel_wake(run->channel, true);
+}
+
 uint64_t dcp_run_admitted(struct dcp_run *run, unsigned phase) {
     const struct dcp_plan *plan = run->plan;
     unsigned earlier = plan->phases & ((1U << phase) - 1);
     if (earlier)
         return dcp_run_finished(run, last_phase(earlier));
     if (plan->rounds <= DCP_PIPELINE || !(plan->scratch || plan->staging))
-        return plan->rounds;
-    return dcp_min(plan->rounds, dcp_run_completed(run) + DCP_PIPELINE);
+        return supplied(run);
+    return dcp_min(supplied(run), dcp_run_completed(run) + DCP_PIPELINE);
 }
 
 static bool try_claim(struct dcp_run *run, struct dcp_claim *claim, uint64_t admitted) {

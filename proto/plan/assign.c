@@ -30,7 +30,7 @@ static void emit(struct dcp_builder *builder, const struct dcp_draft *draft, uin
     struct dcp_step *step = dcp_plan_step(plan, draft->phase, lane);
     struct dcp_move move = {.fold = draft->fold,
                             .count = draft->count,
-                            .chunk = dcp_builder_chunk(builder, draft->count),
+                            .chunk = dcp_plan_chunk(plan, draft->count),
                             .low = draft->low,
                             .high = draft->high,
                             .sources = draft->source_count,

@@ -52,9 +52,6 @@ struct dcp_builder {
 uint32_t dcp_builder_append(struct dcp_builder *builder, struct dcp_array *array, const void *items,
                             uint32_t count, size_t size);
 
-/* The elements of a flow that each round moves. */
-uint64_t dcp_builder_chunk(const struct dcp_builder *builder, uint64_t count);
-
 /* Takes `bytes` from a round's temporary memory, of which *used is taken. */
 int64_t dcp_builder_reserve(uint64_t *used, uint64_t bytes);
 

@@ -30,9 +30,9 @@ uint32_t dcp_builder_append(struct dcp_builder *builder, struct dcp_array *array
     return array->count - count;
 }
 
-uint64_t dcp_builder_chunk(const struct dcp_builder *builder, uint64_t count) {
-    uint64_t chunk = dcp_divide_up(count, builder->plan->rounds);
-    return chunk < 1024 || chunk == count ? chunk : dcp_round_up(chunk, 64);
+uint64_t dcp_plan_chunk(const struct dcp_plan *plan, uint64_t count) {
+    uint64_t chunk = dcp_divide_up(count, plan->rounds);
+    return chunk < 1024 || chunk == count ? chunk : dcp_round_up(chunk, DCP_CHUNK_ALIGNMENT);
 }
 
 int64_t dcp_builder_reserve(uint64_t *used, uint64_t bytes) {
@@ -74,8 +74,12 @@ static uint64_t rounds_for(const struct dcp_operation *operation, const struct d
 
 static uint64_t first_guess(const struct dcp_operation *operation) {
     uint64_t most = 1;
-    for (uint32_t seat = 0; seat < operation->placement->seats; seat++)
-        most = dcp_max(most, rounds_for(operation, operation->records[seat]));
+    for (uint32_t seat = 0; seat < operation->placement->seats; seat++) {
+        const struct dcp_record *record = operation->records[seat];
+        uint64_t window = dcp_record_window(record); /* which a chunk must fit */
+        most = dcp_max(most, rounds_for(operation, record));
+        most = dcp_max(most, window ? dcp_divide_up(record->signature.count, window) : 0);
+    }
     return dcp_min(most, MAX_ROUNDS);
 }
 

@@ -98,6 +98,9 @@ static inline unsigned dcp_hop_phase(unsigned hop) {
     return hop ? DCP_RELAY : DCP_EXCHANGE;
 }
 
+/* The elements that each round moves of a flow of `count`. Round r takes the rth such run. */
+uint64_t dcp_plan_chunk(const struct dcp_plan *plan, uint64_t count);
+
 /* Whether every node can tell from the signature alone that one round will do, so that data may
  * travel with the agreement. */
 bool dcp_plan_is_early(const struct dcp_operation *operation);

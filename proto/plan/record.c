@@ -34,6 +34,15 @@ uint64_t dcp_record_bytes(const struct dcp_record *record, enum dcp_side side) {
     return count * dcp_type_size(record->signature.type);
 }
 
+uint64_t dcp_record_window(const struct dcp_record *record) {
+    const struct dcp_buffer *buffers = dcp_record_buffers(record, DCP_IN);
+    uint32_t count = record->buffers[DCP_IN] + record->buffers[DCP_OUT];
+    for (uint32_t i = 0; record->flags & DCP_WINDOWED && i < count; i++)
+        if (buffers[i].box.ndim)
+            return dcp_max(buffers[i].box.shape[2] / 2, DCP_CHUNK_ALIGNMENT);
+    return 0;
+}
+
 static bool buffers_are_valid(const struct dcp_record *record, enum dcp_side side) {
     size_t element = dcp_type_size(record->signature.type);
     uint64_t bytes = 0;
@@ -92,6 +101,8 @@ bool dcp_record_is_valid(const struct dcp_record *record, uint64_t size, uint32_
         !buffers_are_valid(record, DCP_OUT))
         return false;
     const struct dcp_kind *kind = dcp_kind(record->signature.kind);
+    if (record->flags & DCP_WINDOWED && !dcp_kind_is_uniform(kind))
+        return false;
     if (kind->spec_is_valid)
         return kind->spec_is_valid(record, rank, ranks);
     return record->spec_size == 0 && blocks_are_valid(record, DCP_IN, rank, ranks) &&

@@ -56,9 +56,11 @@ enum dcp_record_flag {
     DCP_DELEGATED = 1 << 2,    /* this rank runs only the steps that nobody else can */
     DCP_SMALL = 1 << 3,        /* the input is inline, and the rank can compute its own output */
     DCP_STAGED = 1 << 4,       /* a buffer is a copy of device memory that cannot be shared */
+    DCP_WINDOWED = 1 << 5,     /* its boxes are rings; see dcp_record_window */
 };
 
 #define DCP_LABEL_SIZE 64
+#define DCP_CHUNK_ALIGNMENT 64 /* elements, of a large chunk and of a window */
 
 /* Followed by the buffers of both sides, their blocks (uneven kinds only), and the spec. */
 struct dcp_record {
@@ -116,8 +118,15 @@ static inline struct dcp_block dcp_record_block(const struct dcp_record *record,
     if (record->blocks[side])
         return dcp_record_blocks(record, side)[block];
     uint64_t count = record->signature.count;
-    return (struct dcp_block){record->buffers[side] > 1 ? 0 : block * count, count};
+    const struct dcp_box *box = &dcp_record_buffers(record, side)->box;
+    uint64_t pitch = record->flags & DCP_WINDOWED && box->ndim ? box->shape[1] * box->shape[2] : count;
+    return (struct dcp_block){record->buffers[side] > 1 ? 0 : block * pitch, count};
 }
+
+/* A windowed record holds only a part of some buffers at a time. Each of their blocks goes round a
+ * ring of two windows: the box is [blocks, laps, ring], and a lap has stride 0. The owner moves the
+ * windows on, and says in its slot which rounds may run. Returns a window's elements, or 0. */
+uint64_t dcp_record_window(const struct dcp_record *record);
 
 /* The bytes that a buffer spans, relative to its origin: [*low, *high). False if it is malformed
  * or too large. */

@@ -269,7 +269,7 @@ void dcp_route_flow(struct dcp_flow_sink *sink, const struct dcp_flow *flow) {
     bool spread = targets > 2 && (flow->lone || route.node_count[DCP_IN] > 1) &&
                   flow->count * dcp_type_size(route.type) > SPREAD_BYTES;
     uint32_t slices = spread ? choose_relays(&route) : 1;
-    uint64_t chunk = dcp_builder_chunk(builder, flow->count);
+    uint64_t chunk = dcp_plan_chunk(builder->plan, flow->count);
     route.width = dcp_divide_up(chunk, slices);
     if (spread && route.width >= 1024)
         route.width = dcp_round_up(route.width, 64);

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #define COUNT 5000
+#define LARGE_COUNT 300000 /* several windows of the least staging memory */
 #define BYTES (COUNT * sizeof(int32_t))
 
 static dc_context *context;
@@ -91,6 +92,14 @@ static void repeat(void) {
     pause_at("summed");
     kind->release(context, memory);
     pause_at("freed");
+}
+
+/* Only the last rank has the memory under test, and it is larger than any arena so far. */
+static void large(void) {
+    size_t count = 9 * MIB + 5;
+    kind = rank == ranks - 1 ? kind : &heap_memory;
+    sum_and_verify(allocate(count), count, 0);
+    pause_at("summed");
 }
 
 /* Nothing runs until every call has returned, and only CUDA is asked to wait. */
@@ -411,14 +420,15 @@ static void wrong_device(void) {
 }
 
 static void mismatch(void) {
-    int32_t *in = allocate(COUNT), *out = allocate(COUNT), before[COUNT], after[COUNT];
-    fill(in, COUNT, 0);
-    fill(out, COUNT, 9);
-    OK(dc_all_reduce(in, out, rank ? COUNT - 2 : COUNT, DC_INT32, DC_SUM, world, stream));
+    static int32_t before[LARGE_COUNT], after[LARGE_COUNT];
+    int32_t *in = allocate(LARGE_COUNT), *out = allocate(LARGE_COUNT);
+    fill(in, LARGE_COUNT, 0);
+    fill(out, LARGE_COUNT, 9);
+    OK(dc_all_reduce(in, out, LARGE_COUNT - (rank ? 2 : 0), DC_INT32, DC_SUM, world, stream));
     CU(cuStreamSynchronize(native));
-    GIVES(dc_stream_sync(context, stream), DC_ERR_MISMATCH, "5000", "4998");
-    write_input(before, COUNT, 9);
-    CHECK(memcmp(copy_now(after, out, BYTES), before, BYTES) == 0);
+    GIVES(dc_stream_sync(context, stream), DC_ERR_MISMATCH, "300000", "299998");
+    write_input(before, LARGE_COUNT, 9);
+    CHECK(memcmp(copy_now(after, out, sizeof after), before, sizeof after) == 0);
 }
 
 /* Queues operations that cannot end well, and prints how they ended once CUDA has let go. */
@@ -450,6 +460,16 @@ static void absent(void) {
     if (timeout)
         OK(dc_group_set_timeout(world, strtod(timeout, NULL)));
     suffer(memory);
+}
+
+/* Sums for as long as it can. */
+static void endless(void) {
+    int32_t *memory = allocate(LARGE_COUNT);
+    sum_and_verify(memory, LARGE_COUNT, 0);
+    announce("summing");
+    while (sum(memory, LARGE_COUNT) == DC_OK)
+        CU(cuStreamSynchronize(native));
+    printf("%s\n", dc_last_error());
 }
 
 static void doomed(void) {
@@ -503,7 +523,7 @@ int main(int argc, char **argv) {
         SCENARIO(basic),    SCENARIO(order),        SCENARIO(threads), SCENARIO(overlap),
         SCENARIO(gaps),     SCENARIO(reuse),        SCENARIO(crowd),   SCENARIO(experts),
         SCENARIO(refusals), SCENARIO(wrong_device), SCENARIO(graphs),  SCENARIO(graph_failure),
-        SCENARIO(mismatch), SCENARIO(absent),       SCENARIO(doomed),  SCENARIO(trap), SCENARIO(repeat),
+        SCENARIO(mismatch), SCENARIO(absent),       SCENARIO(doomed),  SCENARIO(trap), SCENARIO(endless), SCENARIO(repeat), SCENARIO(large),
     };
     CHECK(argc >= 2);
     OK(dc_open(device_of_rank(), NULL, &context));

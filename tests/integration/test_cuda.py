@@ -134,7 +134,9 @@ def test_each_device_reduces_a_slice_unless_it_has_no_peer(start, memory, island
     job = launch(cluster, "basic", memory, TEST_DEVICES="01")
     job.reach("summed")
     direct = island == 2 and allowed
-    work = [(d["kernel_launches"], d["peer_mappings"], d["engine_copies"] > 0) for d in devices(cluster)]
+    work = [
+        (d["kernel_launches"], d["peer_mappings"], d["engine_copies"] > 0) for d in devices(cluster)
+    ]
     assert work == [(1, 1, False) if direct else (0, 0, True)] * 2
     finish_basic(job)
     daemon = cluster.daemons[0].process
@@ -216,6 +218,54 @@ def test_data_goes_through_the_host_when_the_pool_cannot_serve(start, pool, env)
     job.reach("summed")
     finish_basic(job)
     assert moved_by_ucx(cluster.daemons[0]) == (0, 0)
+
+
+# ---- Staging in bounded memory
+
+LEAST_STAGING = {"DC_STAGING_BYTES": "256KiB"}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "places", "memory"),
+    [("000", "000", STAGED), ("0120", "00h1", [*STAGED, "dc_alloc"])],
+    ids=kinds,
+)
+def test_operations_through_windows_match_the_reference(check_operations, nodes, places, memory):
+    check_operations(nodes, places, memory, **LEAST_STAGING)
+
+
+@pytest.mark.parametrize(("limit", "mapped"), [("8MiB", 32), ("", 40)])
+def test_staging_memory_does_not_grow_with_the_message(start, limit, mapped):
+    cluster = start()
+    job = launch(cluster, "large", "cuMemAllocAsync", "per-thread", DC_STAGING_BYTES=limit)
+    job.reach("summed")
+    assert devices(cluster)[0]["mapped_bytes"] == mapped << 20  # the smallest arena has 32 MiB
+    job.resume()
+    passes(job)
+
+
+@pytest.mark.parametrize(("limit", "message"), [("lots", ": 'lots'"), ("4K", " is 4KiB.*256KiB")])
+def test_a_bad_staging_limit_is_refused(start, limit, message):
+    [rank] = launch(start(), "basic", ranks=1, DC_STAGING_BYTES=limit)
+    rank.expect(f"DC_ERR_INVALID.*DC_STAGING_BYTES{message}")
+
+
+def test_a_mismatch_leaves_a_windowed_output_alone(start):
+    passes(launch(start(), "mismatch", "cuMemAllocAsync", **LEAST_STAGING))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "memory", "env"),
+    [(1, "cuMemAllocAsync", dict), (1, "cuMemAlloc", dict), (2, "dc_alloc", cuda_aware_ucx)],
+    ids=["windows", "in_place", "pool"],
+)
+def test_a_rank_killed_in_mid_operation_releases_the_others(start, nodes, memory, env):
+    cluster = start(nodes, **env())
+    job = launch(cluster, "endless", memory, ranks=4, **LEAST_STAGING)
+    job.reach("summing")
+    job[3].kill()
+    assert all("rank 3" in output for output in passes(job.without(3)))
+    passes(launch(cluster, "order"))
 
 
 # ---- Memory and streams

@@ -21,6 +21,10 @@ void dcc_device_close(struct dcc_device *device) {
 void dcc_device_synchronize(struct dcc_device *device) {
 }
 
+uint64_t dcc_device_staging_limit(const struct dcc_device *device) {
+    return 0;
+}
+
 dc_status dcc_device_arena_create(struct dcc_device *device, uint64_t size, char **base,
                                   struct dcp_arena_info *info, struct dcp_error *error) {
     return refuse(error);
@@ -99,8 +103,7 @@ dc_status dcc_device_copy(struct dcc_device_stream *stream, void *to, const void
     return refuse(error);
 }
 
-dc_status dcc_device_copy_rows(struct dcc_device_stream *stream, void *to, const void *from,
-                               size_t width, size_t height, size_t pitch, struct dcp_error *error) {
+dc_status dcc_device_copy_rows(struct dcc_device_stream *stream, struct dcc_rows rows, struct dcp_error *error) {
     return refuse(error);
 }
 

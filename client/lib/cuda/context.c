@@ -1,5 +1,7 @@
 #include "client/lib/cuda/context.h"
 
+#include "proto/base/units.h"
+
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -7,6 +9,9 @@
 #include <unistd.h>
 
 #define WATCH_PERIOD (250 * DCP_MILLISECOND)
+#define STAGING_LIMIT (128 * DCP_MIB)
+/* Above all that an operation moves with its agreement, in a single round. */
+#define LEAST_STAGING_LIMIT (256 * DCP_KIB)
 
 struct dcc_visit dcc_visit_begin(const struct dcc_device *device) {
     struct dcc_visit visit = {.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
@@ -71,10 +76,28 @@ static dc_status find_device(int ordinal, CUdevice *device, struct dcp_device_op
     return DC_OK;
 }
 
+static dc_status read_staging_limit(uint64_t *limit, struct dcp_error *error) {
+    const char *text = secure_getenv("DC_STAGING_BYTES");
+    *limit = STAGING_LIMIT;
+    if (text && *text && dcp_parse_size(text, limit, error) != DC_OK)
+        return dcp_fail(error, DC_ERR_INVALID, "DC_STAGING_BYTES: %s", error->text);
+    if (*limit < LEAST_STAGING_LIMIT)
+        return dcp_fail(error, DC_ERR_INVALID, "DC_STAGING_BYTES is %s; it must be at least %s",
+                        dcp_format_size_exactly(*limit).text,
+                        dcp_format_size_exactly(LEAST_STAGING_LIMIT).text);
+    return DC_OK;
+}
+
+uint64_t dcc_device_staging_limit(const struct dcc_device *device) {
+    return device->staging_limit;
+}
+
 dc_status dcc_device_open(struct dcp_connection *daemon, int ordinal, struct dcc_device **device,
                           struct dcp_error *error) {
     CUdevice found = 0;
     struct dcp_device_open name;
+    uint64_t staging_limit = 0;
+    DCP_TRY(read_staging_limit(&staging_limit, error));
     DCP_TRY(find_device(ordinal, &found, &name, error));
     struct dcp_call call = {.type = DCP_DEVICE, .body = &name, .size = sizeof name};
     DCP_TRY(dcp_call(daemon, &call, error));
@@ -85,6 +108,7 @@ dc_status dcc_device_open(struct dcp_connection *daemon, int ordinal, struct dcc
     *fresh = (struct dcc_device){.daemon = daemon,
                                  .ordinal = ordinal,
                                  .device = found,
+.staging_limit = staging_limit,
                                  .mappings.lock = PTHREAD_MUTEX_INITIALIZER,
                                  .pinned.lock = PTHREAD_MUTEX_INITIALIZER,
                                  .retired_lock = PTHREAD_MUTEX_INITIALIZER};

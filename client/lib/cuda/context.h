@@ -28,6 +28,7 @@ struct dcc_device {
     int ordinal;
     CUdevice device;
     CUcontext context;
+    uint64_t staging_limit;
     struct dcc_mappings mappings;
     struct dcc_pinned_pool pinned;
     pthread_mutex_t retired_lock;

@@ -237,42 +237,47 @@ void dcc_gate_open(struct dcc_device_stream *stream, uint32_t gate) {
 
 /* ---- Copies */
 
-dc_status dcc_device_copy(struct dcc_device_stream *stream, void *to, const void *from, size_t size,
-                          struct dcp_error *error) {
-    DCC_VISIT(stream->device);
+/* With the per-thread handle, another thread's stream may still be using a copy's target. */
+static dc_status follow_last_gate(struct dcc_device_stream *stream, struct dcp_error *error) {
     uint64_t capture = 0;
-    if (stream->native == CU_STREAM_PER_THREAD)
-        DCP_TRY(find_capture(stream, &capture, NULL, error));
+    if (stream->native != CU_STREAM_PER_THREAD)
+        return DC_OK;
+    DCP_TRY(find_capture(stream, &capture, NULL, error));
     CUstreamBatchMemOpParams follow = wait_for(&stream->counters->ready, stream->last_gate);
-    /* Another thread's stream may be using the target. */
-    if (stream->native == CU_STREAM_PER_THREAD && !capture)
-        DCP_TRY(DCP_CUDA(error, cuStreamBatchMemOp, stream->native, 1, &follow, 0));
-    return DCP_CUDA(error, cuMemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, size, stream->native);
+    return capture ? DC_OK : DCP_CUDA(error, cuStreamBatchMemOp, stream->native, 1, &follow, 0);
 }
 
-dc_status dcc_device_copy_rows(struct dcc_device_stream *stream, void *to, const void *from,
-                               size_t width, size_t height, size_t pitch, struct dcp_error *error) {
+dc_status dcc_device_copy(struct dcc_device_stream *stream, void *to, const void *from, size_t size,
+                          struct dcp_error *error) {
+    return dcc_device_copy_rows(stream, (struct dcc_rows){to, from, size, 1, 0, 0}, error);
+}
+
+dc_status dcc_device_copy_rows(struct dcc_device_stream *stream, struct dcc_rows rows,
+                               struct dcp_error *error) {
     DCC_VISIT(stream->device);
+    DCP_TRY(follow_last_gate(stream, error));
     int max_pitch = 0;
-    DCP_TRY(DCP_CUDA(error, cuDeviceGetAttribute, &max_pitch, CU_DEVICE_ATTRIBUTE_MAX_PITCH,
-                     stream->device->device));
+    if (rows.height > 1)
+        DCP_TRY(DCP_CUDA(error, cuDeviceGetAttribute, &max_pitch, CU_DEVICE_ATTRIBUTE_MAX_PITCH,
+                         stream->device->device));
     CUDA_MEMCPY2D copy = {.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
-                          .srcDevice = (CUdeviceptr)from,
-                          .srcPitch = pitch,
+                          .srcDevice = (CUdeviceptr)rows.from,
+                          .srcPitch = rows.from_pitch,
                           .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
-                          .dstDevice = (CUdeviceptr)to,
-                          .dstPitch = pitch,
-                          .WidthInBytes = width,
-                          .Height = height};
-    if (width <= pitch && pitch <= (size_t)max_pitch) {
+                          .dstDevice = (CUdeviceptr)rows.to,
+                          .dstPitch = rows.to_pitch,
+                          .WidthInBytes = rows.width,
+                          .Height = rows.height};
+    if (rows.height > 1 && rows.width <= dcp_min(rows.to_pitch, rows.from_pitch) &&
+        dcp_max(rows.to_pitch, rows.from_pitch) <= (size_t)max_pitch) {
         /* Within a device, the driver may refuse a pitch that it did not choose itself. */
         CUresult result = dcp_cuda.cuMemcpy2DAsync(&copy, stream->native);
         if (result != CUDA_ERROR_INVALID_VALUE)
             return dcp_cuda_check(result, "cuMemcpy2DAsync", error);
     }
-    for (size_t row = 0; row < height; row++)
-        DCP_TRY(DCP_CUDA(error, cuMemcpyAsync, copy.dstDevice + row * pitch,
-                         copy.srcDevice + row * pitch, width, stream->native));
+    for (size_t row = 0; row < rows.height; row++)
+        DCP_TRY(DCP_CUDA(error, cuMemcpyAsync, copy.dstDevice + row * rows.to_pitch,
+                         copy.srcDevice + row * rows.from_pitch, rows.width, stream->native));
     return DC_OK;
 }
 

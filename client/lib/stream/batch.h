@@ -14,6 +14,13 @@ struct dcc_mark {
     struct dcp_error failure;
 };
 
+/* How far a batch has got through its windows; see window.h. */
+struct dcc_windows {
+    uint64_t size;     /* in elements; 0: it has none */
+    uint64_t staged;   /* those that have been copied in when the stream is at `gate` */
+    uint64_t supplied; /* rounds */
+};
+
 struct dcc_batch {
     struct dcp_list link;
     struct dcc_task *tasks;
@@ -25,6 +32,8 @@ struct dcc_batch {
     struct dcp_queue *listed; /* in the agenda, while one that is on no stream waits */
     struct dcc_mark *awaits, *completes;
     uint32_t gate;               /* on a CUDA stream */
+    bool holds; /* the stream at its gate, although it is empty */
+    struct dcc_windows windows;
     struct dcc_allocation *kept; /* released when the stream gets here */
 };
 

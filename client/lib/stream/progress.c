@@ -1,6 +1,7 @@
 /* Driving streams: by the progress thread, and by callers that wait. */
 #include "client/lib/stream/listing.h"
 #include "client/lib/stream/replay.h"
+#include "client/lib/stream/window.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -37,7 +38,7 @@ static enum dcc_pulse work_on(dc_stream *stream, struct dcc_batch *batch, struct
         dcc_batch_interrupt(batch);
     enum dcc_pulse pulse = dcc_batch_advance(batch, turn);
     if (pulse != DCC_DONE)
-        return pulse;
+        return batch->windows.size && dcc_windows_advance(stream, batch) ? DCC_MOVED : pulse;
     if (stream->device)
         dcc_gate_open(stream->device, batch->gate);
     dcc_batch_retire(batch, error);

@@ -52,8 +52,7 @@ static uint64_t room_needed(const struct dcc_batch *batch) {
     return total;
 }
 
-/* The stream's order lets each batch use the same memory. */
-static dc_status make_room(dc_stream *stream, uint64_t needed, struct dcp_error *error) {
+dc_status dcc_stage_reserve(dc_stream *stream, uint64_t needed, struct dcp_error *error) {
     if (stream->stage && stream->stage->size >= needed)
         return DC_OK;
     dcc_memory_release(stream->stage);
@@ -151,9 +150,10 @@ static dc_status copy_back(dc_stream *stream, const struct dcc_copy_back *copy,
                 offset += rest % rows->shape[d] * (uint64_t)rows->stride[d];
                 rest /= rows->shape[d];
             }
-        DCP_TRY(dcc_device_copy_rows(stream->device, copy->to + offset, copy->from + offset,
-                                     copy->width, rows->shape[longest],
-                                     (uint64_t)rows->stride[longest], error));
+        uint64_t pitch = (uint64_t)rows->stride[longest];
+        struct dcc_rows part = {
+            copy->to + offset, copy->from + offset, copy->width, rows->shape[longest], pitch, pitch};
+        DCP_TRY(dcc_device_copy_rows(stream->device, part, error));
     }
     return DC_OK;
 }
@@ -166,14 +166,18 @@ dc_status dcc_stage_out(dc_stream *stream, const struct dcc_stage *stage, struct
 
 /* ---- Copies in */
 
-static dc_status use_copy(dc_stream *stream, struct dcc_stage *stage, struct dcc_task *task,
-                          uint32_t index, const char *origin, struct dcp_error *error) {
+void dcc_stage_point(dc_stream *stream, struct dcc_task *task, uint32_t index, const char *origin) {
     struct dcp_buffer *buffer = &dcp_record_buffers(task->record, DCP_IN)[index];
     struct dcp_location at = dcc_location(stream->stage, origin);
     buffer->device = stream->stage->arena->info.device;
     buffer->arena = at.arena;
     buffer->origin = at.offset;
     task->holds[index].allocation = dcc_memory_share(stream->stage);
+}
+
+static dc_status use_copy(dc_stream *stream, struct dcc_stage *stage, struct dcc_task *task,
+                          uint32_t index, const char *origin, struct dcp_error *error) {
+    dcc_stage_point(stream, task, index, origin);
     bool is_output = index >= task->record->buffers[DCP_IN];
     return is_output ? plan_output(stage, task, index, origin, error) : DC_OK;
 }
@@ -202,7 +206,7 @@ dc_status dcc_stage_in(dc_stream *stream, struct dcc_batch *batch, struct dcc_st
     uint64_t needed = room_needed(batch);
     if (!needed)
         return DC_OK;
-    DCP_TRY(make_room(stream, needed, error));
+    DCP_TRY(dcc_stage_reserve(stream, needed, error));
     stage->used = true;
     char *next = stream->stage->start;
     for (size_t i = 0; i < batch->count; i++)

@@ -18,4 +18,10 @@ dc_status dcc_stage_in(dc_stream *stream, struct dcc_batch *batch, struct dcc_st
                        struct dcp_error *error);
 dc_status dcc_stage_out(dc_stream *stream, const struct dcc_stage *stage, struct dcp_error *error);
 
+/* Gives the stream that much staging memory. Its order lets each batch use the same. */
+dc_status dcc_stage_reserve(dc_stream *stream, uint64_t needed, struct dcp_error *error);
+
+/* Has one of the task's buffers lie at `origin`, in that memory. */
+void dcc_stage_point(dc_stream *stream, struct dcc_task *task, uint32_t index, const char *origin);
+
 #endif

@@ -2,7 +2,7 @@
 
 #include "client/lib/stream/listing.h"
 #include "client/lib/stream/replay.h"
-#include "client/lib/stream/stage.h"
+#include "client/lib/stream/window.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -91,7 +91,7 @@ static dc_status make_room(dc_stream *stream) {
 static dc_status append(dc_stream *stream, struct dcc_batch *batch, uint64_t *position) {
     dc_context *context = stream->context;
     if (stream->device)
-        DCP_TRY(dcc_gate_enqueue(stream->device, batch->count > 0, &batch->gate, dcc_error()));
+        DCP_TRY(dcc_gate_enqueue(stream->device, batch->count || batch->holds, &batch->gate, dcc_error()));
     pthread_mutex_lock(&context->lock);
     dcc_batch_enlist(batch);
     if (dcp_list_empty(&stream->queue))
@@ -120,23 +120,50 @@ static void keep_stage(dc_stream *stream, uint64_t *position) {
         free(keeper);
 }
 
+/* The operation opens these gates as it goes. An empty batch stands for each, and opens what an
+ * early end has left shut. */
+static dc_status push_windows(dc_stream *stream, const struct dcc_rings *rings) {
+    DCP_TRY(dcc_windows_shift(stream, rings, 0, dcc_error()));
+    for (uint64_t gate = 1; gate < dcc_windows_gates(rings); gate++) {
+        struct dcc_batch *holder = dcc_batch_create(0);
+        if (!holder)
+            return dcp_fail_memory(dcc_error());
+        holder->holds = true;
+        dc_status status = append(stream, holder, NULL);
+        if (status != DC_OK) {
+            free(holder);
+            return status;
+        }
+        DCP_TRY(dcc_windows_shift(stream, rings, gate, dcc_error()));
+    }
+    return DC_OK;
+}
+
 static dc_status push_live(dc_stream *stream, struct dcc_batch *batch, uint64_t *position) {
     struct dcc_stage stage = {0};
+    struct dcc_rings rings = {0};
+    dc_group *group = batch->count ? batch->tasks->channel->group : NULL;
     dc_status status = make_room(stream);
     pthread_mutex_lock(&stream->push_lock);
     if (status == DC_OK && stream->device)
+        status = dcc_windows_open(stream, batch, &rings, dcc_error());
+    if (status == DC_OK && stream->device && !rings.rings)
         status = dcc_stage_in(stream, batch, &stage, dcc_error());
     if (status == DC_OK)
         status = append(stream, batch, position);
     bool taken = status == DC_OK;
     if (taken)
         status = dcc_stage_out(stream, &stage, dcc_error());
-    if (stage.used)
+    /* The operation must not take a later gate for one of its own. */
+    if (taken && rings.rings && (status = push_windows(stream, &rings)) != DC_OK)
+        dcc_group_fail(group, dcc_error());
+    if (stage.used || rings.rings)
         keep_stage(stream, position);
     pthread_mutex_unlock(&stream->push_lock);
     if (!taken)
         dcc_batch_discard(batch, stream->context);
     free(stage.copies);
+    free(rings.rings);
     return status;
 }
 

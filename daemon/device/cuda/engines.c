@@ -12,6 +12,18 @@ static bool has_wide_rows(const struct dcd_lane *lane, const struct dcp_box *box
            (uint64_t)box->stride[0] <= lane->max_pitch / size;
 }
 
+/* Whatever the box, the work then lies in two runs at most. */
+static bool has_long_rows(const struct dcp_box *box, uint64_t count) {
+    return box->stride[box->ndim - 1] == 1 && box->shape[box->ndim - 1] >= count;
+}
+
+static int64_t offset_in(const struct dcp_box *box, uint64_t index) {
+    int64_t offset = 0;
+    for (uint64_t d = box->ndim; d-- > 0; index /= box->shape[d])
+        offset += (int64_t)(index % box->shape[d]) * box->stride[d];
+    return offset;
+}
+
 bool dcd_engines_can(const struct dcd_lane *lane, const struct dcp_work *work) {
     if (work->fold.reduction)
         return false;
@@ -22,7 +34,7 @@ bool dcd_engines_can(const struct dcd_lane *lane, const struct dcp_work *work) {
         const struct dcp_place *host = from->device == DCP_ON_HOST ? from : to;
         const struct dcp_place *device = host == from ? to : from;
         if (device->device != lane->gpu->index || !dcd_place_is_flat(host) ||
-            !(dcd_place_is_flat(device) ||
+            !(dcd_place_is_flat(device) || has_long_rows(device->box, work->count) ||
               has_wide_rows(lane, device->box, dcp_type_size(work->fold.source_type))))
             return false;
     }
@@ -64,14 +76,16 @@ static dc_status copy_place(struct dcd_lane *lane, const struct dcp_work *work,
                             struct dcp_error *error) {
     uint64_t size = dcp_type_size(work->fold.source_type);
     uint64_t at = device->start * size, end = at + work->count * size;
-    uint64_t width = dcd_place_is_flat(device) ? end : device->box->shape[1] * size;
+    const struct dcp_box *box = dcd_place_is_flat(device) ? NULL : device->box;
+    uint64_t width = box ? box->shape[box->ndim - 1] * size : end;
     struct rows rows = {
         .host = host->address + host->start * size,
-        .pitch = dcd_place_is_flat(device) ? end : (uint64_t)device->box->stride[0] * size,
+        .pitch = box ? (uint64_t)box->stride[0] * size : end, /* for several rows: of a 2D box */
         .to_host = device == work->places,
     };
     while (at < end) {
-        rows.device = (CUdeviceptr)device->address + at / width * rows.pitch + at % width;
+        rows.device =
+            (CUdeviceptr)device->address + (box ? (uint64_t)offset_in(box, at / size) * size : at);
         rows.width = dcp_min(width - at % width, end - at);
         rows.height = rows.width == width ? (end - at) / width : 1;
         DCP_TRY(copy_rows(lane, rows, error));
