@@ -47,7 +47,7 @@ dcctl = executable('dcctl',
   'main.c',
   link_with: dcctl_core,
   dependencies: [dcctl_needs, dcclient_dep],
-  install_rpath: '$ORIGIN/..' / get_option('libdir'),
+  install_rpath: get_option('prefix') == '/usr' ? '' : '$ORIGIN/..' / get_option('libdir'),
   install: true)
 
 if meson.can_run_host_binaries()

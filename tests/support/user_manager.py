@@ -17,10 +17,21 @@ def make_cgroup(name):
     roots = [mount[1] for mount in mounts if mount[2] == "cgroup2"]
     ours = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
     if not roots or not os.access(Path(roots[0], ours), os.W_OK):
-        pytest.skip("systemd --user needs a writable cgroup2 hierarchy")
+        pytest.skip("systemd needs a writable cgroup2 hierarchy")
     cgroup = Path(roots[0], ours, name)
     cgroup.mkdir()
     return cgroup
+
+
+def remove_cgroup(cgroup):
+    events = cgroup / "cgroup.events"
+    eventually(lambda: "populated 0" in events.read_text(), "the manager's processes to end")
+    for folder, _, _ in os.walk(cgroup, topdown=False):
+        os.rmdir(folder)
+
+
+def children(pid):
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
 class UserManager:
@@ -70,9 +81,7 @@ class UserManager:
 
     def spawn(self, *command, env=None):
         """Runs a command as the manager's user, in its namespaces."""
-        (manager,) = (
-            Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text().split()
-        )
+        (manager,) = children(self.process.pid)
         enter = ["nsenter", f"--target={manager}", "--mount", "--pid", "--net"]
         enter += [f"--setuid={NOBODY}", f"--setgid={NOBODY}", "--"]
         return self.sandbox.spawn(
@@ -89,7 +98,4 @@ class UserManager:
         """Ending process 1 of the namespace ends the manager and its services."""
         if self.process:
             self.process.close()
-        events = self.cgroup / "cgroup.events"
-        eventually(lambda: "populated 0" in events.read_text(), "the manager's processes to end")
-        for folder, _, _ in os.walk(self.cgroup, topdown=False):
-            os.rmdir(folder)
+        remove_cgroup(self.cgroup)
