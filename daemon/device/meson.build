@@ -14,9 +14,10 @@ if have_cuda
       '--fmad=false', '-Xfatbin=-compress-all',
       '-I@SOURCE_ROOT@', '-I@SOURCE_ROOT@/proto/public',
       '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'])
+  embed = find_program('cuda/embed')
   kernel_image = custom_target('kernel_image.c',
     input: kernel_fatbin, output: 'kernel_image.c', capture: true,
-    command: [find_program('cuda/embed'), 'dcd_kernel_image', '@INPUT@'])
+    command: [embed, 'dcd_kernel_image', '@INPUT@'])
   daemon_device_sources = [kernel_image] + files(
     'cuda/devices.c',
     'cuda/engines.c',

@@ -21,7 +21,8 @@ struct dcp_entry *dcp_journal_open(struct dcp_journal *journal, uint64_t sequenc
                                      .kind = signature->kind,
                                      .type = signature->type,
                                      .reduction = signature->reduction,
-                                     .labelled = record->label[0] != 0};
+                                     .labelled = record->label[0] != 0,
+                                     .staged = (record->flags & DCP_STAGED) != 0};
     if (record->label[0])
         memcpy(journal->labels[sequence % DCP_JOURNAL_LENGTH], record->label, DCP_LABEL_SIZE);
     atomic_store_explicit(&line->stamp, sequence + 1, memory_order_release);

@@ -25,6 +25,7 @@ struct dcp_entry {
     uint32_t stream; /* its number in the context; 0 is the null stream */
     uint8_t kind, type, reduction;
     uint8_t labelled, failed;
+    uint8_t staged; /* the rank had to copy device memory */
 };
 
 struct dcp_totals {

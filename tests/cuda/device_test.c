@@ -35,8 +35,9 @@ static dc_status await(const struct dcp_error *outcome) {
 
 static void start(const struct dcp_work *works, size_t count, struct dcp_error *outcome) {
     outcome->status = DC_PENDING;
-    dcd_device_run(devices, gpu,
-                   &(struct dcd_device_job){works, count, scratch, POOL_BYTES, note, outcome, NULL, 0});
+    dcd_device_run(
+        devices, gpu,
+        &(struct dcd_device_job){works, count, scratch, POOL_BYTES, note, outcome, NULL, 0});
 }
 
 static void run(const struct dcp_work *works, size_t count) {
@@ -60,7 +61,7 @@ static void copy(void *to, const void *from, size_t size) {
 
 static int open_device(void **state) {
     (void)state;
-    static struct dcd_config config;
+    static struct dcd_config config = {.cuda.pool_bytes = 40 * DCP_MIB}; /* one slab */
     CUcontext context = NULL;
     CU(cuInit(0));
     CU(cuDeviceGetUuid(&uuid, 0));
@@ -304,6 +305,30 @@ TEST(scratch_is_pinned_until_it_is_unpinned) {
     assert_int_not_equal(cuMemHostGetDevicePointer(&alias, scratch, 0), CUDA_SUCCESS);
 }
 
+static struct dcd_loan borrow(uint32_t user, uint64_t size) {
+    struct dcd_loan loan = {0};
+    while (!dcd_device_borrow(devices, gpu, user, size, &loan))
+        uv_run(&loop, UV_RUN_ONCE);
+    return loan;
+}
+
+TEST(the_pool_is_bounded_and_cleared_between_users) {
+    struct dcd_loan first = borrow(1, 20 * DCP_MIB), second = borrow(1, 12 * DCP_MIB), refused;
+    assert_ptr_equal(second.address, first.address + 20 * DCP_MIB);
+    assert_false(dcd_device_borrow(devices, gpu, 1, 1, &refused));
+    char secret[8] = "secret";
+    copy(first.address + 100, secret, sizeof secret);
+    dcd_device_repay(&first);
+    assert_false(dcd_device_borrow(devices, gpu, 2, 1, &refused));
+    dcd_device_repay(&second);
+
+    first = borrow(2, DCP_MIB);
+    copy(secret, first.address + 100, sizeof secret);
+    assert_memory_equal(secret, (char[8]){0}, sizeof secret);
+    assert_int_equal(counter("pool_bytes"), 33 * DCP_MIB);
+    dcd_device_repay(&first);
+}
+
 TEST(an_unknown_device_is_named) {
     struct dcp_error outcome = {.status = DC_PENDING};
     int32_t index = 0;
@@ -337,6 +362,7 @@ int main(void) {
         cmocka_unit_test(indices_and_strides_have_64_bits),
         cmocka_unit_test(an_import_cannot_claim_more_than_there_is),
         cmocka_unit_test(scratch_is_pinned_until_it_is_unpinned),
+        cmocka_unit_test(the_pool_is_bounded_and_cleared_between_users),
         cmocka_unit_test(an_unknown_device_is_named),
         cmocka_unit_test(a_fault_fails_every_later_job_and_is_reported),
     };

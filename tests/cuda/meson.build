@@ -12,8 +12,9 @@ test('device',
 cuda_rank_dep = declare_dependency(
   link_with: static_library('cuda_memory', 'memory.c', dependencies: [rank_dep, cuda_headers]),
   dependencies: [property_dep, cuda_test_dep])
-foreach name : ['bench', 'property', 'scenario']
+foreach name : ['property', 'scenario']
   executable(name, name + '.c', dependencies: cuda_rank_dep)
 endforeach
+subdir('benchmark')
 executable('open', 'open.c', dependencies: rank_dep)
 executable('chain', 'property.c', dependencies: [cuda_rank_dep, chain_dep])

@@ -472,6 +472,19 @@ static void endless(void) {
     printf("%s\n", dc_last_error());
 }
 
+/* The daemon is replaced during the pause. */
+static void restart(void) {
+    int32_t *memory = allocate(COUNT);
+    sum_and_verify(memory, COUNT, 0);
+    pause_at("summed");
+    dc_status status = sum(memory, COUNT);
+    CHECK_EQUAL(status == DC_OK ? dc_stream_sync(context, stream) : status, DC_ERR_DAEMON);
+    dc_close(context);
+    OK(dc_open(device_of_rank(), NULL, &context));
+    OK(dc_group_join(context, NULL, &world));
+    sum_and_verify(kind == &arena_memory ? allocate(COUNT) : memory, COUNT, 1);
+}
+
 static void doomed(void) {
     suffer(allocate(COUNT));
 }
@@ -523,7 +536,8 @@ int main(int argc, char **argv) {
         SCENARIO(basic),    SCENARIO(order),        SCENARIO(threads), SCENARIO(overlap),
         SCENARIO(gaps),     SCENARIO(reuse),        SCENARIO(crowd),   SCENARIO(experts),
         SCENARIO(refusals), SCENARIO(wrong_device), SCENARIO(graphs),  SCENARIO(graph_failure),
-        SCENARIO(mismatch), SCENARIO(absent),       SCENARIO(doomed),  SCENARIO(trap), SCENARIO(endless), SCENARIO(repeat), SCENARIO(large),
+        SCENARIO(mismatch), SCENARIO(absent),       SCENARIO(doomed),  SCENARIO(trap),
+        SCENARIO(restart),  SCENARIO(endless),      SCENARIO(repeat),  SCENARIO(large),
     };
     CHECK(argc >= 2);
     OK(dc_open(device_of_rank(), NULL, &context));

@@ -3,9 +3,10 @@
 import json
 import os
 import re
+import sys
 
 import pytest
-from support.build import DCCTL, program
+from support.build import BUILD, DCCTL, ROOT, program
 from support.cuda import (
     allocations,
     contexts,
@@ -72,7 +73,7 @@ ISLANDS = {"CUDA_DOUBLE_DEVICES": 4, "CUDA_DOUBLE_ISLAND": 2}
 def check_operations(start, monkeypatch):
     """Takes the node of each rank; its device, or h for the host; the memory on the devices."""
 
-    def check(nodes, places, memory, daemon_env=None, **rank_env):
+    def check(nodes, places, memory, daemon_env=None, *, layouts=False, **rank_env):
         # The default seed would depend on where the driver is.
         monkeypatch.setenv("DCD_PROPERTY_SEED", os.environ.get("DCD_PROPERTY_SEED", nodes))
         need_devices(int(max(places.replace("h", "0"))) + 1)
@@ -85,7 +86,8 @@ def check_operations(start, monkeypatch):
             **rank_env,
         )
         cluster = start(max(placement) + 1, **(daemon_env or {}))
-        run_property(cluster, cuda_program("property"), placement, 60, env)
+        name, cases = ("chain", 15) if layouts else ("property", 60)
+        run_property(cluster, cuda_program(name), placement, cases, env)
         return cluster
 
     return check
@@ -112,6 +114,19 @@ def kinds(value):
 )
 def test_operations_match_the_reference(check_operations, nodes, places, memory):
     check_operations(nodes, places, memory)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "places", "memory"),
+    [
+        ("0000", "0000", [*SHARED, "cuMemAllocAsync", "malloc"]),
+        ("0000", "12h0", [*SHARED, "cuMemAllocAsync", "malloc"]),
+        ("001122", "010h23", SHARED),
+    ],
+    ids=kinds,
+)
+def test_chains_of_layouts_match_the_reference(check_operations, nodes, places, memory):
+    check_operations(nodes, places, memory, {**ISLANDS, **cuda_aware_ucx()}, layouts=True)
 
 
 # ---- Several devices, and the pool
@@ -290,6 +305,24 @@ def test_memory_is_staged_where_handles_do_not_open(start):
     finish_basic(job)
 
 
+@pytest.mark.parametrize("memory", SHARED)
+def test_ranks_in_containers_work_and_meet_a_restarted_daemon(start, sandbox, memory):
+    """The double's handles do not open across PID namespaces, so there cuMemAlloc is staged."""
+    isolate = ["unshare", "--mount", "--ipc", "--pid", "--kill-child", "--mount-proc"]
+    isolate += ["--map-root-user"] if os.geteuid() else []
+    if sandbox.spawn([*isolate, "true"]).wait() != 0:
+        pytest.skip("cannot create PID and mount namespaces")
+    cluster = start()
+    script = 'mount -t tmpfs -o ro tmpfs /dev/shm && "$@"; exit'
+    command = [*isolate, "sh", "-c", script, "sh", cuda_program("scenario"), "restart", memory]
+    job = cluster.launch(command, 2, env=driver_env())
+    job.reach("summed")
+    cluster.daemons[0].kill()
+    cluster.daemons[0].start()
+    job.resume()
+    passes(job)
+
+
 @pytest.mark.parametrize("memory", ["cuMemAlloc", "cuMemAllocAsync", "pinned"])
 @pytest.mark.parametrize("stream", ["default", "per-thread", "non-blocking", "dedicated"])
 def test_operations_keep_their_place_in_a_stream(start, memory, stream):
@@ -371,6 +404,15 @@ def test_every_replay_of_a_graph_communicates(start, nodes, memory, stream):
 
 def test_a_missed_replay_times_out_and_a_destroyed_graph_lets_go(start):
     passes(launch(start(), "graph_failure", "dc_alloc", "dedicated").without(1))
+
+
+@needs_double
+def test_the_benchmark_checks_every_case_and_has_no_figures_on_the_double(sandbox):
+    env = driver_env(PYTHONPATH=ROOT / "tests/cuda", DCD_BUILD=BUILD)
+    output = sandbox.spawn([sys.executable, "-m", "benchmark", "--peers="], env).finish()
+    _heading, *rows = output.strip().splitlines()
+    assert len(rows) == 13
+    assert all(re.match(r".{36} +correct( +(correct|-)){3} +not measured", row) for row in rows)
 
 
 # ---- Refusals

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import random
 import re
 import subprocess
@@ -11,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.build import BUILD, DCCTL, is_sanitized, program
-from support.cuda import cuda_program, driver_env, need_devices, needs_cuda
 from support.property import run_property
 
 SCENARIOS = [
@@ -43,21 +41,6 @@ def test_chains_of_layouts_preserve_the_tensor(start_cluster, nodes, submit):
 
 
 # The node of each rank, and its device or h for a host context.
-@needs_cuda
-@pytest.mark.parametrize(
-    ("nodes", "devices"), [("0000", "0000"), ("0000", "01h0"), ("001122", "000h00")]
-)
-def test_chains_of_layouts_on_devices(start_cluster, monkeypatch, nodes, devices):
-    # The default seed would depend on where the driver is.
-    monkeypatch.setenv("DCD_PROPERTY_SEED", os.environ.get("DCD_PROPERTY_SEED", nodes))
-    need_devices(2 if "1" in devices else 1)
-    placement = [int(node) for node in nodes]
-    memory = "dc_alloc,cuMemAlloc,cuMemAllocAsync,malloc"
-    env = driver_env(TEST_DEVICES=devices, TEST_MEMORY=memory, CUDA_DOUBLE_SEED=nodes)
-    cluster = start_cluster(max(placement) + 1, env=driver_env())
-    run_property(cluster, cuda_program("chain"), placement, 15, env)
-
-
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_the_example_matches_a_single_process(cluster, ranks):
     outputs = cluster.run([BUILD / "client/examples/data_parallel"], ranks=ranks)

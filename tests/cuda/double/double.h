@@ -26,12 +26,13 @@
 #define MEMORY_NAME "cuda-double-memory-"
 
 #define MAX_DEVICES 8
+#define DEVICE_BYTES (16 * DCP_GIB) /* the most that one allocation can have */
 #define MAX_PITCH 0x7fffffff
 
 struct CUctx_st {
     int ordinal, physical;
-    _Atomic unsigned references;    /* 0: the context does not exist */
-    _Atomic CUresult fault; /* sticky */
+    _Atomic unsigned references; /* 0: the context does not exist */
+    _Atomic CUresult fault;      /* sticky */
     struct dcp_list streams;
     CUstream legacy;
     _Atomic unsigned waiting; /* streams that are held at a value */

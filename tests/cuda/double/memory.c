@@ -144,6 +144,18 @@ CUresult cuMemGetAddressRange(CUdeviceptr *pbase, size_t *psize, CUdeviceptr dpt
     return CUDA_SUCCESS;
 }
 
+/* It knows this process's memory only. */
+CUresult cuMemGetInfo(size_t *free, size_t *total) {
+    CUcontext context = NULL;
+    CHECK(double_current(&context));
+    MEMORY_LOCKED(rd);
+    *free = *total = DEVICE_BYTES;
+    DCP_EACH (struct region, region, &double_regions)
+        if (region->context == context && region->kind < REGION_MANAGED)
+            *free -= dcp_min(*free, region->size);
+    return CUDA_SUCCESS;
+}
+
 static CUresult answer(const struct region *region, CUpointer_attribute attribute, void *data) {
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
@@ -167,7 +179,9 @@ static CUresult answer(const struct region *region, CUpointer_attribute attribut
         *(bool *)data = region->kind == REGION_ALLOCATED;
         break;
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-        *(int *)data = region->owner ? region->owner->ordinal : region->context ? region->context->ordinal : CU_DEVICE_INVALID;
+        *(int *)data = region->owner     ? region->owner->ordinal
+                       : region->context ? region->context->ordinal
+                                         : CU_DEVICE_INVALID;
         break;
     default:
         return CUDA_ERROR_INVALID_VALUE;

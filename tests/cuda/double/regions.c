@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #define SPACE_BYTES (256 * DCP_GIB)
-#define DEVICE_BYTES (16 * DCP_GIB) /* the most that one allocation can have */
 #define GUARD_BYTES 512
 
 struct reservation {
@@ -123,8 +122,9 @@ struct region *double_reach(CUcontext context, CUdeviceptr address, size_t size)
     if (region->kind == REGION_MAPPED)
         return region->access >> context->ordinal & 1 ? region : NULL;
     /* Peer access opens up what cuMemAlloc gave, and nothing else. */
-    bool shared = region->kind >= REGION_MANAGED ||
-                  (region->kind == REGION_ALLOCATED && context->peers >> region->context->ordinal & 1);
+    bool shared =
+        region->kind >= REGION_MANAGED ||
+        (region->kind == REGION_ALLOCATED && context->peers >> region->context->ordinal & 1);
     return shared || region->context == context ? region : NULL;
 }
 

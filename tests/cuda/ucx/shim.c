@@ -2,6 +2,7 @@
  * memory through host copies, and ends the process if it is used as no UCX may be. It is never
  * installed, and says nothing about speed.
  *
+ *     UCX_SHIM_REAL      the real library, if it is not where it was at the build
  *     UCX_SHIM_REFUSES   1: device memory cannot be registered, as without nvidia-peermem
  *
  * At its end it prints how many bytes it moved from and to devices. */
@@ -40,7 +41,8 @@ __attribute__((noreturn)) static void give_up(const char *condition) {
 }
 
 __attribute__((constructor)) static void load(void) {
-    void *library = dlopen(REAL_UCP, RTLD_NOW | RTLD_NODELETE);
+    const char *path = getenv("UCX_SHIM_REAL");
+    void *library = dlopen(path ? path : REAL_UCP, RTLD_NOW | RTLD_NODELETE);
     INSIST(library);
 #define LOAD(name) real.name = (__typeof__(real.name))dlsym(library, #name);
     DCD_UCX_FUNCTIONS(LOAD)

@@ -28,6 +28,17 @@ def check_device_id():
     assert torch.all(x == SIZE)
 
 
+def check_a_split_group_is_connected_at_once():
+    """Otherwise the receive would wait for rank 0 to connect, and rank 0 for the barrier."""
+    if not dist.group.WORLD._get_backend(GPU).supports_splitting:
+        return
+    group, x = dist.split_group(split_ranks=[[0, 1]]), torch.full((3,), RANK, device=GPU)
+    work = dist.irecv(x, 0, group) if RANK else None
+    dist.barrier()
+    (work or dist.isend(x, 1, group)).wait()
+    assert torch.all(x == 0)
+
+
 def check_work_is_ordered_with_the_current_stream():
     for stream in (torch.cuda.default_stream(), torch.cuda.Stream()):
         for is_async in (False, True):

@@ -17,6 +17,7 @@ from dcclient.torch._team import Team
 
 class Backend(Collectives, c10d.Backend):
     supports_splitting = True
+    _bound: torch.device | None = None  # PyTorch does not show Python a Backend's own
 
     def __init__(self, team: Team) -> None:
         c10d.Backend.__init__(self, team.rank, len(team.ranks))
@@ -35,9 +36,14 @@ class Backend(Collectives, c10d.Backend):
         members = [parent.ranks[rank] for rank in ranks]
         label = _label(options.group_desc, options.group_name)
         team = parent.subteam(label, ranks.index(parent.rank), members, options._timeout)
-        if (device := getattr(self, "bound_device_id", None)) is not None:
-            team.connect(device)
-        return Backend(team)
+        child = Backend(team)
+        if self._bound is not None:
+            child.eager_connect_single_device(self._bound)
+        return child
+
+    def eager_connect_single_device(self, device: torch.device) -> None:
+        self._bound = device
+        super().eager_connect_single_device(device)
 
     def perform_nocolor_split(self, _device: torch.device) -> None:
         """A new group needs nothing from the ranks outside it."""

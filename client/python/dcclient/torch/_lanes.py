@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 import dcclient
 from dcclient import _operation
-from dcclient._library import Handle
+from dcclient._library import Handle, check
 from dcclient._operation import Operation
 from dcclient.torch._work import CudaWork, Explain, HostWork
 
@@ -87,7 +87,10 @@ class CudaLane:
 
     def call(self, function: Callable[[Handle], int], keep: object) -> None:
         stream = self._adopt(torch.cuda.current_stream(self._device))
-        self._watchdog.watch(stream._run(function, [self.group], keep))
+        if torch.cuda.is_current_stream_capturing():
+            check(function(stream._open()))
+        else:
+            self._watchdog.watch(stream._run(function, [self.group], keep))
 
     def synchronize(self) -> None:
         """Blocks until the current stream and this lane's work have ended."""

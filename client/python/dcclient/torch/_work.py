@@ -112,7 +112,8 @@ class CudaWork(_Work):
         self._event = stream.record_event()
         # Made now, since it captures what the stream holds.
         self._future: Future[list[torch.Tensor]] = Future(devices=[stream.device])
-        with torch.cuda.stream(stream):
+        # Leaving the stream alone would select the current device, and so give it a context.
+        with torch.cuda.device(stream.device), torch.cuda.stream(stream):
             self._future.set_result(outputs)
 
     def synchronize(self) -> None:

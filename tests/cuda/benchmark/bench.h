@@ -1,0 +1,30 @@
+/* One rank of the GPU benchmark. */
+#ifndef TESTS_CUDA_BENCH_H
+#define TESTS_CUDA_BENCH_H
+
+#include "tests/cuda/memory.h"
+
+struct bench {
+    dc_group *host; /* for agreeing on times, apart from what is measured */
+    size_t rank, ranks;
+    float *in, *out;
+    bool timed; /* false on the driver's double, where everything runs once or twice */
+};
+
+/* Each enqueues float32 work on the default stream. */
+struct library {
+    void (*open)(const struct bench *bench);
+    void (*all_reduce)(const float *in, float *out, size_t count);
+    void (*all_to_all)(const float *in, float *out, size_t block);
+    void (*close)(void);
+};
+
+extern const struct library nccl;
+
+/* The most that any rank gives. */
+double highest(const struct bench *bench, double value);
+
+/* The share of its speed that a matrix product of rank 0 keeps while all ranks sum `count`. */
+double product_speed_kept(const struct bench *bench, const struct library *library, size_t count);
+
+#endif
