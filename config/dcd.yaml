@@ -84,3 +84,16 @@ cuda:
   # at first and then 32MiB at a time. What does not fit goes through the host. From 1MiB to
   # 64GiB.
   #pool_bytes: 256MiB
+
+history:
+  # Memory for the last operations of groups that have ended, which dcctl history and dcctl
+  # trace show. From 0 to 1GiB.
+  #size: 4MiB
+
+metrics:
+  # The TCP port at which the daemon serves /metrics over HTTP. 0 opens none. From 0 to
+  # 65535.
+  #port: 0
+
+  # The address of that port. Whoever reaches it may read the node's totals.
+  #address: 127.0.0.1

@@ -25,6 +25,7 @@ struct dcd {
     struct dcd_devices *devices;
     struct dcd_cluster *cluster; /* NULL on a node by itself */
     struct dcd_fabric *fabric;
+    struct dcd_inspection *inspection;
 
     struct dcp_list clients, joins, groups;
     struct dcd_channel *channels[DCD_CHANNEL_BUCKETS]; /* by epoch and id */

@@ -5,6 +5,7 @@
 #include "daemon/exec/poller.h"
 #include "daemon/group/drain.h"
 #include "daemon/group/gossip.h"
+#include "daemon/inspect/inspection.h"
 #include "daemon/service/reload.h"
 #include "daemon/service/systemd.h"
 #include "proto/base/units.h"
@@ -50,6 +51,7 @@ static void close_handles(struct process *process) {
     struct dcd *dcd = &process->dcd;
     dcd_devices_close(dcd->devices);
     dcd->devices = NULL;
+    dcd_inspection_close(dcd);
     dcd_reload_close(&process->reload);
     uv_close((uv_handle_t *)&dcd->poller, NULL);
     uv_close((uv_handle_t *)&process->wind_down, NULL);
@@ -158,6 +160,7 @@ static dc_status start(struct process *process, struct dcp_error *error) {
     DCP_TRY(dcd_activation_take(&activated, error));
     if (sodium_init() < 0)
         return dcp_fail(error, DC_ERR_SYSTEM, "libsodium cannot start");
+    DCP_TRY(dcd_inspection_open(dcd, error));
     if (dcd->config.cluster.node_count > 1)
         DCP_TRY(dcd_cluster_open(dcd, activated.peers, &dcd_gossip, &dcd_exchange, error));
     else if (activated.peers >= 0)
@@ -198,6 +201,7 @@ static int serve(struct process *process) {
     }
     uv_run(dcd->loop, UV_RUN_DEFAULT);
     uv_loop_close(dcd->loop);
+    dcd_inspection_free(dcd);
     return process->status;
 }
 

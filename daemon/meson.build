@@ -2,6 +2,7 @@ libuv = dependency('libuv')
 cjson = dependency('libcjson')
 subdir('config')
 subdir('device')
+subdir('inspect')
 subdir('service')
 
 # UCX is loaded at run time, so only its headers are needed here.
@@ -35,8 +36,7 @@ dcd = executable('dcd',
   'group/join.c',
   'group/ranges.c',
   'group/watch.c',
-  'inspect/status.c',
-  daemon_config_sources, daemon_device_sources, daemon_service_sources,
+  daemon_config_sources, daemon_device_sources, daemon_inspect_sources, daemon_service_sources,
   dependencies: [proto, libuv, cjson, ucx, libdl, dependency('libsodium'),
     daemon_config_deps, daemon_device_deps, daemon_service_deps],
   install: true)

@@ -6,7 +6,7 @@
 #include "daemon/group/drain.h"
 #include "daemon/group/join.h"
 #include "daemon/group/watch.h"
-#include "daemon/inspect/status.h"
+#include "daemon/inspect/inspection.h"
 #include "proto/base/text.h"
 
 #include <stdlib.h>
@@ -52,16 +52,7 @@ static dc_status on_hello(struct message *message) {
 }
 
 static dc_status on_inspect(struct message *message) {
-    struct dcp_inspect *inspect = message->body;
-    dcp_text_sanitize(inspect->topic, sizeof inspect->topic);
-    if (strcmp(inspect->topic, "status") != 0)
-        return dcp_fail(&message->error, DC_ERR_VERSION, "dcd %s cannot report on \"%s\"",
-                        DC_VERSION, inspect->topic);
-    int fd = -1;
-    DCP_TRY(dcd_status_write(message->client->dcd, message->client, &fd, &message->error));
-    dcd_client_reply(message->client, NULL, 0, fd);
-    close(fd);
-    return DC_OK;
+    return dcd_inspection_serve(message->client, message->body, &message->error);
 }
 
 static dc_status on_arena_add(struct message *message) {

@@ -26,11 +26,13 @@ enum dcd_peer_type {
     DCD_ABORT = 21,    /* dcd_abort_order, to everyone */
     /* Within a group: each starts with its epoch. */
     DCD_START = 32,
-    DCD_FAIL = 33,    /* dcd_verdict */
-    DCD_DEPART = 34,  /* dcd_departure and its tallies */
-    DCD_NUDGE = 35,   /* dcd_question: a rank has waited long for this operation */
-    DCD_INQUIRE = 36, /* dcd_question: who is missing from it? */
-    DCD_REPORT = 37,  /* dcd_question, and a dcd_sighting for each of the node's ranks */
+    DCD_FAIL = 33,   /* dcd_verdict */
+    DCD_DEPART = 34, /* dcd_departure and its tallies */
+    DCD_NUDGE = 35,  /* dcd_question: a rank has waited long for this operation */
+    /* About whole jobs: see inspect/facts/canvass.h. */
+    DCD_ASK = 64,     /* dcd_asking */
+    DCD_TELL = 65,    /* dcd_telling and packed facts */
+    DCD_STALLED = 66, /* dcd_job, to its first node: a rank has waited long */
 };
 
 struct dcd_frame {
@@ -90,12 +92,6 @@ struct dcd_departure {
 
 struct dcd_question {
     uint64_t epoch, channel, sequence;
-};
-
-struct dcd_sighting {
-    uint32_t rank;
-    uint8_t arrived, stopped, reserved[2];
-    char activity[248];
 };
 
 #endif

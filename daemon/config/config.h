@@ -51,6 +51,13 @@ struct dcd_config {
         bool peer_access;
         uint64_t pool_bytes; /* on each device */
     } cuda;
+    struct {
+        uint64_t size;
+    } history;
+    struct {
+        uint64_t port; /* 0: none */
+        char *address;
+    } metrics;
 };
 
 /* What the command line says. Each may be NULL. */

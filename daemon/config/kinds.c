@@ -5,6 +5,7 @@
 #include "proto/base/units.h"
 #include "proto/wire/socket.h"
 
+#include <arpa/inet.h>
 #include <ctype.h>
 #include <inttypes.h>
 #include <libgen.h>
@@ -203,6 +204,17 @@ const struct dcd_kind dcd_kind_socket = {
     .name = "path", .is_text = true, .read = read_socket, .print = dcd_print_text_field};
 
 /* The network. */
+
+static dc_status read_address(struct dcd_assignment *assignment) {
+    const char *text = assignment->value->text;
+    struct in6_addr address;
+    if (inet_pton(AF_INET, text, &address) != 1 && inet_pton(AF_INET6, text, &address) != 1)
+        return refuse(assignment, "is not an IP address, such as 127.0.0.1, 0.0.0.0 or ::1");
+    return dcd_assign_text(assignment->field, text, assignment->error);
+}
+
+const struct dcd_kind dcd_kind_address = {
+    .name = "address", .is_text = true, .read = read_address, .print = dcd_print_text_field};
 
 /* Adds an item's names to the comma-separated list that UCX takes. */
 static dc_status read_names(struct dcd_assignment *assignment) {

@@ -74,6 +74,15 @@ const struct dcd_option dcd_options[] = {
     {UNDER(cuda, pool_bytes, size), .fallback = "256MiB", .least = DCP_MIB, .most = 64 * DCP_GIB,
      .help = "The most memory that the daemon allocates on each GPU, beyond its context. It takes "
              "1MiB at first and then 32MiB at a time. What does not fit goes through the host."},
+
+    {UNDER(history, size, size), .fallback = "4MiB", .most = DCP_GIB, .is_live = true,
+     .help = "Memory for the last operations of groups that have ended, which dcctl history and "
+             "dcctl trace show."},
+
+    {UNDER(metrics, port, count), .fallback = "0", .most = UINT16_MAX,
+     .help = "The TCP port at which the daemon serves /metrics over HTTP. 0 opens none."},
+    {UNDER(metrics, address, address), .fallback = "127.0.0.1",
+     .help = "The address of that port. Whoever reaches it may read the node's totals."},
 };
 
 const size_t dcd_option_count = DCP_LENGTH(dcd_options);

@@ -29,7 +29,7 @@ struct dcd_kind {
 
 extern const struct dcd_kind dcd_kind_count, dcd_kind_size, dcd_kind_duration, dcd_kind_boolean,
     dcd_kind_level, dcd_kind_mode, dcd_kind_path, dcd_kind_socket, dcd_kind_names, dcd_kind_ports,
-    dcd_kind_node, dcd_kind_nodes;
+    dcd_kind_address, dcd_kind_node, dcd_kind_nodes;
 
 struct dcd_option {
     const char *section; /* "" at the top level; a section's options are adjacent */

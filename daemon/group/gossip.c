@@ -1,9 +1,9 @@
 #include "daemon/group/gossip.h"
 
 #include "daemon/group/abort.h"
-#include "daemon/group/inquiry.h"
 #include "daemon/group/join.h"
 #include "daemon/group/watch.h"
+#include "daemon/inspect/inspection.h"
 #include "proto/base/text.h"
 
 static void on_down(struct dcd *dcd, uint32_t host, const char *cause) {
@@ -34,10 +34,8 @@ static bool on_depart(struct dcd_group *group, struct dcd_departure *departure, 
     return true;
 }
 
-static bool on_group_message(struct dcd_group *group, uint32_t host, uint32_t type, void *body,
-                             size_t size) {
+static bool on_group_message(struct dcd_group *group, uint32_t type, void *body, size_t size) {
     struct dcd_verdict *verdict = body;
-    struct dcd_question *question = body;
     switch (type) {
     case DCD_FORMED:
         if (verdict->error.status != DC_OK)
@@ -53,15 +51,8 @@ static bool on_group_message(struct dcd_group *group, uint32_t host, uint32_t ty
         return true;
     case DCD_DEPART:
         return on_depart(group, body, size);
-    case DCD_NUDGE:
-        dcd_watch_hear_nudge(group, question);
-        return true;
-    case DCD_INQUIRE:
-        dcd_inquiry_answer(group, host, question);
-        return true;
     default:
-        dcd_inquiry_hear(group, question, (const struct dcd_sighting *)(question + 1),
-                         (size - sizeof *question) / sizeof(struct dcd_sighting));
+        dcd_watch_hear_nudge(group, body);
         return true;
     }
 }
@@ -76,9 +67,9 @@ static bool on_message(struct dcd *dcd, uint32_t host, uint32_t type, void *body
                                    [DCD_START] = sizeof(uint64_t),
                                    [DCD_FAIL] = sizeof(struct dcd_verdict),
                                    [DCD_DEPART] = sizeof(struct dcd_departure),
-                                   [DCD_NUDGE] = sizeof(struct dcd_question),
-                                   [DCD_INQUIRE] = sizeof(struct dcd_question),
-                                   [DCD_REPORT] = sizeof(struct dcd_question)};
+                                   [DCD_NUDGE] = sizeof(struct dcd_question)};
+    if (type == DCD_ASK || type == DCD_TELL || type == DCD_STALLED)
+        return dcd_inspection_hear(dcd, host, type, body, size);
     if (type >= DCP_LENGTH(least) || !least[type] || size < least[type])
         return false;
     uint64_t subject = *(const uint64_t *)body;
@@ -100,7 +91,7 @@ static bool on_message(struct dcd *dcd, uint32_t host, uint32_t type, void *body
     default: {
         /* A group that is unknown has ended here. */
         struct dcd_group *group = dcd_group_find(dcd, subject);
-        return !group || on_group_message(group, host, type, body, size);
+        return !group || on_group_message(group, type, body, size);
     }
     }
 }

@@ -4,6 +4,7 @@
 #include "daemon/exec/op.h"
 #include "daemon/exec/poller.h"
 #include "daemon/group/watch.h"
+#include "daemon/inspect/inspection.h"
 #include "proto/base/text.h"
 
 #include <inttypes.h>
@@ -23,7 +24,6 @@ static void free_group(struct dcd_group *group) {
         free(group->ranks[rank].departure);
     dcp_placement_free(&group->roster.placement);
     dcp_list_remove(&group->link);
-    free(group->inquiry);
     free(group->members);
     free(group->ranks);
     free(group);
@@ -277,6 +277,7 @@ void dcd_groups_reap(struct dcd *dcd) {
         if (!has_ended(group))
             continue;
         group->ending = true;
+        dcd_inspection_remember(group);
         group->references = 1;
         DCP_EACH (struct dcd_channel, channel, &group->channels) {
             const struct dcp_board *board = &channel->engine.board;

@@ -16,7 +16,7 @@ struct dcd_member {
     bool left;
     /* For watch.c. */
     struct dcd_channel *waits_on;
-    uint64_t waits_for;
+    uint64_t waits_for, waits_since;
     struct dcd_refusal *refusal;
 };
 
@@ -55,9 +55,9 @@ struct dcd_group {
     uint64_t deferred_at; /* when `failure` was heard, if it waits for earlier operations */
     /* For watch.c. */
     uv_timer_t timer;
-    struct dcd_inquiry *inquiry;
+    bool expired;                      /* a time-out is being worded */
     const struct dcd_departure *death; /* that will fail the group when the timer ends */
-    uint64_t last_nudge;
+    uint64_t last_nudge, last_patrol;
     /* Once it is being freed. */
     bool ending;
     unsigned references;

@@ -2,6 +2,7 @@
 
 #include "daemon/exec/exchange.h"
 #include "daemon/group/inquiry.h"
+#include "daemon/inspect/waits/patrol.h"
 #include "proto/base/text.h"
 
 #include <stdlib.h>
@@ -77,6 +78,7 @@ void dcd_watch_waiting(struct dcd_member *member, struct dcd_channel *channel,
     struct dcd_question question = {group->epoch, channel->engine.id, waiting->sequence};
     member->waits_on = channel;
     member->waits_for = waiting->sequence;
+    member->waits_since = dcp_now() - dcp_min(waiting->waited, dcp_now());
     dcd_group_settle(group);
     check_departures(channel, waiting->sequence);
     /* A rank that made the same mistake and mended it can expect the others to do so. */
@@ -90,6 +92,8 @@ void dcd_watch_waiting(struct dcd_member *member, struct dcd_channel *channel,
     }
     if (waiting->expired)
         dcd_inquiry_open(channel, waiting->sequence, waiting->waited);
+    else
+        dcd_patrol_note_wait(group, waiting->waited);
 }
 
 void dcd_watch_refused(struct dcd_member *member, uint64_t channel, const struct dcp_error *error) {
@@ -189,7 +193,7 @@ void dcd_watch_leaving(struct dcd_member *member, enum dcd_leaving how) {
     }
     dcd_group_send(group, DCD_DEPART, departure, departure_size(departure->tally_count));
     record(group, departure);
-    if (how >= DCD_DIED && !group->death && !group->failed && !group->inquiry) {
+    if (how >= DCD_DIED && !group->death && !group->failed && !group->expired) {
         group->death = departure;
         uv_timer_start(&group->timer, on_grace_over, DEATH_GRACE_MS, 0);
     }

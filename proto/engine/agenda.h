@@ -19,7 +19,6 @@ enum dcp_item_state {
     DCP_ITEM_QUEUED,  /* its stream has not got there */
     DCP_ITEM_NO_SLOT, /* the channel is full until `awaited` ends */
     DCP_ITEM_POSTED,
-    DCP_ITEM_MOVING,
 };
 
 struct dcp_item {

@@ -18,7 +18,7 @@
 enum dcp_message_type {
     /* Requests: body -> reply. */
     DCP_HELLO = 1,     /* dcp_hello, then the job token -> dcp_welcome */
-    DCP_INSPECT = 2,   /* dcp_inspect -> a memfd of JSON */
+    DCP_INSPECT = 2,   /* dcp_inspect -> a memfd of JSON, or of metrics */
     DCP_ARENA_ADD = 3, /* dcp_arena_add, a descriptor -> dcp_arena_info */
     DCP_ARENA_GET = 4, /* dcp_arena_get -> dcp_arena_info, a memfd */
     DCP_DEVICE = 5,    /* dcp_device_open -> nothing */
@@ -65,6 +65,8 @@ struct dcp_welcome {
 
 struct dcp_inspect {
     char topic[32];
+    char job[DCP_NAME_SIZE], group[DCP_NAME_SIZE]; /* empty: all */
+    uint32_t last, reserved;                       /* how many operations of each group */
 };
 
 enum dcp_arena_kind {

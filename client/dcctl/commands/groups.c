@@ -15,15 +15,18 @@ static const struct dcctl_column group_columns[] = {
     {0},
 };
 
-/* Adds how many operations the furthest local member has finished. */
+/* Adds how many operations the furthest local member has finished, and the bytes of all. */
 static cJSON *derive_groups(const cJSON *state) {
     cJSON *rows = dcctl_need(cJSON_CreateArray());
     DCCTL_EACH (group, dcctl_item(state, "groups")) {
-        uint64_t operations = 0;
-        DCCTL_EACH (member, dcctl_item(group, "members"))
+        uint64_t operations = 0, bytes = 0;
+        DCCTL_EACH (member, dcctl_item(group, "members")) {
             operations = dcp_max(operations, dcctl_number(member, "operations"));
+            bytes += dcctl_number(member, "bytes");
+        }
         cJSON *row = dcctl_need(cJSON_Duplicate(group, true));
         cJSON_AddNumberToObject(row, "operations", (double)operations);
+        cJSON_AddNumberToObject(row, "bytes", (double)bytes);
         cJSON_AddItemToArray(rows, row);
     }
     return rows;
@@ -36,9 +39,13 @@ const struct dcctl_view dcctl_groups_view = {.key = "groups",
                                              .derive = derive_groups};
 
 static const struct dcctl_column wait_columns[] = {
-    {"job", "JOB", DCCTL_AS_TEXT},         {"name", "GROUP", DCCTL_AS_TEXT},
-    {"rank", "RANK", DCCTL_AS_NUMBER},     {"pid", "PID", DCCTL_AS_NUMBER},
-    {"waiting", "WAITING", DCCTL_AS_TEXT}, {0},
+    {"job", "JOB", DCCTL_AS_TEXT},
+    {"name", "GROUP", DCCTL_AS_TEXT},
+    {"rank", "RANK", DCCTL_AS_NUMBER},
+    {"pid", "PID", DCCTL_AS_NUMBER},
+    {"waited_seconds", "FOR", DCCTL_AS_SECONDS},
+    {"waiting", "WAITING", DCCTL_AS_TEXT},
+    {0},
 };
 
 static cJSON *derive_waits(const cJSON *state) {
@@ -47,7 +54,8 @@ static cJSON *derive_waits(const cJSON *state) {
         DCCTL_EACH (member, dcctl_item(group, "members")) {
             if (!*dcctl_text(member, "waiting"))
                 continue;
-            cJSON *row = dcctl_row_from(member, (const char *[]){"rank", "pid", "waiting", NULL});
+            cJSON *row = dcctl_row_from(
+                member, (const char *[]){"rank", "pid", "waiting", "waited_seconds", NULL});
             cJSON_AddStringToObject(row, "job", dcctl_text(group, "job"));
             cJSON_AddStringToObject(row, "name", dcctl_text(group, "name"));
             cJSON_AddItemToArray(rows, row);

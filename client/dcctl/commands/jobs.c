@@ -13,6 +13,7 @@ static const struct dcctl_column columns[] = {
     {"groups", "GROUPS", DCCTL_AS_NUMBER},
     {"operations", "OPERATIONS", DCCTL_AS_NUMBER},
     {"operations_per_second", "OPERATIONS/S", DCCTL_AS_NUMBER},
+    {"bytes_per_second", "BYTES/S", DCCTL_AS_BYTES},
     {"state", "STATE", DCCTL_AS_STATE},
     {0},
 };
@@ -24,7 +25,7 @@ static cJSON *job_of(cJSON *jobs, const cJSON *part) {
             strcmp(dcctl_text(job, "job"), dcctl_text(part, "job")) == 0)
             return job;
     cJSON *job = dcctl_row_from(part, (const char *[]){"job", "uid", NULL});
-    static const char *const totals[] = {"ranks", "nodes", "groups", "operations"};
+    static const char *const totals[] = {"ranks", "nodes", "groups", "operations", "bytes"};
     for (size_t i = 0; i < DCP_LENGTH(totals); i++)
         cJSON_AddNumberToObject(job, totals[i], 0);
     cJSON_AddStringToObject(job, "state", "ok");
@@ -60,6 +61,7 @@ static cJSON *derive_jobs(const cJSON *state) {
         set_number(job, "groups", dcctl_number(job, "groups") + 1);
         set_number(job, "operations",
                    dcctl_number(job, "operations") + dcctl_number(group, "operations"));
+        set_number(job, "bytes", dcctl_number(job, "bytes") + dcctl_number(group, "bytes"));
         if (strcmp(dcctl_text(group, "state"), "failed") == 0)
             set_state(job, "failed");
     }

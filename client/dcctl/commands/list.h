@@ -9,8 +9,14 @@
     X(bench)              \
     X(status)             \
     X(top)                \
+    X(why)                \
+    X(history)            \
+    X(trace)              \
+    X(metrics)            \
     X(jobs)               \
     X(groups)             \
+    X(streams)            \
+    X(ops)                \
     X(clients)            \
     X(peers)              \
     X(devices)            \

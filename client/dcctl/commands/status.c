@@ -17,16 +17,7 @@ static void print_state(const cJSON *state) {
 
 static int status(const struct dcctl_arguments *arguments) {
     (void)arguments;
-    cJSON *state = NULL;
-    struct dcp_error error;
-    if (dcctl_inspect_once("status", &state, &error) != DC_OK)
-        return dcctl_report(&error);
-    if (dcctl_query.json)
-        dcctl_print_json(state);
-    else
-        print_state(state);
-    cJSON_Delete(state);
-    return DCCTL_EXIT_OK;
+    return dcctl_answer_show("status", print_state);
 }
 
 const struct dcctl_command dcctl_status_command = {

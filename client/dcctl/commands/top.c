@@ -22,15 +22,16 @@ static const struct dcctl_option options[] = {
     {0},
 };
 
-static const struct dcctl_view *const views[] = {&dcctl_jobs_view,    &dcctl_waits_view,
-                                                 &dcctl_joins_view,   &dcctl_peers_view,
-                                                 &dcctl_devices_view, &dcctl_clients_view};
+static const struct dcctl_view *const views[] = {
+    &dcctl_jobs_view,  &dcctl_stragglers_view, &dcctl_waits_view,  &dcctl_joins_view,
+    &dcctl_peers_view, &dcctl_devices_view,    &dcctl_clients_view};
 
 /* The counters that get a KEY_per_second, and what identifies their row beside its user. */
 static const struct counter {
     const char *list, *identity, *key;
 } counters[] = {
     {"jobs", "job", "operations"},
+    {"jobs", "job", "bytes"},
     {"peers", "name", "sent_bytes"},
     {"peers", "name", "received_bytes"},
 };
@@ -62,11 +63,12 @@ static void add_rates(const struct frame *frame, const struct frame *earlier,
     free(key);
 }
 
-static void advance(struct frame *frame, const cJSON *state) {
+static void advance(struct frame *frame, const cJSON *state, const cJSON *lateness) {
     struct frame earlier = *frame;
     *frame = (struct frame){dcctl_need(cJSON_CreateObject()), dcp_now()};
     for (size_t i = 0; i < DCP_LENGTH(views); i++)
-        cJSON_AddItemToObject(frame->lists, views[i]->key, dcctl_view_rows(views[i], state));
+        cJSON_AddItemToObject(frame->lists, views[i]->key,
+                              dcctl_view_rows(views[i], views[i]->topic ? lateness : state));
     for (size_t i = 0; i < DCP_LENGTH(counters) && earlier.lists; i++)
         add_rates(frame, &earlier, &counters[i]);
     cJSON_Delete(earlier.lists);
@@ -93,11 +95,15 @@ static dc_status watch(struct dcp_connection *connection, struct dcctl_screen *s
     struct frame frame = {0};
     dc_status status = DC_OK;
     do {
-        cJSON *state = NULL;
+        cJSON *state = NULL, *lateness = NULL;
+        /* Rates need the status to be fresh. The rest of the frame can do without stragglers. */
+        (void)dcctl_inspect(connection, dcctl_stragglers_view.topic, &lateness, error);
         status = dcctl_inspect(connection, "status", &state, error);
+        if (status == DC_OK)
+            advance(&frame, state, lateness);
+        cJSON_Delete(lateness);
         if (status != DC_OK)
             break;
-        advance(&frame, state);
         char *text = render(&frame, state);
         dcctl_screen_show(screen, text);
         free(text);
@@ -125,7 +131,7 @@ static int top(const struct dcctl_arguments *arguments) {
 
 const struct dcctl_command dcctl_top_command = {
     .name = "top",
-    .summary = "Watch jobs, waiting ranks and traffic",
+    .summary = "Watch jobs, stragglers, waiting ranks and traffic",
     .details = "Takes over the terminal until you press q. With --count or --json, or without a "
                "terminal, the updates follow one another. Rates appear from the second update on.",
     .examples = "dcctl top\n"

@@ -12,6 +12,8 @@
 struct dcctl_query {
     const char *socket;
     bool json;
+    const char *job, *group; /* or NULL for all */
+    uint64_t last;           /* operations of each group */
 };
 extern struct dcctl_query dcctl_query;
 
@@ -23,8 +25,15 @@ extern struct dcctl_query dcctl_query;
     }
 #define DCCTL_JSON_OPTION \
     { "json", 0, DCCTL_FLAG, NULL, "Print JSON", .target = &dcctl_query.json }
+#define DCCTL_JOB_OPTION \
+    { "job", 'j', DCCTL_TEXT, "NAME", "Only this job", .target = &dcctl_query.job }
+#define DCCTL_GROUP_OPTION                                                \
+    {                                                                     \
+        "group", 'g', DCCTL_TEXT, "NAME", "Only the groups of this name", \
+            .target = &dcctl_query.group                                  \
+    }
 
-/* Those two alone. */
+/* The socket and JSON alone. */
 extern const struct dcctl_option dcctl_query_options[];
 
 /* Asks about a topic, such as "status". The caller deletes *answer. */
@@ -34,6 +43,12 @@ dc_status dcctl_inspect(struct dcp_connection *connection, const char *topic, cJ
 /* The same on a connection of its own, to the daemon that dcctl_query names. */
 dc_status dcctl_inspect_once(const char *topic, cJSON **answer, struct dcp_error *error);
 
+/* The same, for an answer that is passed on as it is. The caller frees *text. */
+dc_status dcctl_fetch_once(const char *topic, char **text, struct dcp_error *error);
+
+/* Complains of each of an answer's `gaps`. */
+void dcctl_report_gaps(const cJSON *gaps);
+
 static inline const cJSON *dcctl_item(const cJSON *object, const char *key) {
     return cJSON_GetObjectItemCaseSensitive(object, key);
 }
@@ -41,6 +56,7 @@ static inline const cJSON *dcctl_item(const cJSON *object, const char *key) {
 /* "" and 0 for what is absent or of another type. */
 const char *dcctl_text(const cJSON *object, const char *key);
 uint64_t dcctl_number(const cJSON *object, const char *key);
+uint64_t dcctl_nanoseconds(const cJSON *object, const char *key); /* of a number of seconds */
 
 #define DCCTL_EACH(element, array)                                       \
     for (const cJSON *(element) = cJSON_GetArrayItem(array, 0); element; \

@@ -13,9 +13,24 @@
 #define MAX_COLUMNS 24
 
 static enum dcctl_style style_of_state(const char *state) {
-    if (strcmp(state, "ok") == 0 || strcmp(state, "up") == 0)
-        return DCCTL_GOOD;
-    return strcmp(state, "failed") == 0 || strcmp(state, "down") == 0 ? DCCTL_BAD : DCCTL_WARNING;
+    static const struct {
+        const char *start;
+        enum dcctl_style style;
+    } styles[] = {{"ok", DCCTL_GOOD},    {"up", DCCTL_GOOD},    {"running", DCCTL_PLAIN},
+                  {"done", DCCTL_PLAIN}, {"failed", DCCTL_BAD}, {"down", DCCTL_BAD},
+                  {"stopped", DCCTL_BAD}};
+    for (size_t i = 0; i < DCP_LENGTH(styles); i++)
+        if (strncmp(state, styles[i].start, strlen(styles[i].start)) == 0)
+            return styles[i].style;
+    return DCCTL_WARNING;
+}
+
+static char *format_time(uint64_t nanoseconds) {
+    time_t seconds = (time_t)(nanoseconds / DCP_SECOND);
+    struct tm local = {0};
+    localtime_r(&seconds, &local);
+    return dcctl_format("%02d:%02d:%02d.%06" PRIu64, local.tm_hour, local.tm_min, local.tm_sec,
+                        nanoseconds % DCP_SECOND / DCP_MICROSECOND);
 }
 
 /* Remembers the last answer: rows mostly share a user, and a look-up may ask a directory server. */
@@ -44,13 +59,18 @@ static char *format_value(const cJSON *row, const struct dcctl_column *column) {
         return dcctl_format("%s", cJSON_IsTrue(item) ? "yes" : "no");
     if (column->format == DCCTL_AS_BYTES)
         return dcctl_format("%s", dcp_format_size(dcctl_number(row, column->key)).text);
+    if (column->format == DCCTL_AS_SECONDS)
+        return dcctl_format("%s", dcp_format_duration(dcctl_nanoseconds(row, column->key)).text);
+    if (column->format == DCCTL_AS_TIME)
+        return format_time(dcctl_nanoseconds(row, column->key));
     if (column->format == DCCTL_AS_USER)
         return dcctl_format("%s", user_name((uid_t)dcctl_number(row, column->key)));
     return dcctl_need(cJSON_PrintUnformatted(item));
 }
 
 static bool aligns_right(const struct dcctl_column *column) {
-    return column->format == DCCTL_AS_NUMBER || column->format == DCCTL_AS_BYTES;
+    return column->format == DCCTL_AS_NUMBER || column->format == DCCTL_AS_BYTES ||
+           column->format == DCCTL_AS_SECONDS;
 }
 
 static void fill_cell(struct dcctl_cell *cell, const cJSON *row,
@@ -150,7 +170,7 @@ cJSON *dcctl_view_rows(const struct dcctl_view *view, const cJSON *state) {
 int dcctl_views_show(const struct dcctl_view *const *views) {
     cJSON *state = NULL;
     struct dcp_error error;
-    if (dcctl_inspect_once("status", &state, &error) != DC_OK)
+    if (dcctl_inspect_once(views[0]->topic ? views[0]->topic : "status", &state, &error) != DC_OK)
         return dcctl_report(&error);
     cJSON *lists = dcctl_need(cJSON_CreateObject());
     for (size_t i = 0; views[i]; i++) {
@@ -161,14 +181,25 @@ int dcctl_views_show(const struct dcctl_view *const *views) {
     }
     if (dcctl_query.json)
         dcctl_print_json(lists);
+    dcctl_report_gaps(dcctl_item(state, "gaps"));
     cJSON_Delete(lists);
     cJSON_Delete(state);
     return DCCTL_EXIT_OK;
 }
 
+int dcctl_answer_show(const char *topic, void (*print)(const cJSON *answer)) {
+    cJSON *answer = NULL;
+    struct dcp_error error;
+    if (dcctl_inspect_once(topic, &answer, &error) != DC_OK)
+        return dcctl_report(&error);
+    (dcctl_query.json ? dcctl_print_json : print)(answer);
+    dcctl_report_gaps(dcctl_item(answer, "gaps"));
+    cJSON_Delete(answer);
+    return DCCTL_EXIT_OK;
+}
+
 void dcctl_print_summary(FILE *out, const cJSON *state) {
-    double uptime = cJSON_GetNumberValue(dcctl_item(state, "uptime_seconds"));
-    uint64_t nanoseconds = uptime > 0 && uptime < 1e10 ? (uint64_t)(uptime * 1e9) : 0;
+    uint64_t nanoseconds = dcctl_nanoseconds(state, "uptime_seconds");
     dcctl_print(out, DCCTL_BOLD, "dcd %s on %s", dcctl_text(state, "version"),
                 dcctl_text(state, "node"));
     dcctl_print(out, DCCTL_PLAIN, ", pid %" PRIu64 ", up %s, %s resident, %s kernels, %s CUDA",
@@ -185,4 +216,22 @@ cJSON *dcctl_row_from(const cJSON *source, const char *const *keys) {
     for (; *keys; keys++)
         cJSON_AddItemToObject(row, *keys, cJSON_Duplicate(dcctl_item(source, *keys), true));
     return row;
+}
+
+void dcctl_rows_sort(cJSON *rows, int (*compare)(const void *, const void *)) {
+    size_t count = (size_t)cJSON_GetArraySize(rows);
+    cJSON **order = dcctl_need(calloc(count + 1, sizeof *order));
+    for (size_t i = 0; i < count; i++)
+        order[i] = cJSON_DetachItemFromArray(rows, 0);
+    qsort(order, count, sizeof *order, compare);
+    for (size_t i = 0; i < count; i++)
+        cJSON_AddItemToArray(rows, order[i]);
+    free(order);
+}
+
+size_t dcctl_rows_cut(cJSON *rows, size_t count) {
+    size_t cut = 0;
+    for (; cJSON_GetArrayItem(rows, (int)count); cut++)
+        cJSON_DeleteItemFromArray(rows, (int)count);
+    return cut;
 }

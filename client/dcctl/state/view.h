@@ -10,6 +10,8 @@ enum dcctl_format {
     DCCTL_AS_TEXT,
     DCCTL_AS_NUMBER,
     DCCTL_AS_BYTES,
+    DCCTL_AS_SECONDS,
+    DCCTL_AS_TIME, /* of day, from seconds since 1970 */
     DCCTL_AS_USER,
     DCCTL_AS_STATE, /* text, coloured by what it means */
 };
@@ -27,10 +29,12 @@ struct dcctl_view {
     const char *empty;                    /* said when there are no rows */
     const struct dcctl_column *columns;   /* NULL: whichever keys the rows have */
     cJSON *(*derive)(const cJSON *state); /* NULL: the state holds the list under `key` */
+    const char *topic;                    /* that gives the state; NULL: "status" */
 };
 
 extern const struct dcctl_view dcctl_jobs_view, dcctl_groups_view, dcctl_joins_view,
-    dcctl_waits_view, dcctl_clients_view, dcctl_peers_view, dcctl_devices_view;
+    dcctl_waits_view, dcctl_clients_view, dcctl_peers_view, dcctl_devices_view,
+    dcctl_stragglers_view;
 
 /* The caller deletes the list. */
 cJSON *dcctl_view_rows(const struct dcctl_view *view, const cJSON *state);
@@ -43,10 +47,19 @@ void dcctl_view_print_section(FILE *out, const struct dcctl_view *view, const cJ
 /* A whole command: asks the daemon, prints the views up to NULL, and returns the exit code. */
 int dcctl_views_show(const struct dcctl_view *const *views);
 
+/* The same for an answer that is more than tables. */
+int dcctl_answer_show(const char *topic, void (*print)(const cJSON *answer));
+
 /* Two lines about the daemon itself. */
 void dcctl_print_summary(FILE *out, const cJSON *state);
 
 /* For derived rows: copies the items of `source` that are named, up to NULL. */
 cJSON *dcctl_row_from(const cJSON *source, const char *const *keys);
+
+/* Reorders a list. `compare` gets pointers to two `const cJSON *`. */
+void dcctl_rows_sort(cJSON *rows, int (*compare)(const void *, const void *));
+
+/* Deletes all rows past the first `count`, and says how many those were. */
+size_t dcctl_rows_cut(cJSON *rows, size_t count);
 
 #endif

@@ -44,7 +44,7 @@ static struct dcp_item item_of(const struct dcc_task *task, bool reached) {
         .type = record->signature.type};
     memcpy(item.label, record->label, sizeof item.label);
     if (task->state != DCC_QUEUED) {
-        item.state = task->state == DCC_RUNNING ? DCP_ITEM_MOVING : DCP_ITEM_POSTED;
+        item.state = DCP_ITEM_POSTED;
     } else if (reached) {
         uint64_t oldest = dcp_channel_oldest(engine);
         if (task->sequence >= oldest + engine->board.depth) {

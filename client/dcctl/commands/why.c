@@ -1,0 +1,130 @@
+#include "client/dcctl/cli/output.h"
+#include "client/dcctl/commands/list.h"
+#include "client/dcctl/state/view.h"
+#include "proto/base/units.h"
+
+#define SHOWN_WAITS 8
+#define SHOWN_SUSPECTS 8
+#define SHOWN_STEPS 16
+
+static bool all;
+
+static const struct dcctl_option options[] = {
+    DCCTL_SOCKET_OPTION,
+    DCCTL_JSON_OPTION,
+    DCCTL_JOB_OPTION,
+    {"all", 'a', DCCTL_FLAG, NULL, "Show every wait, not only those nearest to a cause",
+     .target = &all},
+    {0},
+};
+
+static const struct dcctl_column suspect_columns[] = {
+    {"rank", "RANK", DCCTL_AS_NUMBER},     {"pid", "PID", DCCTL_AS_NUMBER},
+    {"node", "NODE", DCCTL_AS_TEXT},       {"process", "PROCESS", DCCTL_AS_STATE},
+    {"detail", "ACTIVITY", DCCTL_AS_TEXT}, {0},
+};
+
+static size_t paragraphs;
+
+static void begin_paragraph(void) {
+    if (paragraphs++)
+        putchar('\n');
+}
+
+static void print_line(const char *indent, const char *text) {
+    dcctl_print(stdout, DCCTL_PLAIN, "%s%s", indent, text);
+    putchar('\n');
+}
+
+/* A copy of the list that is short enough to read. */
+static cJSON *shorten(const cJSON *list, size_t count, size_t *cut) {
+    cJSON *rows = dcctl_need(list ? cJSON_Duplicate(list, true) : cJSON_CreateArray());
+    *cut = all ? 0 : dcctl_rows_cut(rows, count);
+    return rows;
+}
+
+static void print_rest(size_t cut, const char *what) {
+    if (cut)
+        printf("... and %zu more %s%s (--all)\n", cut, what, cut == 1 ? "" : "s");
+}
+
+static void print_cycle(const cJSON *cycle) {
+    bool certain = cJSON_IsTrue(dcctl_item(cycle, "certain"));
+    size_t cut = 0;
+    cJSON *steps = shorten(dcctl_item(cycle, "steps"), SHOWN_STEPS, &cut);
+    begin_paragraph();
+    dcctl_print(stdout, certain ? DCCTL_BAD : DCCTL_WARNING, "%s in job \"%s\": %s",
+                certain ? "Deadlock" : "Possible deadlock", dcctl_text(steps->child, "job"),
+                dcctl_text(cycle, "summary"));
+    putchar('\n');
+    DCCTL_EACH (step, steps)
+        print_line("  ", dcctl_text(step, "detail"));
+    print_rest(cut, "step");
+    if (!certain)
+        puts("It is not certain: another thread may yet submit what is missing.");
+    cJSON_Delete(steps);
+}
+
+static void print_title(const char *what, const cJSON *item) {
+    begin_paragraph();
+    dcctl_print(stdout, DCCTL_BOLD, "%sgroup \"%s\" of job \"%s\"", what, dcctl_text(item, "name"),
+                dcctl_text(item, "job"));
+}
+
+static void print_wait(const cJSON *wait) {
+    static const struct dcctl_view view = {.empty = "Its data is on the way.",
+                                           .columns = suspect_columns};
+    char what[512];
+    size_t cut = 0;
+    cJSON *suspects = shorten(dcctl_item(wait, "suspects"), SHOWN_SUSPECTS, &cut);
+    snprintf(what, sizeof what, "%s in ", dcctl_text(wait, "operation"));
+    print_title(what, wait);
+    printf("\nWaiting for %s: ",
+           dcp_format_duration(dcctl_nanoseconds(wait, "waited_seconds")).text);
+    print_line("", dcctl_text(wait, "summary"));
+    dcctl_view_print(stdout, &view, suspects);
+    print_rest(cut, "rank");
+    cJSON_Delete(suspects);
+}
+
+static void print_answer(const cJSON *answer) {
+    size_t cut = 0;
+    cJSON *waits = shorten(dcctl_item(answer, "waits"), SHOWN_WAITS, &cut);
+    DCCTL_EACH (failure, dcctl_item(answer, "failures")) {
+        print_title("Failed: ", failure);
+        putchar('\n');
+        print_line("", dcctl_text(failure, "failure"));
+    }
+    DCCTL_EACH (cycle, dcctl_item(answer, "cycles"))
+        print_cycle(cycle);
+    DCCTL_EACH (join, dcctl_item(answer, "joins")) {
+        print_title("Joining ", join);
+        putchar('\n');
+        print_line("Waiting: ", dcctl_text(join, "summary"));
+    }
+    DCCTL_EACH (wait, waits)
+        print_wait(wait);
+    if (cut)
+        begin_paragraph();
+    print_rest(cut, "waiting operation");
+    if (!paragraphs)
+        puts("Nothing is waiting.");
+    cJSON_Delete(waits);
+}
+
+static int why(const struct dcctl_arguments *arguments) {
+    (void)arguments;
+    return dcctl_answer_show("why", print_answer);
+}
+
+const struct dcctl_command dcctl_why_command = {
+    .name = "why",
+    .summary = "Say what a job is waiting for, and who holds it up",
+    .details = "Asks every node of this node's jobs. For each waiting operation it shows who has "
+               "arrived, and what each missing rank is doing instead. Cycles of waits come first, "
+               "and then the waits that are nearest to a cause.",
+    .examples = "dcctl why\n"
+                "dcctl why --job train --json | jq '.waits[0].suspects'",
+    .options = options,
+    .run = why,
+};

@@ -1,0 +1,224 @@
+#include "daemon/inspect/facts/survey.h"
+
+#include "daemon/group/join.h"
+#include "daemon/inspect/agenda.h"
+#include "proto/base/process.h"
+
+#include <string.h>
+
+#define NO_PID ((uint64_t)1 << 31)
+
+/* A process in a namespace that the daemon cannot see has no id, so each context counts as one. */
+static uint64_t process_of(uint32_t host, uint32_t pid, const struct dcd_client *client) {
+    return (uint64_t)host << 32 | (pid || !client ? pid : NO_PID | client->bell_arena % NO_PID);
+}
+
+static uint64_t queue_of(const struct dcd_client *client, uint32_t index) {
+    return (client->bell_arena * DCP_AGENDA_QUEUES + index) * DCP_MAX_NODES +
+           dcd_this_host(client->dcd);
+}
+
+/* ---- Groups */
+
+static void add_positions(const struct dcd_channel *channel, struct dcd_facts *facts) {
+    const struct dcp_board *board = &channel->engine.board;
+    for (uint32_t seat = 0; seat < board->seat_count; seat++) {
+        struct dcd_position_fact position = {.epoch = channel->group->epoch,
+                                             .channel = channel->engine.id,
+                                             .end = dcp_rank_at(&channel->engine.placement, seat),
+                                             .retired = atomic_load(&board->seats[seat].retired)};
+        /* Past a gap only the journal is read, because each unused slot would cost a page. */
+        bool gap = false;
+        for (uint32_t i = 0; i < board->depth; i++) {
+            struct dcp_entry entry;
+            char label[DCP_LABEL_SIZE];
+            uint64_t sequence = position.retired + i;
+            gap = gap || !dcd_channel_has_posted(channel, seat, sequence);
+            if (!gap || dcp_journal_read(&board->journals[seat], sequence, &entry, label))
+                position.ahead |= (uint64_t)1 << i;
+        }
+        if (position.retired || position.ahead)
+            dcd_facts_add(facts, DCD_POSITIONS, &position);
+    }
+}
+
+static struct dcd_member_fact member_fact(const struct dcd_group *group, uint32_t rank,
+                                          const struct dcd_client *client) {
+    const struct dcd_rank *known = &group->ranks[rank];
+    return (struct dcd_member_fact){.epoch = group->epoch,
+                                    .rank = rank,
+                                    .process = process_of(known->host, known->pid, client),
+                                    .host = known->host,
+                                    .pid = known->pid};
+}
+
+static void add_group(const struct dcd_group *group, bool asked_about, struct dcd_facts *facts) {
+    struct dcd_group_fact row = {.epoch = group->epoch,
+                                 .uid = group->uid,
+                                 .ranks = group->join.ranks,
+                                 .nodes = group->roster.placement.nodes,
+                                 .live = !group->ending,
+                                 .asked_about = asked_about};
+    memcpy(row.job, group->join.job, sizeof row.job);
+    memcpy(row.name, group->join.name, sizeof row.name);
+    dcd_facts_add(facts, DCD_GROUPS, &row);
+    if (group->failed)
+        dcd_facts_add(facts, DCD_FAILURES,
+                      &(struct dcd_failure_fact){group->epoch, group->failure});
+    for (uint32_t seat = 0; seat < group->roster.placement.seats; seat++) {
+        const struct dcd_member *member = &group->members[seat];
+        struct dcd_member_fact fact = member_fact(group, member->rank, member->client);
+        fact.left = member->left;
+        fact.context = member->client ? queue_of(member->client, 0) : 0;
+        dcd_facts_add(facts, DCD_MEMBERS, &fact);
+    }
+}
+
+void dcd_survey_group(const struct dcd_group *group, bool asked_about, struct dcd_facts *facts) {
+    add_group(group, asked_about, facts);
+    DCP_EACH (struct dcd_channel, channel, &group->channels)
+        add_positions(channel, facts);
+}
+
+void dcd_survey_absent(const struct dcd *dcd, const struct dcd_scope *scope,
+                       const struct dcd_hosts *hosts, struct dcd_facts *facts) {
+    DCP_EACH (struct dcd_group, group, &dcd->groups) {
+        if (group->ending || !dcd_scope_has_tenant(scope, group->uid, &group->token))
+            continue;
+        for (uint32_t rank = 0; rank < group->join.ranks; rank++) {
+            struct dcd_member_fact fact = member_fact(group, rank, NULL);
+            if (dcd_hosts_have(hosts, fact.host))
+                dcd_facts_add(facts, DCD_MEMBERS, &fact);
+        }
+    }
+}
+
+/* ---- Agendas */
+
+static void add_need(const struct dcd_channel *channel, const struct dcp_item *item, uint64_t queue,
+                     uint64_t waited, struct dcd_facts *facts) {
+    const struct dcp_channel *engine = &channel->engine;
+    struct dcd_need_fact need = {.queue = queue,
+                                 .key = {channel->group->epoch, engine->id, item->awaited},
+                                 .waited = waited,
+                                 .timeout = item->timeout,
+                                 .rank = dcp_channel_member(engine, item->end),
+                                 .kind = item->kind};
+    const struct dcp_journal *journal =
+        &engine->board.journals[engine->placement.seat_of[item->end]];
+    struct dcp_entry entry;
+    if (item->awaited == item->sequence)
+        memcpy(need.label, item->label, sizeof need.label);
+    else if (dcp_journal_read(journal, item->awaited, &entry, need.label))
+        need.kind = entry.kind;
+    dcd_facts_add(facts, DCD_NEEDS, &need);
+}
+
+static void add_items(const struct dcd_client *client, const struct dcp_queue_copy *copy,
+                      uint64_t queue, struct dcd_facts *facts) {
+    uint64_t now = dcp_now(), waited = now - dcp_min(now, copy->listing.since);
+    for (uint32_t i = 0; i < copy->listing.count; i++) {
+        const struct dcp_item *item = &copy->items[i];
+        const struct dcd_channel *channel = NULL;
+        if (!dcd_item_member(client, item, &channel))
+            continue;
+        struct dcd_task_fact task = {.key = {channel->group->epoch, item->channel, item->sequence},
+                                     .end = item->end,
+                                     .queue = queue,
+                                     .awaited = item->awaited,
+                                     .state = item->state};
+        dcd_facts_add(facts, DCD_TASKS, &task);
+        if (copy->listing.hold == DCP_HOLD_OPERATIONS && item->state != DCP_ITEM_QUEUED)
+            add_need(channel, item, queue, waited, facts);
+    }
+}
+
+struct head {
+    uint32_t role, stream;
+    struct dcp_listing listing;
+};
+
+/* Follows waits for other streams, as long as each has yet to reach the awaited point. */
+static uint32_t find_cause(const struct head *heads, uint32_t count, uint32_t index) {
+    for (uint32_t hops = 0; hops < count && heads[index].listing.hold == DCP_HOLD_STREAM; hops++) {
+        const struct dcp_listing *waiter = &heads[index].listing;
+        uint32_t next = 0;
+        while (next < count && (heads[next].role != DCP_QUEUE_STREAM ||
+                                heads[next].stream != waiter->awaited_stream))
+            next++;
+        if (next == count || !heads[next].listing.since ||
+            heads[next].listing.position >= waiter->awaited_position)
+            break;
+        index = next;
+    }
+    return index;
+}
+
+static void add_agenda(const struct dcd_client *client, const struct dcp_agenda *agenda,
+                       struct dcd_facts *facts) {
+    struct head heads[DCP_AGENDA_QUEUES];
+    struct dcd_context_fact context = {.context = queue_of(client, 0),
+                                       .stopped = dcp_process_read(client->pid).stopped,
+                                       .listed = !atomic_load(&agenda->overflowed)};
+    uint32_t count = dcp_agenda_length(agenda);
+    for (uint32_t i = 0; i < count; i++) {
+        struct dcp_queue_copy copy;
+        dcp_agenda_read(agenda, i, &copy);
+        heads[i] = (struct head){copy.role, copy.stream, copy.listing};
+        add_items(client, &copy, queue_of(client, i), facts);
+        if (copy.submitted > copy.completed || copy.listing.since)
+            context.listed &= copy.listing.whole && copy.listing.submitted == copy.submitted;
+    }
+    dcd_facts_add(facts, DCD_CONTEXTS, &context);
+    for (uint32_t i = 0; i < count; i++) {
+        if (!heads[i].listing.since)
+            continue;
+        uint32_t cause = find_cause(heads, count, i);
+        struct dcd_queue_fact queue = {
+            .process = process_of(dcd_this_host(client->dcd), client->pid, client),
+            .queue = queue_of(client, i),
+            .cause = queue_of(client, cause),
+            .stream = heads[i].stream,
+            .role = (uint8_t)heads[i].role,
+            .hold = heads[cause].listing.hold,
+            .sole = heads[i].listing.sole};
+        dcd_facts_add(facts, DCD_QUEUES, &queue);
+    }
+}
+
+/* Agendas come before boards, so that an operation on its way from one to the other is seen. */
+void dcd_survey_waits(const struct dcd *dcd, const struct dcd_scope *scope,
+                      struct dcd_facts *facts) {
+    DCP_EACH (struct dcd_client, client, &dcd->clients) {
+        const struct dcp_agenda *agenda = dcd_client_agenda(client);
+        if (agenda && !facts->partial && dcd_scope_has_tenant(scope, client->uid, &client->token))
+            add_agenda(client, agenda, facts);
+    }
+    DCP_EACH (struct dcd_group, group, &dcd->groups)
+        if (!group->ending && !facts->partial &&
+            dcd_scope_has_tenant(scope, group->uid, &group->token))
+            dcd_survey_group(group, dcd_scope_has_group(scope, group), facts);
+}
+
+void dcd_survey_joins(const struct dcd *dcd, const struct dcd_scope *scope,
+                      struct dcd_facts *facts) {
+    DCP_EACH (struct dcd_join, join, &dcd->joins) {
+        const struct dcd_announcement *heard = &join->announcement;
+        if (!join->waiting || !dcd_scope_has_tenant(scope, heard->uid, &heard->token))
+            continue;
+        struct dcd_job job = dcd_job_named(heard->uid, &heard->token, heard->join.job);
+        uint64_t place = heard->join.flags & DCP_JOIN_THIS_NODE ? join->host + 1 : 0;
+        uint64_t terms[] = {job.uid, dcd_name_hash(heard->join.name), heard->join.lineage, place};
+        struct dcd_join_fact fact = {.process = process_of(join->host, heard->pid, join->client),
+                                     .group = job.name,
+                                     .rank = heard->join.rank,
+                                     .uid = heard->uid,
+                                     .ranks = heard->join.ranks,
+                                     .asked_about = dcd_scope_has_job(scope, &job)};
+        for (size_t i = 0; i < DCP_LENGTH(terms); i++)
+            fact.group = dcp_hash(fact.group, terms[i]);
+        memcpy(fact.job, heard->join.job, sizeof fact.job);
+        memcpy(fact.name, heard->join.name, sizeof fact.name);
+        dcd_facts_add(facts, DCD_JOINS, &fact);
+    }
+}

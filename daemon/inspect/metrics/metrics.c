@@ -1,0 +1,159 @@
+#include "daemon/inspect/metrics/metrics.h"
+
+#include "daemon/cluster/cluster.h"
+#include "daemon/group/join.h"
+#include "daemon/group/watch.h"
+#include "daemon/inspect/inspection.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static void declare(FILE *out, const char *name, const char *type, const char *help) {
+    fprintf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
+}
+
+static void print_count(FILE *out, const char *name, const char *type, const char *help,
+                        uint64_t value) {
+    declare(out, name, type, help);
+    fprintf(out, "%s %" PRIu64 "\n", name, value);
+}
+
+/* The values of labels are ours, or node names, which need no escapes. */
+static void print_labelled(FILE *out, const char *name, const char *label, const char *text,
+                           uint64_t value) {
+    fprintf(out, "%s{%s=\"%s\"} %" PRIu64 "\n", name, label, text, value);
+}
+
+static void print_seconds(FILE *out, const char *name, uint64_t nanoseconds) {
+    fprintf(out, "%s %" PRIu64 ".%09" PRIu64 "\n", name, nanoseconds / DCP_SECOND,
+            nanoseconds % DCP_SECOND);
+}
+
+static void print_daemon(FILE *out, const struct dcd *dcd) {
+    size_t resident = 0;
+    struct timespec cpu = {0};
+    uv_resident_set_memory(&resident);
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu);
+    declare(out, "dcd_build_info", "gauge", "The daemon's version.");
+    print_labelled(out, "dcd_build_info", "version", DC_VERSION, 1);
+    print_count(out, "dcd_uptime_seconds", "gauge", "Time since the daemon started.",
+                (dcp_now() - dcd->started) / DCP_SECOND);
+    print_count(out, "dcd_draining", "gauge", "Whether new jobs are refused.", dcd->draining);
+    print_count(out, "process_resident_memory_bytes", "gauge", "The daemon's resident memory.",
+                resident);
+    declare(out, "process_cpu_seconds_total", "counter", "The daemon's CPU time.");
+    print_seconds(out, "process_cpu_seconds_total",
+                  (uint64_t)cpu.tv_sec * DCP_SECOND + (uint64_t)cpu.tv_nsec);
+}
+
+static void print_clients(FILE *out, const struct dcd_client *viewer) {
+    uint64_t clients = 0, mapped = 0, joining = 0;
+    DCP_EACH (struct dcd_client, client, &viewer->dcd->clients) {
+        bool seen = dcd_client_may_see_tenant(viewer, client->uid, &client->token);
+        clients += seen && client->bell && !client->closed;
+        mapped += seen ? client->mapped_bytes : 0;
+    }
+    DCP_EACH (struct dcd_join, join, &viewer->dcd->joins)
+        joining += join->waiting && join->client &&
+                   dcd_client_may_see_tenant(viewer, join->client->uid, &join->client->token);
+    print_count(out, "dcd_clients", "gauge", "Open contexts.", clients);
+    print_count(out, "dcd_mapped_bytes", "gauge", "Address space of clients' arenas.", mapped);
+    print_count(out, "dcd_joining_ranks", "gauge", "Local ranks whose group is not complete.",
+                joining);
+}
+
+static void print_live_groups(FILE *out, const struct dcd_client *viewer) {
+    uint64_t groups[2] = {0}, waiting = 0, longest = 0, now = dcp_now();
+    DCP_EACH (struct dcd_group, group, &viewer->dcd->groups) {
+        if (group->ending || !dcd_client_may_see(viewer, group))
+            continue;
+        groups[group->failed]++;
+        for (uint32_t seat = 0; seat < group->roster.placement.seats; seat++) {
+            const struct dcd_member *member = &group->members[seat];
+            if (!dcd_member_is_waiting(member))
+                continue;
+            waiting++;
+            longest = dcp_max(longest, now - member->waits_since);
+        }
+    }
+    declare(out, "dcd_groups", "gauge", "Groups with a rank on this node.");
+    print_labelled(out, "dcd_groups", "state", "ok", groups[false]);
+    print_labelled(out, "dcd_groups", "state", "failed", groups[true]);
+    print_count(out, "dcd_waiting_ranks", "gauge", "Local ranks in a wait of over 10 ms.", waiting);
+    declare(out, "dcd_longest_wait_seconds", "gauge", "How long the longest of those has lasted.");
+    print_seconds(out, "dcd_longest_wait_seconds", longest);
+}
+
+static void print_group_totals(FILE *out, const struct dcd_totals *totals) {
+    static const char name[] = "dcd_groups_failed_total";
+    print_count(out, "dcd_groups_formed_total", "counter", "Groups that have formed.",
+                totals->groups);
+    declare(out, name, "counter", "Groups that have failed, by their first error.");
+    for (dc_status status = DC_ERR_INVALID; status < DCD_STATUSES; status++)
+        if (strncmp(dcp_status_name(status), "DC_", 3) == 0)
+            print_labelled(out, name, "status", dcp_status_name(status),
+                           totals->failed_groups[status]);
+    print_count(out, "dcd_staged_operations_total", "counter",
+                "Operations that copied device memory which could not be shared.",
+                totals->staged_operations);
+}
+
+static void print_by_kind(FILE *out, const struct dcp_totals *totals, bool bytes, const char *name,
+                          const char *help) {
+    declare(out, name, "counter", help);
+    for (unsigned kind = 0; kind <= UINT8_MAX; kind++) {
+        unsigned index = dcp_journal_index(kind);
+        if (dcp_kind(kind))
+            print_labelled(out, name, "kind", dcp_kind_name(kind),
+                           bytes ? totals->kinds[index].bytes : totals->kinds[index].operations);
+    }
+}
+
+static void print_operations(FILE *out, const struct dcp_totals *totals) {
+    print_by_kind(out, totals, false, "dcd_operations_total",
+                  "Operations that succeeded, once for each local rank.");
+    print_by_kind(out, totals, true, "dcd_operation_bytes_total",
+                  "Their bytes: the larger of each rank's input and output.");
+    print_count(out, "dcd_operations_failed_total", "counter", "Posted operations that failed.",
+                totals->failures);
+    declare(out, "dcd_operation_duration_seconds", "histogram",
+            "Time from a rank's posting of an operation to its end.");
+    uint64_t count = 0;
+    for (unsigned i = 0; i < DCP_JOURNAL_BUCKETS; i++) {
+        char bound[32] = "+Inf";
+        count += totals->durations[i];
+        if (i + 1 < DCP_JOURNAL_BUCKETS)
+            snprintf(bound, sizeof bound, "%.13g", (double)((uint64_t)1024 << i) / 1e9);
+        print_labelled(out, "dcd_operation_duration_seconds_bucket", "le", bound, count);
+    }
+    print_seconds(out, "dcd_operation_duration_seconds_sum", totals->waiting + totals->moving);
+    fprintf(out, "dcd_operation_duration_seconds_count %" PRIu64 "\n", count);
+}
+
+static void print_peers(FILE *out, const struct dcd *dcd) {
+    static const struct {
+        const char *name, *type, *help;
+    } metrics[] = {{"dcd_peer_up", "gauge", "Whether the link to a node is up."},
+                   {"dcd_sent_bytes_total", "counter", "Data sent to a node."},
+                   {"dcd_received_bytes_total", "counter", "Data received from a node."}};
+    for (size_t i = 0; dcd->fabric && i < DCP_LENGTH(metrics); i++) {
+        declare(out, metrics[i].name, metrics[i].type, metrics[i].help);
+        for (uint32_t host = 0; host < dcd->config.cluster.node_count; host++) {
+            uint64_t values[] = {dcd_peer_is_up(dcd, host), 0, 0};
+            dcd_fabric_traffic(dcd->fabric, host, &values[1], &values[2]);
+            if (host != dcd_this_host(dcd))
+                print_labelled(out, metrics[i].name, "peer", dcd_host_name(dcd, host), values[i]);
+        }
+    }
+}
+
+void dcd_metrics_print(FILE *out, const struct dcd_client *viewer) {
+    struct dcd_totals totals;
+    dcd_ledger_sum(&viewer->dcd->inspection->ledger, viewer, &totals);
+    print_daemon(out, viewer->dcd);
+    print_clients(out, viewer);
+    print_live_groups(out, viewer);
+    print_group_totals(out, &totals);
+    print_operations(out, &totals.ranks);
+    print_peers(out, viewer->dcd);
+}

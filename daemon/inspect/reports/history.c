@@ -1,0 +1,169 @@
+/* Each group's latest operations, and how late each rank was for its collectives. */
+#include "daemon/group/ranges.h"
+#include "daemon/inspect/facts/passage.h"
+#include "daemon/inspect/reports/reports.h"
+#include "proto/base/text.h"
+#include "proto/base/types.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct lateness {
+    uint64_t total, worst; /* behind the first rank */
+    uint32_t times_last;
+};
+
+struct history {
+    const struct dcd_facts *facts;
+    const struct dcd_group_fact *group;
+    uint32_t ranks;
+    struct dcd_passage *passages; /* by the time of their first rank */
+    size_t count;
+    struct lateness *lateness; /* by rank */
+    uint32_t compared;         /* the collectives that went into it */
+    uint8_t *missing;          /* by rank, for one operation at a time */
+};
+
+static void measure_lateness(struct history *history, const struct dcd_passage *passage) {
+    if (!passage->whole || DCP_IS_PAIR(passage->entries->key.channel))
+        return;
+    history->compared++;
+    for (size_t i = 0; i < passage->count; i++) {
+        const struct dcd_entry_fact *fact = &passage->entries[i];
+        if (fact->rank >= history->ranks)
+            continue;
+        struct lateness *lateness = &history->lateness[fact->rank];
+        uint64_t late = fact->entry.posted - passage->first->entry.posted;
+        lateness->total += late;
+        lateness->worst = dcp_max(lateness->worst, late);
+        lateness->times_last += late && fact == passage->last;
+    }
+}
+
+static int compare_passages(const void *first, const void *second) {
+    const struct dcd_passage *a = first, *b = second;
+    uint64_t a_time = a->first->entry.posted, b_time = b->first->entry.posted;
+    return (a_time > b_time) - (a_time < b_time);
+}
+
+static void add_members(cJSON *array, const struct history *history) {
+    const struct dcd_facts *facts = history->facts;
+    DCD_EACH_ROW (struct dcd_member_fact, member,
+                  DCD_FIND(facts, DCD_MEMBERS, history->group->epoch)) {
+        if (member->rank >= history->ranks)
+            continue;
+        const struct lateness *lateness = &history->lateness[member->rank];
+        cJSON *item = dcd_json_item(array);
+        dcd_json_rank(item, facts, (uint32_t)member->rank, member);
+        dcd_json_seconds(item, "mean_late_seconds",
+                         lateness->total / dcp_max(history->compared, 1));
+        dcd_json_seconds(item, "worst_late_seconds", lateness->worst);
+        dcd_json_count(item, "times_last", lateness->times_last);
+    }
+}
+
+/* Marks the ranks that are known not to have posted the operation, and lists them. */
+static bool add_missing(cJSON *item, const struct history *history,
+                        const struct dcd_passage *passage) {
+    const struct dcd_operation_key *key = &passage->entries->key;
+    cJSON *ranks = cJSON_AddArrayToObject(item, "missing");
+    bool any = false;
+    if (passage->whole || !ranks)
+        return false;
+    memset(history->missing, 0, history->ranks);
+    for (uint32_t end = 0; end < dcd_count_ends(history->group, key->channel); end++) {
+        uint32_t rank = dcd_rank_at_end(key->channel, end);
+        const struct dcd_member_fact *member = dcd_find_member(history->facts, key->epoch, rank);
+        if (rank >= history->ranks || !dcd_member_is_known(history->facts, member) ||
+            dcd_end_has_posted(history->facts, key, end))
+            continue;
+        any = true;
+        history->missing[rank] = true;
+        cJSON_AddItemToArray(ranks, cJSON_CreateNumber(rank));
+    }
+    return any;
+}
+
+static void add_operation(cJSON *item, const struct history *history,
+                          const struct dcd_passage *passage) {
+    const struct dcd_entry_fact *named = passage->named;
+    uint64_t began = passage->first->entry.posted;
+    dcd_json_seconds(item, "time", began);
+    dcd_json_operation(item, &named->key, named->entry.kind, named->label);
+    dcd_json_text(item, "type", dcp_type_name(named->entry.type));
+    dcd_json_count(item, "bytes", passage->bytes);
+    bool lacking = add_missing(item, history, passage);
+    uint64_t met = lacking ? passage->ended : passage->last->entry.posted;
+    dcd_json_seconds(item, "waiting_seconds", met - began);
+    dcd_json_seconds(item, "moving_seconds", passage->ended - met);
+    dcd_json_count_if(item, "last_rank", passage->whole, passage->last->rank);
+    const char *state = passage->unfinished || lacking ? "unfinished" : "done";
+    char summary[256] = "";
+    if (passage->failed)
+        state = "failed";
+    dcp_text_append(summary, sizeof summary, "%s%s", state, lacking ? " without " : "");
+    if (lacking)
+        dcd_ranges_append(summary, sizeof summary, history->missing, history->ranks, true);
+    dcd_json_text(item, "state", state);
+    dcd_json_text(item, "summary", summary);
+}
+
+static const char *state_of(const struct dcd_facts *facts, uint64_t epoch) {
+    if (dcd_first_row(DCD_FIND(facts, DCD_FAILURES, epoch)))
+        return "failed";
+    DCD_EACH_ROW (struct dcd_group_fact, view, DCD_FIND(facts, DCD_GROUPS, epoch))
+        if (view->live)
+            return "ok";
+    return "ended";
+}
+
+static cJSON *describe(const struct history *history, size_t last) {
+    const struct dcd_group_fact *group = history->group;
+    const struct dcd_failure_fact *failure =
+        dcd_first_row(DCD_FIND(history->facts, DCD_FAILURES, group->epoch));
+    cJSON *item = cJSON_CreateObject();
+    dcd_json_group(item, group);
+    dcd_json_count(item, "ranks", group->ranks);
+    dcd_json_count(item, "nodes", group->nodes);
+    dcd_json_text(item, "state", state_of(history->facts, group->epoch));
+    dcd_json_text(item, "failure", failure ? failure->error.text : NULL);
+    dcd_json_count(item, "compared", history->compared);
+    add_members(cJSON_AddArrayToObject(item, "members"), history);
+    cJSON *operations = cJSON_AddArrayToObject(item, "operations");
+    for (size_t i = history->count - dcp_min(last, history->count); i < history->count; i++)
+        add_operation(dcd_json_item(operations), history, &history->passages[i]);
+    return item;
+}
+
+static cJSON *study_group(const struct dcd_facts *facts, const struct dcd_group_fact *group,
+                          size_t last) {
+    struct dcd_rows rows = DCD_FIND(facts, DCD_ENTRIES, group->epoch);
+    size_t entries = ((uintptr_t)rows.end - (uintptr_t)rows.begin) / sizeof(struct dcd_entry_fact);
+    uint32_t ranks = dcd_count_ends(group, DCP_COLLECTIVES);
+    struct history history = {.facts = facts,
+                              .group = group,
+                              .ranks = ranks,
+                              .passages = calloc(entries + 1, sizeof *history.passages),
+                              .lateness = calloc(ranks + 1, sizeof *history.lateness),
+                              .missing = malloc(ranks + 1)};
+    cJSON *item = NULL;
+    if (history.passages && history.lateness && history.missing) {
+        while (dcd_passage_take(group, &rows, &history.passages[history.count]))
+            measure_lateness(&history, &history.passages[history.count++]);
+        qsort(history.passages, history.count, sizeof *history.passages, compare_passages);
+        item = describe(&history, last);
+    }
+    free(history.passages);
+    free(history.lateness);
+    free(history.missing);
+    return item;
+}
+
+void dcd_report_history(struct dcd_document *document, const struct dcd_facts *facts,
+                        const struct dcp_inspect *request) {
+    dcd_document_list(document, "groups");
+    DCD_EACH_ROW (struct dcd_group_fact, group, DCD_ALL(facts, DCD_GROUPS))
+        if (dcd_group_is_wanted(facts, group, request))
+            dcd_document_add(document, study_group(facts, group, request->last));
+    dcd_document_gaps(document, facts);
+}

@@ -1,0 +1,122 @@
+#include "daemon/inspect/reports/json.h"
+
+#include "daemon/inspect/facts/lookup.h"
+#include "proto/base/text.h"
+#include "proto/engine/channel.h"
+
+#include <inttypes.h>
+
+cJSON *dcd_json_item(cJSON *array) {
+    cJSON *item = cJSON_CreateObject();
+    if (cJSON_AddItemToArray(array, item))
+        return item;
+    cJSON_Delete(item);
+    return NULL;
+}
+
+void dcd_json_count(cJSON *object, const char *key, uint64_t value) {
+    char digits[24];
+    snprintf(digits, sizeof digits, "%" PRIu64, value);
+    cJSON_AddRawToObject(object, key, digits);
+}
+
+void dcd_json_seconds(cJSON *object, const char *key, uint64_t nanoseconds) {
+    char digits[32];
+    snprintf(digits, sizeof digits, "%" PRIu64 ".%09" PRIu64, nanoseconds / DCP_SECOND,
+             nanoseconds % DCP_SECOND);
+    cJSON_AddRawToObject(object, key, digits);
+}
+
+void dcd_json_text(cJSON *object, const char *key, const char *text) {
+    char safe[sizeof(struct dcp_error)];
+    if (!text) {
+        cJSON_AddNullToObject(object, key);
+        return;
+    }
+    snprintf(safe, sizeof safe, "%s", text);
+    dcp_text_sanitize(safe, sizeof safe);
+    cJSON_AddStringToObject(object, key, safe);
+}
+
+void dcd_json_id(cJSON *object, const char *key, uint64_t epoch) {
+    char id[24];
+    snprintf(id, sizeof id, "%016" PRIx64, epoch);
+    cJSON_AddStringToObject(object, key, id);
+}
+
+void dcd_json_count_if(cJSON *object, const char *key, bool known, uint64_t value) {
+    if (known)
+        dcd_json_count(object, key, value);
+    else
+        cJSON_AddNullToObject(object, key);
+}
+
+void dcd_json_seconds_if(cJSON *object, const char *key, bool known, uint64_t nanoseconds) {
+    if (known)
+        dcd_json_seconds(object, key, nanoseconds);
+    else
+        cJSON_AddNullToObject(object, key);
+}
+
+void dcd_json_operation(cJSON *object, const struct dcd_operation_key *key, unsigned kind,
+                        const char label[DCP_LABEL_SIZE]) {
+    char what[DCP_WHAT_SIZE];
+    uint64_t channel = key->channel;
+    dcp_channel_describe(channel, key->sequence, kind, label, what, sizeof what);
+    dcd_json_text(object, "operation", what);
+    dcd_json_text(object, "kind", dcp_kind_name(kind));
+    dcd_json_text(object, "label", label[0] ? label : NULL);
+    dcd_json_count(object, "sequence", key->sequence);
+    dcd_json_count_if(object, "from", DCP_IS_PAIR(channel), DCP_PAIR_END(channel, 0));
+    dcd_json_count_if(object, "to", DCP_IS_PAIR(channel), DCP_PAIR_END(channel, 1));
+    dcd_json_count_if(object, "graph", DCP_CAPTURE_OF(channel), DCP_CAPTURE_OF(channel));
+}
+
+void dcd_json_rank(cJSON *object, const struct dcd_facts *facts, uint32_t rank,
+                   const struct dcd_member_fact *member) {
+    dcd_json_count(object, "rank", rank);
+    dcd_json_count_if(object, "pid", member, member ? member->pid : 0);
+    dcd_json_text(object, "node", member ? dcd_find_node(facts, member->host)->name : NULL);
+}
+
+void dcd_json_group(cJSON *object, const struct dcd_group_fact *group) {
+    dcd_json_text(object, "job", group->job);
+    dcd_json_text(object, "name", group->name);
+    dcd_json_id(object, "id", group->epoch);
+    dcd_json_count(object, "uid", group->uid);
+}
+
+cJSON *dcd_json_gap(const char *node, bool heard) {
+    cJSON *gap = cJSON_CreateObject();
+    dcd_json_text(gap, "node", node);
+    dcd_json_text(gap, "cause", heard ? "too_much" : "no_answer");
+    return gap;
+}
+
+void dcd_document_list(struct dcd_document *document, const char *key) {
+    fprintf(document->out, "%s\"%s\":[", document->has_list ? "],\n" : "{", key);
+    document->has_list = true;
+    document->has_item = false;
+}
+
+void dcd_document_add(struct dcd_document *document, cJSON *item) {
+    char *text = cJSON_PrintUnformatted(item);
+    document->failed |= !text;
+    if (text)
+        fprintf(document->out, "%s\n%s", document->has_item ? "," : "", text);
+    document->has_item = true;
+    cJSON_free(text);
+    cJSON_Delete(item);
+}
+
+void dcd_document_end(struct dcd_document *document) {
+    if (document->has_list)
+        fputs("]}\n", document->out);
+}
+
+void dcd_document_gaps(struct dcd_document *document, const struct dcd_facts *facts) {
+    dcd_document_list(document, "gaps");
+    DCD_EACH_ROW (struct dcd_node_fact, node, DCD_ALL(facts, DCD_NODES))
+        if (!node->heard || node->partial)
+            dcd_document_add(document, dcd_json_gap(node->name, node->heard));
+}

@@ -1,0 +1,56 @@
+/* Writing the reports' JSON. cJSON passes a failed allocation on as NULL, which all these accept.
+ */
+#ifndef DCD_JSON_H
+#define DCD_JSON_H
+
+#include "daemon/inspect/facts/facts.h"
+
+#include <cJSON.h>
+#include <stdio.h>
+
+/* Appends a new object. */
+cJSON *dcd_json_item(cJSON *array);
+
+/* As digits, because cJSON's doubles lose some. */
+void dcd_json_count(cJSON *object, const char *key, uint64_t value);
+void dcd_json_count_if(cJSON *object, const char *key, bool known, uint64_t value); /* or null */
+void dcd_json_seconds(cJSON *object, const char *key, uint64_t nanoseconds);
+void dcd_json_seconds_if(cJSON *object, const char *key, bool known, uint64_t nanoseconds);
+
+/* Made harmless. NULL is null. */
+void dcd_json_text(cJSON *object, const char *key, const char *text);
+
+/* A group's id, which is its epoch. */
+void dcd_json_id(cJSON *object, const char *key, uint64_t epoch);
+
+/* `operation`, in words, and its `kind`, `label`, `sequence`, `from`, `to` and `graph`. */
+void dcd_json_operation(cJSON *object, const struct dcd_operation_key *key, unsigned kind,
+                        const char label[DCP_LABEL_SIZE]);
+
+/* `rank`, `pid` and `node`. `member` may be NULL. */
+void dcd_json_rank(cJSON *object, const struct dcd_facts *facts, uint32_t rank,
+                   const struct dcd_member_fact *member);
+
+/* `job`, `name`, `id` and `uid`. */
+void dcd_json_group(cJSON *object, const struct dcd_group_fact *group);
+
+/* An item of `gaps`. `node` may be NULL. */
+cJSON *dcd_json_gap(const char *node, bool heard);
+
+/* A report is an object of lists, which are written item by item so that none is held whole. */
+struct dcd_document {
+    FILE *out;
+    bool failed; /* memory ran out */
+    bool has_list, has_item;
+};
+
+void dcd_document_list(struct dcd_document *document, const char *key);
+
+/* Deletes the item. */
+void dcd_document_add(struct dcd_document *document, cJSON *item);
+void dcd_document_end(struct dcd_document *document);
+
+/* Lists `gaps`: the nodes that did not answer, or had too much to tell. */
+void dcd_document_gaps(struct dcd_document *document, const struct dcd_facts *facts);
+
+#endif

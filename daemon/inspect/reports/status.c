@@ -1,0 +1,138 @@
+#include "daemon/cluster/cluster.h"
+#include "daemon/group/join.h"
+#include "daemon/group/watch.h"
+#include "daemon/inspect/reports/reports.h"
+
+#include <unistd.h>
+
+static void add_clients(cJSON *array, const struct dcd *dcd, const struct dcd_client *viewer) {
+    DCP_EACH (struct dcd_client, client, &dcd->clients) {
+        /* One without a bell is no context: it only came to look. */
+        if (client->closed || !client->bell ||
+            !dcd_client_may_see_tenant(viewer, client->uid, &client->token))
+            continue;
+        cJSON *item = dcd_json_item(array);
+        dcd_json_count(item, "pid", client->pid);
+        dcd_json_count(item, "uid", client->uid);
+        dcd_json_text(item, "command", client->command);
+        dcd_json_count_if(item, "device", client->device != DCP_ON_HOST, (uint64_t)client->device);
+        dcd_json_count(item, "mapped_bytes", client->mapped_bytes);
+    }
+}
+
+struct work {
+    uint64_t operations, bytes;
+};
+
+/* By seat of the group. */
+static void count_work(const struct dcd_group *group, struct work *work) {
+    for (uint32_t seat = 0; seat < group->roster.placement.seats; seat++)
+        work[seat] = (struct work){0};
+    DCP_EACH (struct dcd_channel, channel, &group->channels) {
+        const struct dcp_board *board = &channel->engine.board;
+        for (uint32_t seat = 0; seat < board->seat_count; seat++) {
+            struct work *own = &work[dcd_channel_member_at(channel, seat) - group->members];
+            uint64_t retired = atomic_load(&board->seats[seat].retired);
+            own->operations += retired;
+            for (unsigned kind = 0; retired && kind < DCP_JOURNAL_KINDS; kind++)
+                own->bytes += board->journals[seat].totals.kinds[kind].bytes;
+        }
+    }
+}
+
+static void add_member(cJSON *item, const struct dcd_member *member, struct work work) {
+    const struct dcd_group *group = member->group;
+    char what[DCP_WHAT_SIZE] = "";
+    if (dcd_member_is_waiting(member))
+        dcd_channel_describe(member->waits_on, member->waits_for, what, sizeof what);
+    dcd_json_count(item, "rank", member->rank);
+    dcd_json_count(item, "pid", group->ranks[member->rank].pid);
+    dcd_json_text(item, "state", member->left ? "left" : "joined");
+    dcd_json_count(item, "operations", work.operations);
+    dcd_json_count(item, "bytes", work.bytes);
+    dcd_json_text(item, "waiting", what[0] ? what : NULL);
+    dcd_json_seconds_if(item, "waited_seconds", what[0], dcp_now() - member->waits_since);
+}
+
+static void add_groups(cJSON *array, const struct dcd *dcd, const struct dcd_client *viewer) {
+    DCP_EACH (struct dcd_group, group, &dcd->groups) {
+        if (group->ending || !dcd_client_may_see(viewer, group))
+            continue;
+        struct work work[DCP_MAX_SEATS];
+        count_work(group, work);
+        cJSON *item = dcd_json_item(array);
+        dcd_json_id(item, "id", group->epoch);
+        dcd_json_text(item, "job", group->join.job);
+        dcd_json_text(item, "name", group->join.name);
+        dcd_json_count(item, "uid", group->uid);
+        dcd_json_count(item, "ranks", group->join.ranks);
+        dcd_json_count(item, "nodes", group->roster.placement.nodes);
+        dcd_json_text(item, "state", group->failed ? "failed" : "ok");
+        dcd_json_text(item, "failure", group->failed ? group->failure.text : NULL);
+        dcd_json_count(item, "staged_operations", group->staged_operations);
+        cJSON *members = cJSON_AddArrayToObject(item, "members");
+        for (uint32_t seat = 0; seat < group->roster.placement.seats; seat++)
+            add_member(dcd_json_item(members), &group->members[seat], work[seat]);
+    }
+}
+
+static void add_joins(cJSON *array, const struct dcd *dcd, const struct dcd_client *viewer) {
+    DCP_EACH (struct dcd_join, join, &dcd->joins) {
+        const struct dcd_announcement *announcement = &join->announcement;
+        if (!join->waiting ||
+            !dcd_client_may_see_tenant(viewer, announcement->uid, &announcement->token))
+            continue;
+        cJSON *item = dcd_json_item(array);
+        dcd_json_text(item, "job", announcement->join.job);
+        dcd_json_text(item, "name", announcement->join.name);
+        dcd_json_count(item, "uid", announcement->uid);
+        dcd_json_count(item, "rank", announcement->join.rank);
+        dcd_json_count(item, "ranks", announcement->join.ranks);
+        dcd_json_count(item, "pid", announcement->pid);
+        dcd_json_text(item, "node", dcd_host_name(dcd, join->host));
+    }
+}
+
+static void add_peers(cJSON *array, const struct dcd *dcd) {
+    for (uint32_t host = 0; dcd->fabric && host < dcd->config.cluster.node_count; host++) {
+        const struct dcd_node *node = &dcd->config.cluster.nodes[host];
+        if (host == dcd_this_host(dcd))
+            continue;
+        uint64_t sent = 0, received = 0;
+        dcd_fabric_traffic(dcd->fabric, host, &sent, &received);
+        cJSON *item = dcd_json_item(array);
+        dcd_json_text(item, "name", node->name);
+        dcd_json_text(item, "address", node->address);
+        dcd_json_count(item, "port", node->port);
+        dcd_json_text(item, "state", dcd_peer_state(dcd, host));
+        dcd_json_count(item, "sent_bytes", sent);
+        dcd_json_count(item, "received_bytes", received);
+    }
+}
+
+void dcd_report_status(struct dcd_document *document, const struct dcd_client *viewer) {
+    const struct dcd *dcd = viewer->dcd;
+    size_t resident = 0;
+    uv_resident_set_memory(&resident);
+    cJSON *status = cJSON_CreateObject();
+    dcd_json_text(status, "version", DC_VERSION);
+    dcd_json_text(status, "node", dcd->config.cluster.node);
+    dcd_json_count(status, "pid", (uint64_t)getpid());
+    dcd_json_count(status, "uptime_seconds", (dcp_now() - dcd->started) / DCP_SECOND);
+    dcd_json_count(status, "resident_bytes", resident);
+    dcd_json_text(status, "socket", dcd->config.socket);
+    dcd_json_text(status, "isa", dcp_work_isa());
+    cJSON_AddBoolToObject(status, "draining", dcd->draining);
+    cJSON_AddBoolToObject(status, "cuda", dcd_devices_supported());
+    add_clients(cJSON_AddArrayToObject(status, "clients"), dcd, viewer);
+    add_groups(cJSON_AddArrayToObject(status, "groups"), dcd, viewer);
+    add_joins(cJSON_AddArrayToObject(status, "joins"), dcd, viewer);
+    add_peers(cJSON_AddArrayToObject(status, "peers"), dcd);
+    cJSON *devices = dcd_devices_describe(dcd->devices);
+    if (!cJSON_AddItemToObject(status, "devices", devices))
+        cJSON_Delete(devices);
+    char *text = cJSON_PrintUnformatted(status);
+    cJSON_Delete(status);
+    document->failed = !text || fputs(text, document->out) < 0;
+    cJSON_free(text);
+}
