@@ -16,7 +16,8 @@ executable('config_reference', 'config_reference.c', daemon_config_sources,
   dependencies: [proto, daemon_config_deps])
 
 executable('scenarios', 'scenario/administration.c',
-  files('scenario/arithmetic.c', 'scenario/experts.c', 'scenario/faults.c', 'scenario/groups.c',
+  files('scenario/arithmetic.c', 'scenario/diagnosis.c', 'scenario/experts.c',
+    'scenario/faults.c', 'scenario/groups.c',
     'scenario/main.c', 'scenario/messages.c', 'scenario/mismatches.c', 'scenario/refusals.c',
     'scenario/resources.c', 'scenario/streams.c', 'scenario/tensors.c', 'scenario/threads.c'),
   # Scenarios give the leading fields of public structs by position, and leave the rest zero.
