@@ -169,10 +169,16 @@ static void pull(struct dcp_builder *builder, struct dcp_draft draft) {
 /* Runs a host move in `lane`, staging the private operands of other lanes. */
 static void run_in_lane(struct dcp_builder *builder, struct dcp_draft draft, uint32_t lane) {
     struct dcp_operand *sources = builder->spare, *targets = sources + draft.source_count;
+    /* The result replaces a staged source where it can. Cache lines that go back and forth
+     * between two cores move three times as fast as those that one keeps writing for the other. */
+    const struct dcp_operand *spent = NULL;
     for (uint32_t i = 0; i < draft.source_count; i++) {
         sources[i] = draft.sources[i];
-        if (sources[i].space == DCP_PRIVATE && sources[i].seat != lane)
-            stage_in(builder, &draft, &sources[i]);
+        if (sources[i].space != DCP_PRIVATE || sources[i].seat == lane)
+            continue;
+        stage_in(builder, &draft, &sources[i]);
+        if (draft.fold.reduction && draft.fold.source_type == draft.fold.target_type)
+            spent = &sources[i];
     }
     struct dcp_operand result = {.store = DCP_USER};
     uint32_t kept = 0;
@@ -182,7 +188,7 @@ static void run_in_lane(struct dcp_builder *builder, struct dcp_draft draft, uin
             continue;
         }
         if (result.store == DCP_USER)
-            targets[kept++] = result = temporary(builder, &draft, draft.fold.target_type, lane);
+            targets[kept++] = result = spent ? *spent : temporary(builder, &draft, draft.fold.target_type, lane);
         struct dcp_draft copy = copy_of(&draft, DCP_STAGE_OUT, draft.fold.target_type, &result);
         copy.targets = &draft.targets[i];
         copy.target_count = 1;

@@ -43,8 +43,7 @@ DCP_INLINE words round_floats(unsigned type, struct float_pair pair) {
         return a;
     if (type == DC_FLOAT16)
         return (words)float16_round(pair);
-    halves kept = (halves)((a >> 16) | (b & 0xffff0000));
-    halves dropped = (halves)((a & 0xffff) | (b << 16));
+    halves kept = halves_blend(a >> 16, b), dropped = halves_blend(a, b << 16);
     return (words)halves_round(kept, dropped | (kept & 1));
 }
 
@@ -202,10 +201,13 @@ __attribute__((noinline)) static void copy_vectors(const struct dcp_work *work, 
     copy_bytes(work, size, offset, bytes - offset);
 }
 
-/* The C library is hard to beat, except that it cannot fan out or be told to stream. */
+/* The C library is hard to beat, except that it cannot fan out or be told to stream, and that its
+ * `rep movsb` crawls on some processors unless both sides are aligned alike. */
 void DCP_FOR_ISA(dcp_fused_copy)(const struct dcp_work *work) {
     size_t size = dcp_element_size(work->fold.source_type), bytes = work->count * size;
-    if (bytes < ALIGN_FROM_BYTES || (work->targets == 1 && !work->fold.streaming))
+    uintptr_t skew = (uintptr_t)dcp_place_at(&work->places[0], 0, size) ^
+                     (uintptr_t)dcp_place_at(&work->places[1], 0, size);
+    if (bytes < ALIGN_FROM_BYTES || (work->targets == 1 && !work->fold.streaming && skew % 32 == 0))
         copy_bytes(work, size, 0, bytes);
     else
         copy_vectors(work, size);

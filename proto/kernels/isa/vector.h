@@ -104,6 +104,15 @@ DCP_INLINE bool pairs_have_nan(const struct float_pair *pairs, int count) {
 #endif
 }
 
+/* The low half of each lane of `low`, and the high half of `high`'s. */
+DCP_INLINE halves halves_blend(words low, words high) {
+#if VECTOR_BYTES == 32
+    return (halves)_mm256_blend_epi16((__m256i)low, (__m256i)high, 0xaa);
+#else
+    return (halves)((low & 0xffff) | (high & 0xffff0000));
+#endif
+}
+
 /* Adds one to the lanes of `kept` where `dropped` is above one half. */
 DCP_INLINE halves halves_round(halves kept, halves dropped) {
 #if VECTOR_BYTES == 64
