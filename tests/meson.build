@@ -39,3 +39,8 @@ test('layout', executable('layout_test', 'unit/layout_test.c', dependencies: [pr
   suite: 'unit')
 test('reshard', executable('reshard_test', 'unit/reshard_test.c', 'unit/reshard_model.c',
   dependencies: [proto, cmocka]), suite: 'unit', timeout: 120)
+
+test('ballot',
+  executable('ballot_test', 'unit/ballot_test.c', '../daemon/group/ballot.c',
+    dependencies: [proto, cmocka, libuv, dependency('libcjson'), dependency('libsodium')]),
+  suite: 'unit')

@@ -115,6 +115,15 @@ dc_status dc_group_split(dc_group *parent, int color, int key, const dc_group_op
 dc_status dc_group_create(dc_group *parent, const int *ranks, int count,
                           const dc_group_options *options, dc_group **group);
 
+/* Every rank of `parent` that wants to go on calls this, usually after DC_ERR_PEER. It fails
+ * `parent` if that has not failed, and blocks until each other rank has called it, died or left, or
+ * the time-out has passed. The callers keep their order, and by default the name. They must be a
+ * majority of `parent`, unless all the rest are known to be dead or to have left.
+ *
+ * All ranks that get DC_OK get the same group. If a member died meanwhile, that group has failed:
+ * shrink it in its turn. A rank calls this once for a parent, and still destroys the parent. */
+dc_status dc_group_shrink(dc_group *parent, const dc_group_options *options, dc_group **group);
+
 /* Waits for this rank's work on the group, then leaves it, without the other ranks' help. The group
  * is gone whatever it returns, which is what a last dc_stream_sync of its own stream would. */
 dc_status dc_group_destroy(dc_group *group);
@@ -144,6 +153,9 @@ dc_context *dc_group_context(const dc_group *group);
 
 /* The node of a rank, numbered from 0 in the order of the nodes' lowest ranks; -1 if none. */
 int dc_group_node(const dc_group *group, int rank);
+
+/* A rank's number in the group that this one was split, created or shrunk from; -1 if none. */
+int dc_group_parent_rank(const dc_group *group, int rank);
 
 /* ---- Streams and events ----------------------------------------------------------------------
  * A stream runs its work in order. NULL is the null stream: in a host context the calling thread,

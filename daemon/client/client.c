@@ -65,7 +65,8 @@ static void disconnect(struct dcd_client *client, enum dcd_leaving how) {
     client->closed = true;
     shutdown(client->socket, SHUT_RDWR);
     dcd_joins_cancel(client);
-    DCP_EACH (struct dcd_member, member, &client->members)
+    /* Leaving one group can leave its successor too. */
+    for (struct dcd_member *member; (member = DCP_FIRST(struct dcd_member, &client->members));)
         dcd_member_leave(member, how == DCD_DIED && client->said_goodbye ? DCD_EXITED : how);
     dcd_arenas_drop(client, false);
     if (client->device != DCP_ON_HOST)

@@ -5,6 +5,7 @@
 #include "daemon/group/abort.h"
 #include "daemon/group/drain.h"
 #include "daemon/group/join.h"
+#include "daemon/group/shrink.h"
 #include "daemon/group/watch.h"
 #include "daemon/inspect/inspection.h"
 #include "proto/base/text.h"
@@ -127,6 +128,14 @@ static dc_status on_joined(struct message *message) {
     return dcd_join_answer(message->client, message->body, &message->error);
 }
 
+static dc_status on_shrink(struct message *message) {
+    return dcd_shrink_request(message->member, message->body, &message->error);
+}
+
+static dc_status on_survivors(struct message *message) {
+    return dcd_shrink_list_survivors(message->member, &message->error);
+}
+
 static dc_status on_abort(struct message *message) {
     return dcd_abort_request(message->client, message->body, &message->error);
 }
@@ -211,6 +220,8 @@ static const struct entry {
     [DCP_CHANNEL] = {on_channel, sizeof(struct dcp_address), CHANNEL},
     [DCP_ABORT] = {on_abort, sizeof(struct dcp_abort), NOTHING},
     [DCP_DRAIN] = {on_drain, sizeof(struct dcp_drain), NOTHING},
+    [DCP_SHRINK] = {on_shrink, sizeof(struct dcp_shrink), GROUP},
+    [DCP_SURVIVORS] = {on_survivors, sizeof(struct dcp_address), GROUP},
     [DCP_ARENA_DROP] = {on_arena_drop, sizeof(struct dcp_arena_info), NOTHING},
     [DCP_KICK] = {on_kick, sizeof(struct dcp_address), CHANNEL},
     [DCP_SUBMIT] = {on_submit, sizeof(struct dcp_submit) + sizeof(struct dcp_slot), CHANNEL},

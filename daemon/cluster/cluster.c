@@ -33,7 +33,8 @@ struct peer {
     uv_timer_t timer; /* to dial again, or to drop a suspect link */
     uv_getaddrinfo_t lookup;
     uint64_t retry_ms;
-    char trouble[160]; /* the last that was logged */
+    uint64_t incarnation; /* of the daemon last linked with */
+    char trouble[160];    /* the last that was logged */
     char suspicion[160];
 };
 
@@ -41,7 +42,7 @@ struct dcd_cluster {
     struct dcd *dcd;
     const struct dcd_cluster_handler *handler;
     uint8_t key[DCD_KEY_SIZE];
-    uint64_t roster;
+    uint64_t roster, incarnation;
     uv_tcp_t server;
     uv_timer_t beat;
     uint64_t last_beat;
@@ -91,6 +92,9 @@ static void drop(struct connection *connection, const char *cause, enum dcd_log_
         return;
     dcp_list_remove(&connection->link);
     cluster->connection_count--;
+    /* The other end takes an orderly close to mean that this daemon has ended. */
+    if (connection->next >= DCD_ADDRESS && !cluster->dcd->stopping)
+        dcd_link_abandon(&connection->wire);
     dcd_link_close(&connection->wire);
     if (connection->peer)
         lose(connection->peer, cause, level);
@@ -99,7 +103,12 @@ static void drop(struct connection *connection, const char *cause, enum dcd_log_
 }
 
 static void on_broken(struct dcd_link *wire, const char *cause) {
-    drop((struct connection *)wire, cause, DCD_INFO);
+    struct connection *connection = (struct connection *)wire;
+    const struct peer *peer = connection->peer;
+    bool ended = peer && peer->up && peer->connection == connection && dcd_link_was_closed(wire);
+    drop(connection, cause, DCD_INFO);
+    if (ended)
+        connection->cluster->handler->ended(connection->cluster->dcd, peer->host);
 }
 
 static void on_closed(struct dcd_link *wire) {
@@ -152,6 +161,9 @@ static const char *on_address(struct connection *connection, const void *address
     struct peer *peer = connection->peer;
     if (!dcd_fabric_connect(dcd->fabric, peer->host, address, size))
         return "out of memory";
+    if (peer->was_up && peer->incarnation != connection->theirs.incarnation)
+        connection->cluster->handler->ended(dcd, peer->host);
+    peer->incarnation = connection->theirs.incarnation;
     peer->up = peer->was_up = true;
     peer->retry_ms = FIRST_RETRY_MS;
     peer->trouble[0] = '\0';
@@ -196,6 +208,7 @@ static struct connection *add_connection(struct dcd_cluster *cluster, struct pee
                                                DCP_VERSION_NEWEST,
                                                dcd_this_host(cluster->dcd),
                                                cluster->roster,
+                                               cluster->incarnation,
                                                {0}}};
     randombytes_buf(connection->ours.nonce, sizeof connection->ours.nonce);
     dcd_link_init(&connection->wire, cluster->dcd->loop, &handler);
@@ -307,6 +320,7 @@ static struct dcd_cluster *create(struct dcd *dcd, const struct dcd_cluster_hand
         return NULL;
     cluster->dcd = dcd;
     cluster->handler = handler;
+    randombytes_buf(&cluster->incarnation, sizeof cluster->incarnation);
     cluster->references = (unsigned)count + 2;
     dcp_list_init(&cluster->connections);
     uv_tcp_init(dcd->loop, &cluster->server);

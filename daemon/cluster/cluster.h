@@ -10,6 +10,8 @@
 struct dcd_cluster_handler {
     void (*up)(struct dcd *dcd, uint32_t host);
     void (*down)(struct dcd *dcd, uint32_t host, const char *cause);
+    /* After `down`, and before the next `up`: that daemon is not just out of reach, but gone. */
+    void (*ended)(struct dcd *dcd, uint32_t host);
     /* `body` is aligned. False if the message is malformed, which drops the link. */
     bool (*message)(struct dcd *dcd, uint32_t host, uint32_t type, void *body, size_t size);
 };

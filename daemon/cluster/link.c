@@ -1,5 +1,6 @@
 #include "daemon/cluster/link.h"
 
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -54,8 +55,9 @@ void dcd_link_start(struct dcd_link *link) {
 /* A link that has lost a frame must carry no more. Its reader then sees the end. */
 static void cut(struct dcd_link *link) {
     uv_os_fd_t socket = -1;
+    link->is_cut = true;
     if (uv_fileno((uv_handle_t *)&link->tcp, &socket) == 0)
-        shutdown(socket, SHUT_RDWR);
+        shutdown(socket, SHUT_RD);
 }
 
 static void on_written(uv_write_t *write, int status) {
@@ -67,7 +69,7 @@ static void on_written(uv_write_t *write, int status) {
 void dcd_link_send(struct dcd_link *link, uint32_t type, const void *body, size_t size) {
     struct dcd_frame frame = {type, (uint32_t)size};
     uv_stream_t *stream = (uv_stream_t *)&link->tcp;
-    uv_write_t *write = uv_stream_get_write_queue_size(stream) < LARGEST_BACKLOG
+    uv_write_t *write = !link->is_cut && uv_stream_get_write_queue_size(stream) < LARGEST_BACKLOG
                             ? malloc(sizeof *write + sizeof frame + size)
                             : NULL;
     if (write) {
@@ -87,6 +89,15 @@ void dcd_link_abandon(struct dcd_link *link) {
     struct linger reset = {.l_onoff = 1};
     if (uv_fileno((uv_handle_t *)&link->tcp, &socket) == 0)
         setsockopt(socket, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+}
+
+bool dcd_link_was_closed(const struct dcd_link *link) {
+    uv_os_fd_t socket = -1;
+    struct tcp_info info;
+    socklen_t size = sizeof info;
+    return uv_fileno((const uv_handle_t *)&link->tcp, &socket) == 0 &&
+           getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
+           info.tcpi_state == TCP_CLOSE_WAIT;
 }
 
 static void on_closed(uv_handle_t *handle) {

@@ -27,6 +27,7 @@ struct dcd_link {
     struct dcd_frame frame;
     char *body;
     size_t filled;
+    bool is_cut;
 };
 
 void dcd_link_init(struct dcd_link *link, uv_loop_t *loop, const struct dcd_link_handler *handler);
@@ -36,5 +37,8 @@ void dcd_link_send(struct dcd_link *link, uint32_t type, const void *body, size_
 /* Makes the close a reset. An orderly end would queue behind what the peer has not acknowledged. */
 void dcd_link_abandon(struct dcd_link *link);
 void dcd_link_close(struct dcd_link *link);
+
+/* Whether the other end closed it in order, rather than by a reset. */
+bool dcd_link_was_closed(const struct dcd_link *link);
 
 #endif

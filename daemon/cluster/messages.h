@@ -29,6 +29,10 @@ enum dcd_peer_type {
     DCD_FAIL = 33,   /* dcd_verdict */
     DCD_DEPART = 34, /* dcd_departure and its tallies */
     DCD_NUDGE = 35,  /* dcd_question: a rank has waited long for this operation */
+    /* Shrinking a group. */
+    DCD_FATE = 48,     /* dcd_tidings of one of the sender's ranks */
+    DCD_NO_GROUP = 49, /* an epoch, in answer: the sender does not hold that group */
+    DCD_MOTION = 50,   /* dcd_motion */
     /* About whole jobs: see inspect/facts/canvass.h. */
     DCD_ASK = 64,     /* dcd_asking */
     DCD_TELL = 65,    /* dcd_telling and packed facts */
@@ -42,7 +46,8 @@ struct dcd_frame {
 struct dcd_greeting {
     uint32_t magic, oldest, newest;
     uint32_t host;
-    uint64_t roster; /* a hash of the list of nodes */
+    uint64_t roster;      /* a hash of the list of nodes */
+    uint64_t incarnation; /* random, and the same on all links until the daemon ends */
     uint8_t nonce[32];
 };
 
@@ -88,6 +93,36 @@ struct dcd_departure {
     uint32_t rank, tally_count;
     char text[768];
     struct dcd_tally tallies[];
+};
+
+/* What becomes of a rank when its group shrinks. It only ever moves down this list. */
+enum dcd_fate {
+    DCD_UNDECIDED,
+    DCD_STAYING,
+    DCD_IMPATIENT, /* staying, and its time-out has passed */
+    DCD_FORGOTTEN, /* its node no longer holds the group */
+    DCD_OUT,       /* dead, or gone without a successor */
+};
+
+struct dcd_tidings {
+    uint64_t epoch;
+    uint32_t rank, fate;
+};
+
+enum dcd_motion_step {
+    DCD_PREPARE = 1,
+    DCD_PROMISE,
+    DCD_PROPOSE,
+    DCD_ACCEPT,
+    DCD_DECIDE,
+};
+
+struct dcd_motion {
+    uint64_t epoch, ballot;
+    uint64_t accepted;  /* the ballot in which the rest was accepted, or 0 */
+    uint64_t successor; /* its epoch */
+    uint32_t step, reserved;
+    uint8_t members[]; /* a bit for each rank, padded to 8 bytes */
 };
 
 struct dcd_question {

@@ -2,13 +2,20 @@
 
 #include "daemon/group/abort.h"
 #include "daemon/group/join.h"
+#include "daemon/group/shrink.h"
 #include "daemon/group/watch.h"
 #include "daemon/inspect/inspection.h"
 #include "proto/base/text.h"
 
+static void on_up(struct dcd *dcd, uint32_t host) {
+    dcd_shrinks_relink(dcd, host);
+    dcd_joins_gain_host(dcd, host);
+}
+
 static void on_down(struct dcd *dcd, uint32_t host, const char *cause) {
     dcd_joins_lose_host(dcd, host);
     dcd_groups_lose_host(dcd, host, cause);
+    dcd_shrinks_relink(dcd, host);
 }
 
 static bool on_form(struct dcd *dcd, uint32_t host, struct dcd_formation *formation, size_t size) {
@@ -67,6 +74,9 @@ static bool on_message(struct dcd *dcd, uint32_t host, uint32_t type, void *body
                                    [DCD_START] = sizeof(uint64_t),
                                    [DCD_FAIL] = sizeof(struct dcd_verdict),
                                    [DCD_DEPART] = sizeof(struct dcd_departure),
+                                   [DCD_FATE] = sizeof(struct dcd_tidings),
+                                   [DCD_NO_GROUP] = sizeof(uint64_t),
+                                   [DCD_MOTION] = sizeof(struct dcd_motion),
                                    [DCD_NUDGE] = sizeof(struct dcd_question)};
     if (type == DCD_ASK || type == DCD_TELL || type == DCD_STALLED)
         return dcd_inspection_hear(dcd, host, type, body, size);
@@ -88,6 +98,10 @@ static bool on_message(struct dcd *dcd, uint32_t host, uint32_t type, void *body
     case DCD_ABORT:
         dcd_abort_hear(dcd, body);
         return true;
+    case DCD_FATE:
+    case DCD_NO_GROUP:
+    case DCD_MOTION:
+        return dcd_shrink_hear(dcd, dcd_group_find(dcd, subject), host, type, body, size);
     default: {
         /* A group that is unknown has ended here. */
         struct dcd_group *group = dcd_group_find(dcd, subject);
@@ -96,4 +110,4 @@ static bool on_message(struct dcd *dcd, uint32_t host, uint32_t type, void *body
     }
 }
 
-const struct dcd_cluster_handler dcd_gossip = {dcd_joins_gain_host, on_down, on_message};
+const struct dcd_cluster_handler dcd_gossip = {on_up, on_down, dcd_shrinks_bury_host, on_message};

@@ -3,6 +3,7 @@
 #include "daemon/cluster/cluster.h"
 #include "daemon/exec/op.h"
 #include "daemon/exec/poller.h"
+#include "daemon/group/shrink.h"
 #include "daemon/group/watch.h"
 #include "daemon/inspect/inspection.h"
 #include "proto/base/text.h"
@@ -24,6 +25,7 @@ static void free_group(struct dcd_group *group) {
         free(group->ranks[rank].departure);
     dcp_placement_free(&group->roster.placement);
     dcp_list_remove(&group->link);
+    dcd_shrink_free(group->shrink);
     free(group->members);
     free(group->ranks);
     free(group);
@@ -198,6 +200,7 @@ void dcd_member_leave(struct dcd_member *member, enum dcd_leaving how) {
         atomic_store(&group->roster.control->gone[member - group->members], 1);
     if (!group->failed)
         dcd_watch_leaving(member, how);
+    dcd_shrink_leaving(member, how);
     /* Its small sends may still be on the board. */
     look_again(group);
 }

@@ -23,6 +23,7 @@ struct dcd_member {
 struct dcd_rank {
     uint32_t host, pid;
     struct dcd_departure *departure; /* once it has left */
+    enum dcd_fate fate;              /* for shrink.c */
     bool cut_off;                    /* the link to its node has been lost */
 };
 
@@ -58,6 +59,7 @@ struct dcd_group {
     bool expired;                      /* a time-out is being worded */
     const struct dcd_departure *death; /* that will fail the group when the timer ends */
     uint64_t last_nudge, last_patrol;
+    struct dcd_shrink *shrink; /* once a rank has asked for a successor */
     /* Once it is being freed. */
     bool ending;
     unsigned references;

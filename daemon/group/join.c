@@ -115,7 +115,7 @@ static bool find_unreachable(const struct dcd_group *group, uint32_t *host) {
     return false;
 }
 
-static void report_ready(struct dcd_group *group) {
+void dcd_join_report_ready(struct dcd_group *group) {
     uint32_t host = 0;
     if (group->phase != DCD_FORMING || group->failed || find_unreachable(group, &host))
         return;
@@ -130,6 +130,15 @@ static void report_ready(struct dcd_group *group) {
         dcd_peer_send(group->dcd, group->ranks[0].host, DCD_FORMED, &verdict, sizeof verdict);
 }
 
+void dcd_join_fail_absent(struct dcd_group *group, uint32_t rank, const char *how) {
+    struct dcp_error error;
+    dcp_error_set(&error, DC_ERR_PEER, "%s: ", group->roster.title);
+    dcd_group_name_rank(group, rank, error.text, sizeof error.text);
+    dcp_text_append(error.text, sizeof error.text, " %s while the group formed", how);
+    error.rank = (int32_t)rank;
+    dcd_group_fail(group, &error);
+}
+
 static void seat_members(struct dcd_group *group, const struct dcd_enrolment *enrolments) {
     struct dcd *dcd = group->dcd;
     for (uint32_t seat = 0; seat < group->roster.placement.seats; seat++) {
@@ -139,14 +148,9 @@ static void seat_members(struct dcd_group *group, const struct dcd_enrolment *en
             stop_waiting(dcd, join);
             dcd_group_seat(group, seat, join->client);
             join->member = &group->members[seat];
-            continue;
+        } else {
+            dcd_join_fail_absent(group, rank, "died or gave up");
         }
-        struct dcp_error error;
-        dcp_error_set(&error, DC_ERR_PEER, "%s: ", group->roster.title);
-        dcd_group_name_rank(group, rank, error.text, sizeof error.text);
-        dcp_text_append(error.text, sizeof error.text, " died or gave up while the group formed");
-        error.rank = (int32_t)rank;
-        dcd_group_fail(group, &error);
     }
 }
 
@@ -157,7 +161,7 @@ void dcd_join_hear_formation(struct dcd *dcd, uint32_t host,
     struct dcd_group *group = NULL;
     if (dcd_group_create(dcd, formation, enrolments, &group, &verdict.error) == DC_OK) {
         seat_members(group, enrolments);
-        report_ready(group);
+        dcd_join_report_ready(group);
         return;
     }
     dcd_peer_send(dcd, host, DCD_FORMED, &verdict, sizeof verdict);
@@ -206,7 +210,7 @@ static void form(struct dcd *dcd, const struct dcd_join *first, struct dcd_forma
             join->waiting = false;
     dcd_group_send(group, DCD_FORM, formation, size);
     seat_members(group, enrolments);
-    report_ready(group);
+    dcd_join_report_ready(group);
 }
 
 /* Forms the group that `one` waits for, if rank 0 is here and every rank has come. */
@@ -385,6 +389,13 @@ static void time_out(struct dcd *dcd, struct dcd_join *join, uint64_t waited) {
     dcd_group_fail(group, &error);
 }
 
+void dcd_join_admit(struct dcd_member *member) {
+    const struct dcd_group *group = member->group;
+    member->handle = ++group->dcd->last_id;
+    struct dcp_joined joined = {member->handle, group->epoch};
+    dcd_client_reply(member->client, &joined, sizeof joined, group->collectives->fd);
+}
+
 dc_status dcd_join_answer(struct dcd_client *client, const struct dcp_ticket *ticket,
                           struct dcp_error *error) {
     struct dcd *dcd = client->dcd;
@@ -400,9 +411,7 @@ dc_status dcd_join_answer(struct dcd_client *client, const struct dcp_ticket *ti
 
     struct dcd_member *member = join->member;
     if (member && member->group->phase == DCD_STARTED) {
-        member->handle = ++dcd->last_id;
-        struct dcp_joined joined = {member->handle, member->group->epoch};
-        dcd_client_reply(client, &joined, sizeof joined, member->group->collectives->fd);
+        dcd_join_admit(member);
         forget(dcd, join);
         return DC_OK;
     }
@@ -430,7 +439,7 @@ void dcd_joins_gain_host(struct dcd *dcd, uint32_t host) {
         if (is_announced(join))
             dcd_peer_send(dcd, host, DCD_ANNOUNCE, &join->announcement, sizeof join->announcement);
     DCP_EACH (struct dcd_group, group, &dcd->groups)
-        report_ready(group);
+        dcd_join_report_ready(group);
 }
 
 void dcd_joins_lose_host(struct dcd *dcd, uint32_t host) {

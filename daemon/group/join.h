@@ -25,6 +25,11 @@ dc_status dcd_join_answer(struct dcd_client *client, const struct dcp_ticket *ti
 void dcd_joins_cancel(struct dcd_client *client);
 void dcd_join_reject(struct dcd *dcd, struct dcd_join *join, const struct dcp_error *error);
 
+/* The last steps of forming, which the successor of a group takes too. The last one replies. */
+void dcd_join_report_ready(struct dcd_group *group);
+void dcd_join_fail_absent(struct dcd_group *group, uint32_t rank, const char *how);
+void dcd_join_admit(struct dcd_member *member);
+
 /* Whether the user may have one more board: a group's, or a pair's. */
 dc_status dcd_check_group_quota(const struct dcd *dcd, uint32_t uid, struct dcp_error *error);
 

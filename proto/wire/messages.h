@@ -17,16 +17,18 @@
 
 enum dcp_message_type {
     /* Requests: body -> reply. */
-    DCP_HELLO = 1,     /* dcp_hello, then the job token -> dcp_welcome */
-    DCP_INSPECT = 2,   /* dcp_inspect -> a memfd of JSON, or of metrics */
-    DCP_ARENA_ADD = 3, /* dcp_arena_add, a descriptor -> dcp_arena_info */
-    DCP_ARENA_GET = 4, /* dcp_arena_get -> dcp_arena_info, a memfd */
-    DCP_DEVICE = 5,    /* dcp_device_open -> nothing */
-    DCP_JOIN = 6,      /* dcp_join -> dcp_ticket */
-    DCP_JOINED = 7,    /* dcp_ticket -> dcp_joined, the group's board; or DC_PENDING */
-    DCP_CHANNEL = 8,   /* dcp_address -> the channel's board */
-    DCP_ABORT = 9,     /* dcp_abort -> dcp_aborted */
-    DCP_DRAIN = 10,    /* dcp_drain -> dcp_drain_state */
+    DCP_HELLO = 1,      /* dcp_hello, then the job token -> dcp_welcome */
+    DCP_INSPECT = 2,    /* dcp_inspect -> a memfd of JSON, or of metrics */
+    DCP_ARENA_ADD = 3,  /* dcp_arena_add, a descriptor -> dcp_arena_info */
+    DCP_ARENA_GET = 4,  /* dcp_arena_get -> dcp_arena_info, a memfd */
+    DCP_DEVICE = 5,     /* dcp_device_open -> nothing */
+    DCP_JOIN = 6,       /* dcp_join -> dcp_ticket */
+    DCP_JOINED = 7,     /* dcp_ticket -> dcp_joined, the group's board; or DC_PENDING */
+    DCP_CHANNEL = 8,    /* dcp_address -> the channel's board */
+    DCP_ABORT = 9,      /* dcp_abort -> dcp_aborted */
+    DCP_DRAIN = 10,     /* dcp_drain -> dcp_drain_state */
+    DCP_SHRINK = 11,    /* dcp_shrink -> dcp_joined, the successor's board; or DC_PENDING */
+    DCP_SURVIVORS = 12, /* dcp_address -> a bit for each rank that is in the successor */
     /* Notices. */
     DCP_ARENA_DROP = 64, /* dcp_arena_info */
     DCP_KICK = 65,       /* dcp_address: the board has work for the sleeping daemon */
@@ -115,6 +117,19 @@ struct dcp_ticket {
 struct dcp_joined {
     uint64_t group; /* this membership, in later messages */
     uint64_t epoch; /* this formation of the group, the same on every node */
+};
+
+enum dcp_patience {
+    DCP_PATIENT,
+    DCP_IMPATIENT, /* go on without the ranks that have not asked */
+    DCP_GIVING_UP,
+};
+
+struct dcp_shrink {
+    uint64_t group;
+    uint64_t waited; /* nanoseconds */
+    uint32_t patience, reserved;
+    char name[DCP_NAME_SIZE];
 };
 
 #define DCP_ANY_USER UINT32_MAX

@@ -29,3 +29,22 @@ def test_an_uncaught_exception_does_not_wait_for_pending_work(node):
     assert [rank.wait() for rank in job] == [1, 1]
     assert "KeyError: 'on purpose'" in job[0].stderr
     assert "AbortedError" in job[1].stderr and "exits with work pending" in job[1].stderr
+
+
+def test_survivors_shrink_the_group(node):
+    program = """if True:
+        import os, signal, numpy, dcclient
+        world = dcclient.Context().join()
+        if world.rank == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        try:
+            world.barrier()
+        except dcclient.PeerError:
+            rest = world.shrink()
+            world.close()
+        total = numpy.array([world.rank + 1])
+        rest.all_reduce(total)
+        print([rest.parent_rank(rank) for rank in range(rest.size)], total)
+    """
+    job = node.launch([sys.executable, "-c", program], 3)
+    assert job.without(1).finish() == ["[0, 2] [4]\n"] * 2

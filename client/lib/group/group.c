@@ -95,6 +95,7 @@ void dcc_group_free(dc_group *group) {
     dcc_channels_close(group);
     if (group->flag)
         dcc_device_pinned_give(context->device, group->flag);
+    free(group->parent_ranks);
     free(group);
 }
 
@@ -176,4 +177,10 @@ int dc_group_node(const dc_group *group, int rank) {
     if (!group || (uint32_t)rank >= group->join.ranks)
         return -1;
     return (int)group->roster.placement.node_of[rank];
+}
+
+int dc_group_parent_rank(const dc_group *group, int rank) {
+    if (!group || !group->parent_ranks || (uint32_t)rank >= group->join.ranks)
+        return -1;
+    return group->parent_ranks[rank];
 }

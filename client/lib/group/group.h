@@ -27,6 +27,7 @@ struct dc_group {
     struct dcp_join join;
     struct dcp_joined joined;
     int id;
+    int *parent_ranks; /* by rank; NULL without a parent */
     struct dcp_roster roster;
     struct dcc_channel *collectives;
     struct dcc_foreign_set foreign;

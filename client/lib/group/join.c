@@ -1,4 +1,4 @@
-/* The ways into a group: a join, a split, and a list of ranks. */
+/* The ways into a group: a join, a split, a list of ranks, and a shrink. */
 #include "client/lib/context/wait.h"
 #include "client/lib/group/group.h"
 #include "client/lib/group/launcher.h"
@@ -9,8 +9,21 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define ASK_PERIOD (200 * DCP_MILLISECOND)
+/* After the time-out, for the ranks that did come to agree on going on without the rest. */
+#define AGREEMENT_TIME (10 * DCP_SECOND)
+
+/* Waits until the group has formed, and gives its board. */
+typedef dc_status awaiter(dc_group *group, dc_group *parent, int *fd, struct dcp_error *error);
+
+struct entrance {
+    awaiter *await;
+    dc_group *parent;
+    int *parent_ranks; /* which the group takes */
+    struct dcp_join join;
+};
 
 static dc_status copy_name(char name[DCP_NAME_SIZE], const char *given, const char *what) {
     size_t length = strlen(given);
@@ -60,6 +73,49 @@ static dc_status await_ranks(dc_group *group, dc_group *parent, int *fd, struct 
     }
 }
 
+static dc_status learn_survivors(dc_group *group, const dc_group *parent, struct dcp_error *error) {
+    struct dcp_address address = {.group = parent->joined.group};
+    uint8_t members[DCP_MAX_RANKS / 8];
+    struct dcp_call call = {DCP_SURVIVORS, &address, sizeof address,
+                            NULL,          members,  dcp_divide_up(parent->join.ranks, 8),
+                            NULL};
+    DCP_TRY(dcp_call(&group->context->daemon, &call, error));
+    for (uint32_t rank = 0; rank < parent->join.ranks; rank++) {
+        if (rank == parent->join.rank)
+            group->join.rank = group->join.ranks;
+        if (members[rank / 8] >> rank % 8 & 1)
+            group->parent_ranks[group->join.ranks++] = (int)rank;
+    }
+    return DC_OK;
+}
+
+static dc_status await_survivors(dc_group *group, dc_group *parent, int *fd,
+                                 struct dcp_error *error) {
+    dc_context *context = group->context;
+    struct dcp_shrink request = {.group = parent->joined.group};
+    memcpy(request.name, group->join.name, sizeof request.name);
+    struct dcp_call ask = {DCP_SHRINK,           &request, sizeof request, NULL, &group->joined,
+                           sizeof group->joined, fd};
+    uint64_t start = dcp_now(), timeout = atomic_load(&group->timeout);
+    for (bool interrupted = false;; interrupted = dcc_interrupted(context)) {
+        unsigned heard = atomic_load(context->bell);
+        request.waited = dcp_now() - start;
+        if (request.waited >= timeout)
+            request.patience =
+                request.waited - timeout < AGREEMENT_TIME ? DCP_IMPATIENT : DCP_GIVING_UP;
+        if (interrupted)
+            request.patience = DCP_GIVING_UP;
+        dc_status status = dcp_call(&context->daemon, &ask, error);
+        if (status == DC_PENDING) {
+            dcp_bell_wait(context->bell, heard, dcp_min(ASK_PERIOD, timeout - request.waited));
+            continue;
+        }
+        if (status == DC_OK && (interrupted || (status = learn_survivors(group, parent, error))))
+            close(*fd);
+        return interrupted ? dcc_fail_interrupted(error) : status;
+    }
+}
+
 static dc_status fail_taken(int id) {
     return dcc_invalid("this context already has a group with id %d", id);
 }
@@ -85,8 +141,13 @@ static dc_status enlist(dc_group *group, int id) {
     return refused ? fail_taken(id) : DC_OK;
 }
 
-static dc_status enter(dc_group *group, dc_group *parent, const dc_group_options *options) {
+static dc_status enter(dc_group *group, const struct entrance *entrance,
+                       const dc_group_options *options) {
     struct dcp_error *error = dcc_error();
+    if (options->name)
+        DCP_TRY(copy_name(group->join.name, options->name, "group's name"));
+    if (options->flags & DC_GROUP_EXACT)
+        group->join.flags |= DCP_JOIN_EXACT;
     double seconds = options->timeout;
     if (seconds == 0)
         DCP_TRY(dcc_launcher_timeout(&seconds, error));
@@ -95,24 +156,25 @@ static dc_status enter(dc_group *group, dc_group *parent, const dc_group_options
     dcp_roster_name(&group->roster, group->join.job, group->join.name);
     DCP_TRY(enlist(group, options->id));
     int fd = -1;
-    DCP_TRY(await_ranks(group, parent, &fd, error));
+    DCP_TRY(entrance->await(group, entrance->parent, &fd, error));
     DCP_TRY(dcc_channels_open(group, fd, error));
     atomic_store(&group->entered, true);
     return DC_OK;
 }
 
-static dc_status join_as(dc_context *context, dc_group *parent, struct dcp_join *join,
+static dc_status join_as(dc_context *context, const struct entrance *entrance,
                          const dc_group_options *options, dc_group **group) {
-    if (options->name)
-        DCP_TRY(copy_name(join->name, options->name, "group's name"));
-    if (options->flags & DC_GROUP_EXACT)
-        join->flags |= DCP_JOIN_EXACT;
-    dc_group *made = malloc(sizeof *made);
-    if (!made)
+    dc_group *made = !entrance->parent || entrance->parent_ranks ? malloc(sizeof *made) : NULL;
+    if (!made) {
+        free(entrance->parent_ranks);
         return dcp_fail_memory(dcc_error());
-    *made = (dc_group){.context = context, .join = *join, .lock = PTHREAD_MUTEX_INITIALIZER};
+    }
+    *made = (dc_group){.context = context,
+                       .join = entrance->join,
+                       .parent_ranks = entrance->parent_ranks,
+                       .lock = PTHREAD_MUTEX_INITIALIZER};
     dcp_list_init(&made->link);
-    dc_status status = enter(made, parent, options);
+    dc_status status = enter(made, entrance, options);
     if (status == DC_OK)
         *group = made;
     else
@@ -137,12 +199,14 @@ dc_status dc_group_join(dc_context *context, const dc_group_options *options, dc
     if ((int32_t)join.ranks < 1 || join.rank >= join.ranks)
         return dcc_invalid("rank %d is not in a group of %d; ranks count from 0 to the size less 1",
                            (int)join.rank, (int)join.ranks);
-    return join_as(context, NULL, &join, &read, group);
+    return join_as(context, &(struct entrance){.await = await_ranks, .join = join}, &read, group);
 }
 
 /* The lineage is what makes it this subgroup of this parent, whatever it is called. */
-static dc_status join_subgroup(dc_group *parent, struct dcp_join *join, dc_group_options *options,
+static dc_status join_subgroup(struct entrance *entrance, dc_group_options *options,
                                dc_group **group) {
+    dc_group *parent = entrance->parent;
+    struct dcp_join *join = &entrance->join;
     memcpy(join->job, parent->join.job, sizeof join->job);
     join->lineage = dcp_hash(join->lineage, parent->joined.epoch) | 1;
     join->flags = parent->join.flags;
@@ -150,7 +214,7 @@ static dc_status join_subgroup(dc_group *parent, struct dcp_join *join, dc_group
         uint64_t timeout = atomic_load(&parent->timeout);
         options->timeout = timeout == DCC_NEVER ? DC_FOREVER : (double)timeout / 1e9;
     }
-    return join_as(parent->context, parent, join, options, group);
+    return join_as(parent->context, entrance, options, group);
 }
 
 static dc_status gather_choices(dc_group *parent, int32_t (*choices)[2]) {
@@ -180,6 +244,25 @@ static dc_status check_split(dc_context *context, int color, dc_group_options *o
     return taken ? fail_taken(options->id) : DC_OK;
 }
 
+static int compare_keys(const void *a, const void *b, void *choices) {
+    int first = *(const int *)a, second = *(const int *)b;
+    int32_t first_key = ((int32_t(*)[2])choices)[first][1];
+    int32_t second_key = ((int32_t(*)[2])choices)[second][1];
+    return first_key != second_key ? (first_key < second_key ? -1 : 1) : first - second;
+}
+
+static void sort_by_key(struct entrance *entrance, int32_t (*choices)[2]) {
+    struct dcp_join *join = &entrance->join;
+    uint32_t self = entrance->parent->join.rank;
+    for (uint32_t rank = 0; rank < entrance->parent->join.ranks; rank++)
+        if (choices[rank][0] == choices[self][0])
+            entrance->parent_ranks[join->ranks++] = (int)rank;
+    qsort_r(entrance->parent_ranks, join->ranks, sizeof(int), compare_keys, choices);
+    for (uint32_t rank = 0; rank < join->ranks; rank++)
+        if (entrance->parent_ranks[rank] == (int)self)
+            join->rank = rank;
+}
+
 dc_status dc_group_split(dc_group *parent, int color, int key, const dc_group_options *options,
                          dc_group **group) {
     DCC_REQUIRE(group);
@@ -198,18 +281,15 @@ dc_status dc_group_split(dc_group *parent, int color, int key, const dc_group_op
     status = gather_choices(parent, choices);
 
     unsigned split = atomic_fetch_add(&parent->splits, 1);
-    struct dcp_join join = {.lineage = dcp_hash(dcp_hash(0, split), (uint64_t)color)};
-    for (uint32_t rank = 0; rank < parent->join.ranks; rank++) {
-        if (choices[rank][0] != color)
-            continue;
-        join.ranks++;
-        join.rank += choices[rank][1] < key || (choices[rank][1] == key && rank < self);
-    }
+    struct entrance entrance = {
+        await_ranks, parent, NULL, {.lineage = dcp_hash(dcp_hash(0, split), (uint64_t)color)}};
+    bool takes_part = status == DC_OK && color != DC_NO_COLOR;
+    if (takes_part && (entrance.parent_ranks = calloc(parent->join.ranks, sizeof(int))))
+        sort_by_key(&entrance, choices);
     free(choices);
-    if (status != DC_OK || color == DC_NO_COLOR)
-        return status;
-    snprintf(join.name, sizeof join.name, "%.200s/split%u.%d", parent->join.name, split, color);
-    return join_subgroup(parent, &join, &read, group);
+    snprintf(entrance.join.name, sizeof entrance.join.name, "%.200s/split%u.%d", parent->join.name,
+             split, color);
+    return takes_part ? join_subgroup(&entrance, &read, group) : status;
 }
 
 static dc_status check_members(const dc_group *parent, const int *ranks, int count) {
@@ -250,5 +330,24 @@ dc_status dc_group_create(dc_group *parent, const int *ranks, int count,
         else if (i == 8)
             dcp_text_append(join.name, sizeof join.name, ",...");
     }
-    return join_subgroup(parent, &join, &read, group);
+    struct entrance entrance = {await_ranks, parent, calloc((size_t)count, sizeof *ranks), join};
+    if (entrance.parent_ranks)
+        memcpy(entrance.parent_ranks, ranks, (size_t)count * sizeof *ranks);
+    return join_subgroup(&entrance, &read, group);
+}
+
+dc_status dc_group_shrink(dc_group *parent, const dc_group_options *options, dc_group **group) {
+    DCC_REQUIRE(group);
+    *group = NULL;
+    DCP_TRY(dcc_group_check(parent));
+    dc_group_options read;
+    DCP_TRY(read_options(&read, options));
+    if (read.flags & DC_GROUP_EXACT && !parent->roster.exact)
+        return dcc_invalid("dc_group_shrink: the new group is exact only if %s is",
+                           parent->roster.title);
+    struct entrance entrance = {.await = await_survivors,
+                                .parent = parent,
+                                .parent_ranks = calloc(parent->join.ranks, sizeof(int))};
+    memcpy(entrance.join.name, parent->join.name, sizeof entrance.join.name);
+    return join_subgroup(&entrance, &read, group);
 }

@@ -108,6 +108,13 @@ class Group:
             raise InvalidError(f"group {self.name!r} has no rank {rank}")
         return node
 
+    def parent_rank(self, rank: int) -> int:
+        """A rank's number in the group that this one was split, picked or shrunk from."""
+        number: int = lib.dc_group_parent_rank(self._handle, rank)
+        if number < 0:
+            raise InvalidError(f"group {self.name!r} has no parent, or no rank {rank}")
+        return number
+
     def split(
         self,
         color: int | None,
@@ -135,6 +142,16 @@ class Group:
         options = GroupOptions(name, timeout, exact)
         arguments = (self._handle, list(ranks), len(ranks), options.struct)
         return self.context._own(create("dc_group", lib.dc_group_create, *arguments))
+
+    def shrink(self, *, name: str | None = None, timeout: float | None = None) -> Group:
+        """Every rank that wants to go on calls this, usually after a PeerError.
+
+        It fails this group, and gives all callers the same new one, in which they keep their order.
+        If a member died meanwhile, the new group has failed too: shrink it in its turn.
+        """
+        options = GroupOptions(name, timeout, exact=False)
+        handle = create("dc_group", lib.dc_group_shrink, self._handle, options.struct)
+        return self.context._own(handle)
 
     def set_timeout(self, seconds: float) -> None:
         check(lib.dc_group_set_timeout(self._handle, _seconds(seconds)))
