@@ -46,8 +46,8 @@ cluster:
   #port: 7440
 
   # Every node of the cluster, in the same order on each. An entry is a host name, a range,
-  # or a mapping of name, address and port. By default there are none, and no network port
-  # is opened.
+  # or a mapping of name, address, port and retired. By default there are none, and no
+  # network port is opened.
   #nodes: gpu[01-64]
 
   # The secret with which the daemons of a cluster authenticate each other, as dcctl keygen

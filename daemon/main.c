@@ -186,7 +186,7 @@ static int serve(struct process *process) {
         process->signals[i].data = process;
         uv_signal_start(&process->signals[i], on_signal, stop_signals[i]);
     }
-    dcd_reload_open(&process->reload, dcd->loop, &dcd->config, &process->source);
+    dcd_reload_open(&process->reload, dcd, &process->source);
     dcd->devices = dcd_devices_create(dcd->loop, &dcd->config, on_device_broken, process);
 
     struct dcp_error error;

@@ -14,6 +14,7 @@
 #define BEATS_PER_LIMIT 5
 #define LONGEST_BEAT_MS 1000 /* so that a reloaded limit soon applies */
 #define LARGEST_FRAME (4 * DCP_MIB)
+#define RETIRED "it was taken out of cluster.nodes"
 #define SPARE_CONNECTIONS 64 /* strangers, beyond one for each node */
 
 struct connection {
@@ -50,7 +51,8 @@ struct dcd_cluster {
     size_t connection_count;
     unsigned references; /* handles, connections and lookups */
     char trouble[160];   /* with a stranger */
-    struct peer peers[];
+    uint32_t peer_count;
+    struct peer peers[DCP_MAX_NODES]; /* handles cannot move, and untouched pages cost nothing */
 };
 
 static void release(struct dcd_cluster *cluster) {
@@ -69,6 +71,16 @@ static void complain(char last[160], const char *who, const char *cause, enum dc
     snprintf(last, 160, "%s", cause);
 }
 
+/* Who it claims to be is unproven, and good only for a hint about a node that is missing anyway. */
+static void complain_of_caller(const struct connection *connection, const char *cause,
+                               enum dcd_log_level level) {
+    struct dcd_cluster *cluster = connection->cluster;
+    struct peer *claimed = &cluster->peers[connection->theirs.host];
+    complain(cluster->trouble, "a daemon that called", cause, level);
+    if (connection->theirs.magic && !claimed->up)
+        snprintf(claimed->trouble, sizeof claimed->trouble, "%s", cause);
+}
+
 static void lose(struct peer *peer, const char *cause, enum dcd_log_level level) {
     struct dcd *dcd = peer->cluster->dcd;
     bool was_up = peer->up;
@@ -81,7 +93,7 @@ static void lose(struct peer *peer, const char *cause, enum dcd_log_level level)
     if (was_up)
         peer->cluster->handler->down(dcd, peer->host, cause);
     dcd_fabric_disconnect(dcd->fabric, peer->host);
-    if (peer->host < dcd_this_host(dcd))
+    if (peer->host < dcd_this_host(dcd) && dcd_host_is_listed(dcd, peer->host))
         uv_timer_start(&peer->timer, dial, peer->retry_ms, 0);
     peer->retry_ms = dcp_min(2 * peer->retry_ms, LAST_RETRY_MS);
 }
@@ -99,7 +111,7 @@ static void drop(struct connection *connection, const char *cause, enum dcd_log_
     if (connection->peer)
         lose(connection->peer, cause, level);
     else if (!cluster->dcd->stopping)
-        complain(cluster->trouble, "a daemon that called", cause, level);
+        complain_of_caller(connection, cause, level);
 }
 
 static void on_broken(struct dcd_link *wire, const char *cause) {
@@ -116,6 +128,21 @@ static void on_closed(struct dcd_link *wire) {
     free(wire);
 }
 
+static uint64_t roster_of(const struct dcd *dcd, size_t count) {
+    uint64_t hash = 0;
+    for (uint32_t host = 0; host < count; host++)
+        for (const char *c = dcd_host_name(dcd, host); *c; c++)
+            hash = dcp_hash(hash + host, (unsigned char)*c);
+    return hash << 16 | count;
+}
+
+/* While nodes reload one by one, one list may go on beyond the other. Its node then checks. */
+static bool rosters_agree(const struct dcd_cluster *cluster, uint64_t theirs) {
+    uint16_t count = (uint16_t)theirs;
+    return theirs == cluster->roster || count > (uint16_t)cluster->roster ||
+           theirs == roster_of(cluster->dcd, count);
+}
+
 static const char *on_greeting(struct connection *connection, const struct dcd_greeting *theirs,
                                char *text, size_t size) {
     const struct dcd *dcd = connection->cluster->dcd;
@@ -126,11 +153,12 @@ static const char *on_greeting(struct connection *connection, const struct dcd_g
                  theirs->oldest, theirs->newest, DCP_VERSION_OLDEST, DCP_VERSION_NEWEST);
         return text;
     }
-    if (theirs->roster != connection->cluster->roster)
+    if (!rosters_agree(connection->cluster, theirs->roster))
         return "its cluster.nodes differs from ours; give every node the same list";
+    if (!dcd_host_is_listed(dcd, theirs->host))
+        return "cluster.nodes here lacks it, or has retired it; reload the same list everywhere";
     bool expected = connection->peer ? theirs->host == connection->peer->host
-                                     : theirs->host > dcd_this_host(dcd) &&
-                                           theirs->host < dcd->config.cluster.node_count;
+                                     : theirs->host > dcd_this_host(dcd);
     if (!expected)
         return "it takes itself for another node; check its --node and its address";
     uint8_t proof[DCD_PROOF_SIZE];
@@ -144,6 +172,8 @@ static const char *on_proof(struct connection *connection, const uint8_t *proof)
     struct dcd_cluster *cluster = connection->cluster;
     if (!dcd_proof_holds(cluster->key, &connection->theirs, &connection->ours, proof))
         return "it has another key; give every node the same cluster.key_file";
+    if (!dcd_host_is_listed(cluster->dcd, connection->theirs.host))
+        return RETIRED;
     struct peer *peer = &cluster->peers[connection->theirs.host];
     if (peer->connection && peer->connection != connection)
         drop(peer->connection, "it restarted", DCD_INFO);
@@ -314,27 +344,48 @@ static dc_status listen_at(struct dcd_cluster *cluster, int activated,
 }
 
 static struct dcd_cluster *create(struct dcd *dcd, const struct dcd_cluster_handler *handler) {
-    size_t count = dcd->config.cluster.node_count;
-    struct dcd_cluster *cluster = calloc(1, sizeof *cluster + count * sizeof(struct peer));
+    struct dcd_cluster *cluster = calloc(1, sizeof *cluster);
     if (!cluster)
         return NULL;
     cluster->dcd = dcd;
     cluster->handler = handler;
     randombytes_buf(&cluster->incarnation, sizeof cluster->incarnation);
-    cluster->references = (unsigned)count + 2;
+    cluster->references = 2;
     dcp_list_init(&cluster->connections);
     uv_tcp_init(dcd->loop, &cluster->server);
     uv_timer_init(dcd->loop, &cluster->beat);
     cluster->server.data = cluster->beat.data = cluster;
-    for (uint32_t host = 0; host < count; host++) {
-        struct peer *peer = &cluster->peers[host];
-        *peer = (struct peer){.cluster = cluster, .host = host, .retry_ms = FIRST_RETRY_MS};
+    return cluster;
+}
+
+static void add_peers(struct dcd_cluster *cluster) {
+    const struct dcd *dcd = cluster->dcd;
+    for (; cluster->peer_count < dcd->config.cluster.node_count; cluster->peer_count++) {
+        struct peer *peer = &cluster->peers[cluster->peer_count];
+        *peer = (struct peer){
+            .cluster = cluster, .host = cluster->peer_count, .retry_ms = FIRST_RETRY_MS};
         uv_timer_init(dcd->loop, &peer->timer);
         peer->timer.data = cluster;
-        for (const char *c = dcd_host_name(dcd, host); *c; c++)
-            cluster->roster = dcp_hash(cluster->roster + host, (unsigned char)*c);
+        cluster->references++;
     }
-    return cluster;
+}
+
+void dcd_cluster_follow_config(struct dcd *dcd) {
+    struct dcd_cluster *cluster = dcd->cluster;
+    if (!cluster)
+        return;
+    add_peers(cluster);
+    cluster->roster = roster_of(dcd, cluster->peer_count - dcd->config.cluster.dropped);
+    for (uint32_t host = 0; host < cluster->peer_count; host++) {
+        struct peer *peer = &cluster->peers[host];
+        if (!dcd_host_is_listed(dcd, host)) {
+            uv_timer_stop(&peer->timer);
+            if (peer->connection)
+                drop(peer->connection, RETIRED, DCD_INFO);
+        } else if (host < dcd_this_host(dcd) && !peer->connection && !peer->resolving) {
+            uv_timer_start(&peer->timer, dial, 0, 0);
+        }
+    }
 }
 
 dc_status dcd_cluster_open(struct dcd *dcd, int activated,
@@ -345,6 +396,7 @@ dc_status dcd_cluster_open(struct dcd *dcd, int activated,
     struct dcd_cluster *cluster = dcd->cluster = create(dcd, handler);
     if (!cluster)
         return dcp_fail_memory(error);
+    add_peers(cluster);
     if (dcd->config.cluster.key_file)
         DCP_TRY(dcd_key_load(dcd->config.cluster.key_file, cluster->key, error));
     else if (!address.loopback)
@@ -354,8 +406,7 @@ dc_status dcd_cluster_open(struct dcd *dcd, int activated,
     DCP_TRY(dcd_fabric_open(dcd->loop, &dcd->config, address.interface, receiver, dcd, &dcd->fabric,
                             error));
     DCP_TRY(listen_at(cluster, activated, &address, error));
-    for (uint32_t host = 0; host < dcd_this_host(dcd); host++)
-        uv_timer_start(&cluster->peers[host].timer, dial, 0, 0);
+    dcd_cluster_follow_config(dcd);
     uv_timer_start(&cluster->beat, on_beat, 0, 0);
     return DC_OK;
 }
@@ -380,6 +431,10 @@ void dcd_cluster_close(struct dcd *dcd) {
     dcd->cluster = NULL;
 }
 
+bool dcd_host_is_listed(const struct dcd *dcd, uint32_t host) {
+    return host < dcd->config.cluster.node_count && !dcd->config.cluster.nodes[host].retired;
+}
+
 bool dcd_peer_is_up(const struct dcd *dcd, uint32_t host) {
     return dcd->cluster && dcd->cluster->peers[host].up;
 }
@@ -388,6 +443,11 @@ const char *dcd_peer_state(const struct dcd *dcd, uint32_t host) {
     if (dcd_peer_is_up(dcd, host))
         return "up";
     return dcd->cluster && !dcd->cluster->peers[host].was_up ? "connecting" : "down";
+}
+
+const char *dcd_peer_trouble(const struct dcd *dcd, uint32_t host) {
+    const char *trouble = dcd->cluster ? dcd->cluster->peers[host].trouble : "";
+    return *trouble ? trouble : NULL;
 }
 
 void dcd_peer_send(struct dcd *dcd, uint32_t host, enum dcd_peer_type type, const void *body,

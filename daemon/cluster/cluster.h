@@ -22,8 +22,17 @@ dc_status dcd_cluster_open(struct dcd *dcd, int activated,
                            const struct dcd_fabric_handler *receiver, struct dcp_error *error);
 void dcd_cluster_close(struct dcd *dcd);
 
+/* After cluster.nodes has changed: dials new nodes, and drops retired ones. */
+void dcd_cluster_follow_config(struct dcd *dcd);
+
+/* Whether the list has a node of that number, and has not retired it. */
+bool dcd_host_is_listed(const struct dcd *dcd, uint32_t host);
+
 bool dcd_peer_is_up(const struct dcd *dcd, uint32_t host);
 const char *dcd_peer_state(const struct dcd *dcd, uint32_t host);
+
+/* Why its link is not up, or NULL if that is not known. */
+const char *dcd_peer_trouble(const struct dcd *dcd, uint32_t host);
 
 /* Sends in order, or not at all if the link is down. Never calls the handler. */
 void dcd_peer_send(struct dcd *dcd, uint32_t host, enum dcd_peer_type type, const void *body,

@@ -46,7 +46,7 @@ struct dcd_frame {
 struct dcd_greeting {
     uint32_t magic, oldest, newest;
     uint32_t host;
-    uint64_t roster;      /* a hash of the list of nodes */
+    uint64_t roster;      /* the number of nodes in 16 low bits, and a hash of their names */
     uint64_t incarnation; /* random, and the same on all links until the daemon ends */
     uint8_t nonce[32];
 };

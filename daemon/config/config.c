@@ -240,19 +240,22 @@ static char *show(const struct dcd_config *config, const struct dcd_option *opti
     return text;
 }
 
-void dcd_config_adopt(struct dcd_config *config, const struct dcd_config *fresh,
+void dcd_config_adopt(struct dcd_config *config, struct dcd_config *fresh,
                       struct dcd_config_changes *changes) {
     *changes = (struct dcd_config_changes){0};
     DCD_EACH_OPTION (option) {
         char *before = show(config, option);
         char *after = show(fresh, option);
-        if (!before || !after || strcmp(before, after) != 0) {
+        bool differs = !before || !after || strcmp(before, after) != 0;
+        if (differs && option->kind == &dcd_kind_nodes) {
+            dcd_nodes_adopt(config, fresh, changes);
+        } else if (differs) {
             char *list = option->is_live ? changes->applied : changes->deferred;
             dcp_text_append(list, sizeof changes->applied, "%s%s%s", *list ? ", " : "",
                             option->name, option->is_live && after ? after : "");
+            if (option->is_live)
+                memcpy(field_of(config, option), field_of(fresh, option), sizeof(uint64_t));
         }
-        if (option->is_live)
-            memcpy(field_of(config, option), field_of(fresh, option), sizeof(uint64_t));
         free(before);
         free(after);
     }

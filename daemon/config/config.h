@@ -19,6 +19,7 @@ struct dcd_node {
     char *name;
     char *address; /* a host name or an IP address */
     uint16_t port; /* of its control link */
+    bool retired;  /* it only holds its place, so that later nodes keep their numbers */
 };
 
 struct dcd_config {
@@ -35,6 +36,7 @@ struct dcd_config {
         char *node;             /* this node's name; set even without a cluster */
         struct dcd_node *nodes; /* none: no network port is opened */
         size_t node_count;
+        size_t dropped;     /* of `node_count`, the last ones, which a reload took off the list */
         size_t self;        /* this node among `nodes` */
         uint64_t port;      /* already filled in for the nodes that name none */
         char *key_file;     /* or NULL */
@@ -77,10 +79,11 @@ void dcd_config_print(const struct dcd_config *config, FILE *out);
 struct dcd_config_changes {
     char applied[512];  /* each with its new value */
     char deferred[512]; /* these need a restart */
+    bool nodes;         /* cluster.nodes is among the applied */
 };
 
-/* Copies into `config` those settings of `fresh` that can change while the daemon runs. */
-void dcd_config_adopt(struct dcd_config *config, const struct dcd_config *fresh,
+/* Moves into `config` those settings of `fresh` that can change while the daemon runs. */
+void dcd_config_adopt(struct dcd_config *config, struct dcd_config *fresh,
                       struct dcd_config_changes *changes);
 
 #endif

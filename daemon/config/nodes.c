@@ -4,6 +4,8 @@
 #include "daemon/config/spelling.h"
 #include "proto/base/hosts.h"
 #include "proto/base/limits.h"
+#include "proto/base/text.h"
+#include "proto/base/util.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +15,7 @@
 struct entry {
     struct dcp_hosts names, addresses;
     uint64_t port; /* 0: the cluster's */
+    bool retired;
 };
 
 static dc_status check_host(const char *host, const char *punctuation, struct dcp_error *error) {
@@ -44,19 +47,24 @@ static dc_status read_member(struct entry *entry, const struct dcd_value *member
     enum {
         NAME,
         ADDRESS,
-        PORT
+        PORT,
+        RETIRED
     };
-    static const char *const keys[] = {[NAME] = "name", [ADDRESS] = "address", [PORT] = "port"};
+    static const char *const keys[] = {
+        [NAME] = "name", [ADDRESS] = "address", [PORT] = "port", [RETIRED] = "retired"};
     size_t key = dcd_spelling_nearest(member->key, keys, DCP_LENGTH(keys));
     if (strcmp(member->key, keys[key]) != 0)
         return dcp_fail(error, DC_ERR_INVALID,
-                        "unknown key '%.64s'; a node has name, address and port, and the nearest "
-                        "is '%s'",
+                        "unknown key '%.64s'; a node has name, address, port and retired, and the "
+                        "nearest is '%s'",
                         member->key, keys[key]);
     if (member->shape == DCD_NOTHING)
         return DC_OK;
     if (member->shape != DCD_SCALAR)
         return dcp_fail(error, DC_ERR_INVALID, "'%s' takes a single value", member->key);
+    if (key == RETIRED)
+        return dcd_kind_boolean.read(
+            &(struct dcd_assignment){.value = member, .field = &entry->retired, .error = error});
     if (key == PORT)
         return dcd_parse_port(member->text, &entry->port, error);
     return dcp_hosts_expand(key == NAME ? &entry->names : &entry->addresses, member->text, error);
@@ -106,7 +114,8 @@ static dc_status add_nodes(struct dcd_config *config, const struct entry *entry,
         if (find_node(config, name) < config->cluster.node_count)
             return dcp_fail(error, DC_ERR_INVALID, "'%s' is listed twice", name);
         struct dcd_node *node = &nodes[config->cluster.node_count++];
-        *node = (struct dcd_node){strdup(name), strdup(address), (uint16_t)entry->port};
+        *node =
+            (struct dcd_node){strdup(name), strdup(address), (uint16_t)entry->port, entry->retired};
         if (!node->name || !node->address)
             return dcp_fail_memory(error);
     }
@@ -127,13 +136,13 @@ static void print_nodes(const struct dcd_config *config, const void *field, FILE
     (void)field;
     if (config->cluster.node_count == 0)
         fputs(" []", out);
-    for (size_t i = 0; i < config->cluster.node_count; i++) {
+    for (size_t i = 0; i < config->cluster.node_count - config->cluster.dropped; i++) {
         const struct dcd_node *node = &config->cluster.nodes[i];
         fputs("\n    - {name: ", out);
         dcd_print_text(node->name, out);
         fputs(", address: ", out);
         dcd_print_text(node->address, out);
-        fprintf(out, ", port: %u}", node->port);
+        fprintf(out, ", port: %u%s}", node->port, node->retired ? ", retired: true" : "");
     }
 }
 
@@ -149,7 +158,8 @@ static dc_status settle_ports(struct dcd_config *config, struct dcp_error *error
         if (!nodes[i].port)
             nodes[i].port = (uint16_t)config->cluster.port;
         for (size_t j = 0; j < i; j++)
-            if (nodes[j].port == nodes[i].port && !strcasecmp(nodes[j].address, nodes[i].address))
+            if (!nodes[i].retired && !nodes[j].retired && nodes[j].port == nodes[i].port &&
+                !strcasecmp(nodes[j].address, nodes[i].address))
                 return dcp_fail(error, DC_ERR_INVALID,
                                 "cluster.nodes: '%s' and '%s' are both at %s, port %u",
                                 nodes[j].name, nodes[i].name, nodes[i].address, nodes[i].port);
@@ -205,6 +215,55 @@ dc_status dcd_nodes_settle(struct dcd_config *config, const char *host_name,
             "this %s, '%s', is not in cluster.nodes, where the nearest is '%s'; add it, "
             "or choose a node with --node",
             is_named ? "node" : "host", name, nearest_name(config, name));
+    if (config->cluster.nodes[config->cluster.self].retired)
+        return dcp_fail(error, DC_ERR_INVALID, "this node, '%s', is retired in cluster.nodes",
+                        name);
     return dcd_assign_text(&config->cluster.node, config->cluster.nodes[config->cluster.self].name,
                            error);
+}
+
+/* Nodes know each other by their places in the list. NULL if `fresh` can apply at once. */
+static const char *find_obstacle(const struct dcd_config *config, const struct dcd_config *fresh) {
+    const struct dcd_node *old = config->cluster.nodes, *new = fresh->cluster.nodes;
+    size_t self = config->cluster.self;
+    if (config->cluster.node_count < 2 || fresh->cluster.node_count == 0)
+        return "the daemon would enter or leave a cluster";
+    for (size_t i = 0; i < dcp_min(config->cluster.node_count, fresh->cluster.node_count); i++)
+        if (!old[i].retired && strcmp(old[i].name, new[i].name) != 0)
+            return "nodes would change places; add new ones at the end, and mark those that leave "
+                   "as retired";
+    if (fresh->cluster.self != self || old[self].port != new[self].port ||
+        strcmp(old[self].address, new[self].address) != 0)
+        return "this node's own entry differs";
+    return NULL;
+}
+
+/* Places never go, since groups may still refer to them. */
+static bool take_nodes(struct dcd_config *config, struct dcd_config *fresh) {
+    size_t old_count = config->cluster.node_count, listed = fresh->cluster.node_count;
+    size_t count = dcp_max(old_count, listed);
+    struct dcd_node *nodes = reallocarray(config->cluster.nodes, count, sizeof *nodes);
+    if (!nodes)
+        return false;
+    for (size_t i = 0; i < listed; i++) {
+        struct dcd_node replaced = i < old_count ? nodes[i] : (struct dcd_node){0};
+        nodes[i] = fresh->cluster.nodes[i];
+        fresh->cluster.nodes[i] = replaced;
+    }
+    for (size_t i = listed; i < count; i++)
+        nodes[i].retired = true;
+    config->cluster.nodes = nodes;
+    config->cluster.node_count = count;
+    config->cluster.dropped = count - listed;
+    return true;
+}
+
+void dcd_nodes_adopt(struct dcd_config *config, struct dcd_config *fresh,
+                     struct dcd_config_changes *changes) {
+    const char *obstacle = find_obstacle(config, fresh);
+    changes->nodes = !obstacle && take_nodes(config, fresh);
+    char *list = changes->nodes ? changes->applied : changes->deferred;
+    dcp_text_append(list, sizeof changes->applied, "%scluster.nodes", *list ? ", " : "");
+    if (!changes->nodes)
+        dcp_text_append(list, sizeof changes->applied, " (%s)", obstacle ? obstacle : "no memory");
 }

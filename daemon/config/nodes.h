@@ -9,4 +9,8 @@
 dc_status dcd_nodes_settle(struct dcd_config *config, const char *host_name,
                            struct dcp_error *error);
 
+/* Takes over the nodes of `fresh`, unless that would change what a number in use stands for. */
+void dcd_nodes_adopt(struct dcd_config *config, struct dcd_config *fresh,
+                     struct dcd_config_changes *changes);
+
 #endif

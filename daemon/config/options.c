@@ -44,10 +44,10 @@ const struct dcd_option dcd_options[] = {
              "host name, full or short."},
     {UNDER(cluster, port, count), .fallback = "7440", .least = 1, .most = UINT16_MAX,
      .help = "The TCP port of the control link, for each node that names none."},
-    {UNDER(cluster, nodes, nodes), .example = "gpu[01-64]",
+    {UNDER(cluster, nodes, nodes), .example = "gpu[01-64]", .is_live = true,
      .help = "Every node of the cluster, in the same order on each. An entry is a host name, a "
-             "range, or a mapping of name, address and port. By default there are none, and no "
-             "network port is opened."},
+             "range, or a mapping of name, address, port and retired. By default there are none, "
+             "and no network port is opened."},
     {UNDER(cluster, key_file, path), .example = "/etc/dcd/cluster.key",
      .help = "The secret with which the daemons of a cluster authenticate each other, as dcctl "
              "keygen makes it. Only a cluster on loopback may go without."},

@@ -40,7 +40,7 @@ struct dcd_option {
     const char *fallback; /* the default, as a user would write it */
     const char *example;  /* in its place, where `help` explains the default */
     uint64_t least, most; /* of a count, size or duration */
-    bool is_live;         /* a reload applies it; the field is a uint64_t */
+    bool is_live;         /* a reload applies it; the field is a uint64_t, or the nodes */
     const char *help;
 };
 

@@ -3,7 +3,9 @@
 
 #include "daemon/fabric/library.h"
 #include "daemon/service/log.h"
+#include "proto/base/limits.h"
 #include "proto/base/list.h"
+#include "proto/base/text.h"
 #include "proto/base/util.h"
 
 #include <stdlib.h>
@@ -36,6 +38,7 @@ struct dcd_fabric {
     size_t address_size;
     bool takes_devices;
     struct dcp_list registrations;
+    char transports[1000];
     size_t host_count;
     struct endpoint endpoints[];
 };
@@ -172,7 +175,8 @@ struct dcd_registration *dcd_fabric_register(struct dcd_fabric *fabric, void *ad
                                        .memory_type = UCS_MEMORY_TYPE_CUDA};
     ucs_status_t status = fabric->ucx.ucp_mem_map(fabric->ucp, &parameters, &fresh->memory);
     if (status != UCS_OK) {
-        dcd_log(DCD_WARNING, "UCX cannot register device memory (%s), so data goes through the host",
+        dcd_log(DCD_WARNING,
+                "UCX cannot register device memory (%s), so data goes through the host",
                 fabric->ucx.ucs_status_string(status));
         fabric->takes_devices = false;
         free(fresh);
@@ -257,6 +261,26 @@ static ucs_status_t start_worker(struct dcd_fabric *fabric, int *fd) {
     return status == UCS_OK ? ucx->ucp_worker_get_efd(fabric->worker, fd) : status;
 }
 
+/* UCX 1.13 tells only in prose: "#  resource 0 : md 0 dev 0 flags -- tcp/eth0". */
+static void find_transports(struct dcd_fabric *fabric) {
+    char *text = NULL, *list = fabric->transports;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    if (!out)
+        return;
+    fabric->ucx.ucp_context_print_info(fabric->ucp, out);
+    fclose(out);
+    for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
+        if (strstr(line, " resource "))
+            dcp_text_append(list, sizeof fabric->transports, "%s%s", *list ? ", " : "",
+                            strrchr(line, ' ') + 1);
+    free(text);
+}
+
+const char *dcd_fabric_transports(const struct dcd_fabric *fabric) {
+    return fabric->transports;
+}
+
 static void destroy(uv_handle_t *handle) {
     struct dcd_fabric *fabric = (struct dcd_fabric *)handle;
     if (fabric->address)
@@ -275,7 +299,7 @@ static void destroy(uv_handle_t *handle) {
 dc_status dcd_fabric_open(uv_loop_t *loop, const struct dcd_config *config, const char *interface,
                           const struct dcd_fabric_handler *handler, void *context,
                           struct dcd_fabric **result, struct dcp_error *error) {
-    size_t hosts = config->cluster.node_count;
+    size_t hosts = DCP_MAX_NODES; /* a reload may add some */
     struct dcd_fabric *fabric = calloc(1, sizeof *fabric + hosts * sizeof(struct endpoint));
     if (!fabric)
         return dcp_fail_memory(error);
@@ -298,6 +322,7 @@ dc_status dcd_fabric_open(uv_loop_t *loop, const struct dcd_config *config, cons
         destroy((uv_handle_t *)fabric);
         return status;
     }
+    find_transports(fabric);
     uv_poll_init(loop, &fabric->poll, fd);
     *result = fabric;
     handler->wake(context);

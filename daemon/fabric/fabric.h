@@ -38,6 +38,9 @@ dc_status dcd_fabric_open(uv_loop_t *loop, const struct dcd_config *config, cons
                           struct dcd_fabric **result, struct dcp_error *error);
 
 /* Ends every transfer. Accepts NULL. */
+/* What UCX found, as "tcp/eth0, rc_mlx5/mlx5_0:1". */
+const char *dcd_fabric_transports(const struct dcd_fabric *fabric);
+
 void dcd_fabric_close(struct dcd_fabric *fabric);
 
 const void *dcd_fabric_address(const struct dcd_fabric *fabric, size_t *size);

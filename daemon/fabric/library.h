@@ -10,9 +10,10 @@
 #define DCD_UCX_FUNCTIONS(X)          \
     X(ucp_init_version)               \
     X(ucp_cleanup)                    \
-    X(ucp_context_query) \
-    X(ucp_mem_map) \
-    X(ucp_mem_unmap) \
+    X(ucp_context_query)              \
+    X(ucp_context_print_info)         \
+    X(ucp_mem_map)                    \
+    X(ucp_mem_unmap)                  \
     X(ucp_worker_create)              \
     X(ucp_worker_destroy)             \
     X(ucp_worker_get_address)         \

@@ -26,7 +26,7 @@ static bool on_form(struct dcd *dcd, uint32_t host, struct dcd_formation *format
         formation->join.job[DCP_NAME_SIZE - 1] || formation->join.name[DCP_NAME_SIZE - 1])
         return false;
     for (uint32_t rank = 0; rank < ranks; rank++)
-        if (enrolments[rank].host >= dcd->config.cluster.node_count)
+        if (enrolments[rank].host >= DCP_MAX_NODES)
             return false;
     dcd_join_hear_formation(dcd, host, formation);
     return true;

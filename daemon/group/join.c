@@ -154,12 +154,25 @@ static void seat_members(struct dcd_group *group, const struct dcd_enrolment *en
     }
 }
 
+/* Rank 0's node may have reloaded a longer list than ours. */
+static dc_status check_listed(const struct dcd *dcd, const struct dcd_formation *formation,
+                              const struct dcd_enrolment *enrolments, struct dcp_error *error) {
+    for (uint32_t rank = 0; rank < formation->join.ranks; rank++)
+        if (!dcd_host_is_listed(dcd, enrolments[rank].host))
+            return dcp_fail(error, DC_ERR_DAEMON,
+                            "rank %u is on a node that cluster.nodes of %s lacks, or has retired; "
+                            "reload the same list everywhere",
+                            rank, dcd->config.cluster.node);
+    return DC_OK;
+}
+
 void dcd_join_hear_formation(struct dcd *dcd, uint32_t host,
                              const struct dcd_formation *formation) {
     const struct dcd_enrolment *enrolments = (const struct dcd_enrolment *)(formation + 1);
     struct dcd_verdict verdict = {.subject = formation->epoch};
     struct dcd_group *group = NULL;
-    if (dcd_group_create(dcd, formation, enrolments, &group, &verdict.error) == DC_OK) {
+    if (check_listed(dcd, formation, enrolments, &verdict.error) == DC_OK &&
+        dcd_group_create(dcd, formation, enrolments, &group, &verdict.error) == DC_OK) {
         seat_members(group, enrolments);
         dcd_join_report_ready(group);
         return;
@@ -357,7 +370,8 @@ static void describe_absence(const struct dcd *dcd, const struct dcd_join *join,
     dcd_ranges_append(error->text, sizeof error->text, came, ranks, 0);
     unsigned down = 0;
     for (uint32_t host = 0; host < dcd->config.cluster.node_count && down < 4; host++)
-        if (host != dcd_this_host(dcd) && !dcd_peer_is_up(dcd, host))
+        if (host != dcd_this_host(dcd) && dcd_host_is_listed(dcd, host) &&
+            !dcd_peer_is_up(dcd, host))
             dcp_text_append(error->text, sizeof error->text, "%s %s",
                             down++ ? "," : "; there is no link to node", dcd_host_name(dcd, host));
     if (terms(join)->flags & DCP_JOIN_THIS_NODE && dcd->cluster)

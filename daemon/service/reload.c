@@ -1,6 +1,6 @@
 #include "daemon/service/reload.h"
 
-#include "daemon/service/log.h"
+#include "daemon/cluster/cluster.h"
 #include "proto/base/util.h"
 
 #include <signal.h>
@@ -18,12 +18,14 @@ static void read_again(uv_work_t *work) {
 }
 
 static void apply(struct dcd_reload *reload) {
-    struct dcd_config *config = reload->config;
+    struct dcd_config *config = &reload->dcd->config;
     /* A change of level is itself reported at the more talkative of the two. */
     dcd_log_set_level((enum dcd_log_level)dcp_max(config->log_level, reload->fresh.log_level));
     struct dcd_config_changes changes;
     dcd_config_adopt(config, &reload->fresh, &changes);
     dcd_config_free(&reload->fresh);
+    if (changes.nodes)
+        dcd_cluster_follow_config(reload->dcd);
     if (*changes.deferred)
         dcd_log(DCD_WARNING, "these changes need a restart: %s", changes.deferred);
     dcd_log(DCD_INFO, "reloaded %s: %s", reload->source->file,
@@ -55,10 +57,10 @@ static void on_hangup(uv_signal_t *signal, int number) {
         reload->is_reading = uv_queue_work(signal->loop, &reload->work, read_again, on_read) == 0;
 }
 
-void dcd_reload_open(struct dcd_reload *reload, uv_loop_t *loop, struct dcd_config *config,
+void dcd_reload_open(struct dcd_reload *reload, struct dcd *dcd,
                      const struct dcd_config_source *source) {
-    *reload = (struct dcd_reload){.config = config, .source = source};
-    uv_signal_init(loop, &reload->signal);
+    *reload = (struct dcd_reload){.dcd = dcd, .source = source};
+    uv_signal_init(dcd->loop, &reload->signal);
     uv_signal_start(&reload->signal, on_hangup, SIGHUP);
 }
 

@@ -2,14 +2,14 @@
 #ifndef DCD_RELOAD_H
 #define DCD_RELOAD_H
 
-#include "daemon/config/config.h"
+#include "daemon/daemon.h"
 
 #include <uv.h>
 
 struct dcd_reload {
     uv_signal_t signal;
     uv_work_t work;
-    struct dcd_config *config; /* changed on the loop's thread */
+    struct dcd *dcd; /* its configuration is changed on the loop's thread */
     const struct dcd_config_source *source;
     bool is_reading, is_stale; /* stale: another signal came while reading */
     /* The reader's, while it runs. */
@@ -18,8 +18,8 @@ struct dcd_reload {
     struct dcp_error error;
 };
 
-/* `reload`, `config` and `source` must outlive the loop's run. */
-void dcd_reload_open(struct dcd_reload *reload, uv_loop_t *loop, struct dcd_config *config,
+/* `reload` and `source` must outlive the loop's run. */
+void dcd_reload_open(struct dcd_reload *reload, struct dcd *dcd,
                      const struct dcd_config_source *source);
 void dcd_reload_close(struct dcd_reload *reload);
 

@@ -299,7 +299,8 @@ static void only_live_settings_are_adopted(void **state) {
     struct dcd_config_changes changes;
     dcd_config_adopt(&config, &fresh, &changes);
     assert_string_equal(changes.applied, "log_level info, per_user.groups 7");
-    assert_string_equal(changes.deferred, "workers, cluster.nodes");
+    assert_string_equal(changes.deferred,
+                        "workers, cluster.nodes (the daemon would enter or leave a cluster)");
     assert_int_equal(config.log_level, DCD_INFO);
     assert_int_equal(config.per_user.groups, 7);
     assert_int_equal(config.workers, 1);

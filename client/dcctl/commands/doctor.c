@@ -167,6 +167,25 @@ static size_t count_files(const char *pattern) {
     return count;
 }
 
+/* Opening a device tries the driver on both sides: in this process and in the daemon. */
+static void check_driver(struct examination *exam) {
+    dc_context_options options = {.size = sizeof options,
+                                  .socket = exam->connection.address.sun_path};
+    dc_context *context = NULL;
+    if (dc_open(0, &options, &context) == DC_OK) {
+        note(exam, "driver", FINE, dcctl_format("this process and the daemon can use GPU 0"), NULL);
+        dc_close(context);
+        return;
+    }
+    const char *remedy = "See that `nvidia-smi` works and CUDA_VISIBLE_DEVICES hides nothing; "
+                         "restart dcd after a change of driver.";
+    if (access("/dev/nvidiactl", R_OK | W_OK) < 0)
+        remedy = "Load the driver, and join the group that owns /dev/nvidiactl.";
+    else if (access("/dev/nvidia-uvm", F_OK) < 0)
+        remedy = "Run `sudo nvidia-modprobe -u -c 0`, and restart dcd.";
+    note(exam, "driver", BROKEN, dcctl_format("%s", dc_last_error()), dcctl_format("%s", remedy));
+}
+
 static void check_gpus(struct examination *exam) {
     size_t gpus = count_files("/dev/nvidia[0-9]*");
     if (gpus == 0) {
@@ -178,10 +197,8 @@ static void check_gpus(struct examination *exam) {
              dcctl_format("Build dcd with nvcc on PATH and -Dcuda=enabled."));
         return;
     }
-    bool usable = access("/dev/nvidiactl", R_OK | W_OK) == 0;
-    note(exam, "gpus", usable ? FINE : BROKEN,
-         dcctl_format("%zu present%s", gpus, usable ? "" : ", but /dev/nvidiactl is closed to you"),
-         usable ? NULL : dcctl_format("Join the group that owns /dev/nvidiactl."));
+    note(exam, "gpus", FINE, dcctl_format("%zu present", gpus), NULL);
+    check_driver(exam);
     const char *pipes = getenv("CUDA_MPS_PIPE_DIRECTORY");
     char *control = dcctl_format("%s/control", pipes ? pipes : "/tmp/nvidia-mps");
     if (access(control, F_OK) == 0)
@@ -193,27 +210,39 @@ static void check_gpus(struct examination *exam) {
     free(control);
 }
 
+static bool has_rdma(const char *transports) {
+    for (const char *at = transports; *at; at += strcspn(at, " "), at += *at == ' ')
+        if (strncmp(at, "rc_", 3) == 0 || strncmp(at, "dc_", 3) == 0 || strncmp(at, "ud_", 3) == 0)
+            return true;
+    return false;
+}
+
 static void check_network(struct examination *exam) {
-    size_t adapters = count_files("/dev/infiniband/uverbs*");
+    const char *transports = dcctl_text(exam->state, "transports");
     uint64_t lockable = UNLIMITED;
-    if (adapters == 0)
-        note(exam, "network", DOUBTFUL, dcctl_format("no RDMA device, so peers are reached by TCP"),
-             dcctl_format("If the node has an adapter, install rdma-core and load ib_uverbs."));
+    if (!has_rdma(transports))
+        note(exam, "network", DOUBTFUL, dcctl_format("UCX has no RDMA, only %s", transports),
+             dcctl_format(
+                 "%s", count_files("/dev/infiniband/uverbs*")
+                           ? "There is an adapter: check `ibv_devinfo`, network.devices and "
+                             "network.transports, and restart dcd."
+                           : "If the node has an adapter, install rdma-core and load ib_uverbs."));
     else if (daemon_limit(exam, "Max locked memory", &lockable) && lockable != UNLIMITED)
         note(exam, "network", DOUBTFUL,
              dcctl_format("RDMA locks memory, and the daemon may lock only %s",
                           dcp_format_size(lockable).text),
              dcctl_format("Set LimitMEMLOCK=infinity, or `ulimit -l unlimited`."));
     else
-        note(exam, "network", FINE, dcctl_format("RDMA devices: %zu", adapters), NULL);
+        note(exam, "network", FINE, dcctl_format("UCX has %s", transports), NULL);
 }
 
 static void check_peer(struct examination *exam, const cJSON *peer) {
-    const char *name = dcctl_text(peer, "name");
+    const char *name = dcctl_text(peer, "name"), *trouble = dcctl_text(peer, "trouble");
     bool up = strcmp(dcctl_text(peer, "state"), "up") == 0;
     note(exam, "peer", up ? FINE : BROKEN,
-         dcctl_format("%s (%s, port %" PRIu64 ") is %s", name, dcctl_text(peer, "address"),
-                      dcctl_number(peer, "port"), dcctl_text(peer, "state")),
+         dcctl_format("%s (%s, port %" PRIu64 ") is %s%s%s", name, dcctl_text(peer, "address"),
+                      dcctl_number(peer, "port"), dcctl_text(peer, "state"), *trouble ? ": " : "",
+                      trouble),
          up ? NULL
             : dcctl_format("Check that dcd runs on %s with the same cluster file and key, and that "
                            "no firewall blocks the port.",
@@ -231,7 +260,12 @@ static void check_groups(struct examination *exam) {
 static void examine(struct examination *exam) {
     const cJSON *peers = dcctl_item(exam->state, "peers");
     check_version(exam);
-    check_operation(exam);
+    if (cJSON_IsTrue(dcctl_item(exam->state, "draining")))
+        note(exam, "operation", DOUBTFUL,
+             dcctl_format("the node is draining, and takes no new job"),
+             dcctl_format("Restart dcd, or run `sudo dcctl drain --undo`."));
+    else
+        check_operation(exam);
     check_descriptors(exam);
     check_gpus(exam);
     if (cJSON_GetArraySize(peers) > 0)
@@ -262,7 +296,8 @@ const struct dcctl_command dcctl_doctor_command = {
     .name = "doctor",
     .summary = "Check this node, and say how to mend what is wrong",
     .details = "Checks the socket and its permissions, versions, a real operation, the daemon's "
-               "limits, GPUs and MPS, RDMA devices, each peer and failed groups. Warnings leave "
+               "limits, the GPUs' driver and MPS, UCX's transports, each peer and failed groups. "
+               "Warnings leave "
                "the exit code at 0.",
     .examples = "dcctl doctor\n"
                 "srun -N 8 --label dcctl doctor",

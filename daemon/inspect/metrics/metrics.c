@@ -141,7 +141,7 @@ static void print_peers(FILE *out, const struct dcd *dcd) {
         for (uint32_t host = 0; host < dcd->config.cluster.node_count; host++) {
             uint64_t values[] = {dcd_peer_is_up(dcd, host), 0, 0};
             dcd_fabric_traffic(dcd->fabric, host, &values[1], &values[2]);
-            if (host != dcd_this_host(dcd))
+            if (host != dcd_this_host(dcd) && dcd_host_is_listed(dcd, host))
                 print_labelled(out, metrics[i].name, "peer", dcd_host_name(dcd, host), values[i]);
         }
     }

@@ -96,7 +96,7 @@ static void add_joins(cJSON *array, const struct dcd *dcd, const struct dcd_clie
 static void add_peers(cJSON *array, const struct dcd *dcd) {
     for (uint32_t host = 0; dcd->fabric && host < dcd->config.cluster.node_count; host++) {
         const struct dcd_node *node = &dcd->config.cluster.nodes[host];
-        if (host == dcd_this_host(dcd))
+        if (host == dcd_this_host(dcd) || !dcd_host_is_listed(dcd, host))
             continue;
         uint64_t sent = 0, received = 0;
         dcd_fabric_traffic(dcd->fabric, host, &sent, &received);
@@ -105,6 +105,7 @@ static void add_peers(cJSON *array, const struct dcd *dcd) {
         dcd_json_text(item, "address", node->address);
         dcd_json_count(item, "port", node->port);
         dcd_json_text(item, "state", dcd_peer_state(dcd, host));
+        dcd_json_text(item, "trouble", dcd_peer_trouble(dcd, host));
         dcd_json_count(item, "sent_bytes", sent);
         dcd_json_count(item, "received_bytes", received);
     }
@@ -124,6 +125,7 @@ void dcd_report_status(struct dcd_document *document, const struct dcd_client *v
     dcd_json_text(status, "isa", dcp_work_isa());
     cJSON_AddBoolToObject(status, "draining", dcd->draining);
     cJSON_AddBoolToObject(status, "cuda", dcd_devices_supported());
+    dcd_json_text(status, "transports", dcd->fabric ? dcd_fabric_transports(dcd->fabric) : NULL);
     add_clients(cJSON_AddArrayToObject(status, "clients"), dcd, viewer);
     add_groups(cJSON_AddArrayToObject(status, "groups"), dcd, viewer);
     add_joins(cJSON_AddArrayToObject(status, "joins"), dcd, viewer);
