@@ -11,6 +11,10 @@ add_project_arguments(
     '-Wno-format-truncation', '-fno-semantic-interposition'),
   language: 'c')
 
+if not get_option('avx')
+  add_project_arguments('-DDCP_NO_AVX', language: 'c')
+endif
+
 # Internal headers are included by their path from here.
 root_include = include_directories('.')
 threads = dependency('threads')

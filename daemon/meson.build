@@ -8,6 +8,9 @@ subdir('service')
 # UCX is loaded at run time, so only its headers are needed here.
 ucx = dependency('ucx', version: '>= 1.13').partial_dependency(compile_args: true, includes: true)
 
+daemon_deps = [proto, libuv, cjson, ucx, libdl, dependency('libsodium'),
+  daemon_config_deps, daemon_device_deps, daemon_service_deps]
+
 dcd = executable('dcd',
   'main.c',
   'client/arena.c',
@@ -39,6 +42,5 @@ dcd = executable('dcd',
   'group/shrink.c',
   'group/watch.c',
   daemon_config_sources, daemon_device_sources, daemon_inspect_sources, daemon_service_sources,
-  dependencies: [proto, libuv, cjson, ucx, libdl, dependency('libsodium'),
-    daemon_config_deps, daemon_device_deps, daemon_service_deps],
+  dependencies: daemon_deps,
   install: true)

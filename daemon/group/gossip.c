@@ -32,8 +32,9 @@ static bool on_form(struct dcd *dcd, uint32_t host, struct dcd_formation *format
     return true;
 }
 
-static bool on_depart(struct dcd_group *group, struct dcd_departure *departure, size_t size) {
-    if (departure->rank >= group->join.ranks ||
+static bool on_depart(struct dcd_group *group, uint32_t host, struct dcd_departure *departure,
+                      size_t size) {
+    if (departure->rank >= group->join.ranks || group->ranks[departure->rank].host != host ||
         size != sizeof *departure + departure->tally_count * sizeof(struct dcd_tally))
         return false;
     dcp_text_sanitize(departure->text, sizeof departure->text);
@@ -41,7 +42,8 @@ static bool on_depart(struct dcd_group *group, struct dcd_departure *departure, 
     return true;
 }
 
-static bool on_group_message(struct dcd_group *group, uint32_t type, void *body, size_t size) {
+static bool on_group_message(struct dcd_group *group, uint32_t host, uint32_t type, void *body,
+                             size_t size) {
     struct dcd_verdict *verdict = body;
     switch (type) {
     case DCD_FORMED:
@@ -57,7 +59,7 @@ static bool on_group_message(struct dcd_group *group, uint32_t type, void *body,
         dcd_group_hear_failure(group, &verdict->error);
         return true;
     case DCD_DEPART:
-        return on_depart(group, body, size);
+        return on_depart(group, host, body, size);
     default:
         dcd_watch_hear_nudge(group, body);
         return true;
@@ -105,7 +107,7 @@ static bool on_message(struct dcd *dcd, uint32_t host, uint32_t type, void *body
     default: {
         /* A group that is unknown has ended here. */
         struct dcd_group *group = dcd_group_find(dcd, subject);
-        return !group || on_group_message(group, type, body, size);
+        return !group || on_group_message(group, host, type, body, size);
     }
     }
 }

@@ -1,13 +1,13 @@
 proto_sources += files('walk.c', 'work.c')
 
 instruction_sets = {'portable': []}
-if host_machine.cpu_family() == 'x86_64'
+if host_machine.cpu_family() == 'x86_64' and get_option('avx')
   instruction_sets += {
     'avx2': ['-mavx2', '-mf16c'],
     'avx512': ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mf16c',
       '-mprefer-vector-width=512'],
   }
-elif host_machine.cpu_family() != 'aarch64'
+elif host_machine.cpu_family() not in ['x86_64', 'aarch64']
   proto_dependencies += cc.find_library('m') # for float_mode.h
 endif
 

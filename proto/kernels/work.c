@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(DCP_NO_AVX)
 #include <cpuid.h>
 #endif
 
@@ -19,7 +19,7 @@ enum {
     BLOCK_BYTES = 4096,
 };
 
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(DCP_NO_AVX)
 static bool has_f16c(void) {
     unsigned eax, ebx, ecx, edx;
     return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
@@ -35,19 +35,17 @@ __attribute__((cold)) static const struct dcp_kernels *best_kernels(void) {
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
     return has_avx512 && strcmp(limit, "avx2") != 0 ? &dcp_kernels_avx512 : &dcp_kernels_avx2;
 }
-
-static void fence_streaming_stores(void) {
-    _mm_sfence();
-}
 #else
 static const struct dcp_kernels *best_kernels(void) {
     return &dcp_kernels_portable;
 }
+#endif
 
 static void fence_streaming_stores(void) {
-    /* Only x86 has them. */
-}
+#ifdef __x86_64__ /* only x86 has them */
+    _mm_sfence();
 #endif
+}
 
 static inline const struct dcp_kernels *chosen_kernels(void) {
     /* Relaxed: the tables are constant, and threads that race choose the same one. */

@@ -1,0 +1,158 @@
+/* Messages on the daemon's socket. */
+#include "proto/wire/shared.h"
+#include "proto/wire/socket.h"
+#include "tests/fuzz/scene.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#define TYPES_OF_A_SORT 16 /* requests, and notices: more than there are */
+
+static const struct dcp_hello hello = {
+    .magic = DCP_MAGIC, .oldest = DCP_VERSION_OLDEST, .newest = DCP_VERSION_NEWEST};
+static const struct dcp_arena_add arena = {.kind = DCP_ARENA_HOST, .size = ARENA_BYTES};
+
+int client_memory(void) {
+    static int fd = -1;
+    struct dcp_error error;
+    REQUIRE(fd >= 0 || dcp_shared_create("arena", ARENA_BYTES, &fd, &error) == DC_OK);
+    return fd;
+}
+
+void client_close(struct client *client) {
+    if (client->socket >= 0)
+        close(client->socket);
+    client->socket = -1;
+}
+
+void client_connect(struct client *client) {
+    struct sockaddr_un address;
+    struct dcp_error error;
+    client_close(client);
+    client->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
+    REQUIRE(dcp_socket_address(rig.dcd->config.socket, &address, &error) == DC_OK);
+    REQUIRE(connect(client->socket, (struct sockaddr *)&address, sizeof address) == 0);
+}
+
+void client_send(struct client *client, uint32_t type, const void *body, size_t size, int fd) {
+    dcp_socket_send(client->socket, (struct dcp_header){.type = type}, body, size, fd, 0);
+}
+
+static dc_status take_reply(struct client *client, void *reply, size_t reply_size) {
+    struct dcp_header header;
+    char body[DCP_MESSAGE_SIZE];
+    int fd = -1;
+    rig_turn(0);
+    ssize_t size = dcp_socket_receive(client->socket, &header, body, sizeof body, &fd, 0);
+    if (fd >= 0)
+        close(fd);
+    if (size < 0)
+        return DC_ERR_DAEMON;
+    if (header.status == DC_OK && reply)
+        memcpy(reply, body, dcp_min(reply_size, (size_t)size));
+    return (dc_status)header.status;
+}
+
+dc_status client_call(struct client *client, uint32_t type, const void *body, size_t size,
+                      void *reply, size_t reply_size) {
+    client_send(client, type, body, size, type == DCP_ARENA_ADD ? client_memory() : -1);
+    return take_reply(client, reply, reply_size);
+}
+
+void client_open(struct client *client) {
+    struct dcp_arena_info info;
+    client_connect(client);
+    REQUIRE(client_call(client, DCP_HELLO, &hello, sizeof hello, NULL, 0) == DC_OK);
+    REQUIRE(client_call(client, DCP_ARENA_ADD, &arena, sizeof arena, &info, sizeof info) == DC_OK);
+    client->arena = info.arena;
+}
+
+void client_join(struct client *client, const char *name, uint32_t rank, uint32_t ranks,
+                 uint32_t flags) {
+    struct dcp_join *join = &client->join;
+    struct dcp_ticket ticket;
+    *join = (struct dcp_join){.job = "job", .rank = rank, .ranks = ranks, .flags = flags};
+    snprintf(join->name, sizeof join->name, "%s", name);
+    REQUIRE(client_call(client, DCP_JOIN, join, sizeof *join, &ticket, sizeof ticket) == DC_OK);
+    client->ticket = ticket.ticket;
+}
+
+union request {
+    struct dcp_hello hello;
+    struct dcp_inspect inspect;
+    struct dcp_arena_add arena_add;
+    struct dcp_arena_get arena_get;
+    struct dcp_arena_info arena_info;
+    struct dcp_join join;
+    struct dcp_ticket ticket;
+    struct dcp_address address;
+    struct dcp_abort abort;
+    char bytes[DCP_MESSAGE_SIZE + 8];
+};
+
+/* Writes a sensible body, and returns how much of it is worth scribbling on. */
+static size_t draft(const struct scene *scene, const struct client *client, struct input *input,
+                    uint32_t type, union request *request) {
+    static const char *const topics[] = {"status", "why", "history", "metrics", "trace"};
+    switch (type) {
+    case DCP_HELLO:
+        request->hello = hello;
+        return sizeof hello;
+    case DCP_INSPECT:
+        snprintf(request->inspect.topic, sizeof request->inspect.topic, "%s",
+                 topics[choose(input, DCP_LENGTH(topics))]);
+        return sizeof request->inspect;
+    case DCP_ARENA_ADD:
+        request->arena_add = arena;
+        return sizeof arena;
+    case DCP_ARENA_GET:
+        request->arena_get.group = client->group;
+        request->arena_get.arena = scene->clients[choose(input, CLIENTS)].arena;
+        return sizeof request->arena_get;
+    case DCP_ARENA_DROP:
+        request->arena_info.arena = client->arena;
+        return sizeof request->arena_info;
+    case DCP_JOIN:
+        request->join = scene->clients[choose(input, CLIENTS)].join;
+        request->join.rank = (uint32_t)choose(input, 3);
+        return sizeof request->join;
+    case DCP_JOINED:
+        request->ticket.ticket = client->ticket;
+        return sizeof request->ticket;
+    case DCP_ABORT:
+        request->abort = (struct dcp_abort){.job = "job", .uid = getuid()};
+        return sizeof request->abort;
+    default:
+        request->address.group = client->group;
+        request->address.channel = scene_channel(scene, rarely(input, 2));
+        return type == DCP_SUBMIT && rarely(input, 2) ? DCP_MESSAGE_SIZE : 128;
+    }
+}
+
+void act_request(struct scene *scene, struct input *input) {
+    struct client *client = &scene->clients[choose(input, CLIENTS)];
+    uint32_t type = (uint32_t)choose(input, TYPES_OF_A_SORT);
+    type += rarely(input, 2) ? DCP_FIRST_NOTICE : 0;
+    union request request = {.bytes = {0}};
+    scribble(input, &request, draft(scene, client, input, type, &request));
+    size_t size = rarely(input, 16) ? choose(input, sizeof request) : DCP_MESSAGE_SIZE;
+    int descriptors[] = {type == DCP_ARENA_ADD ? client_memory() : -1, -1, client_memory(),
+                         STDERR_FILENO};
+    client_send(client, type, &request, size, descriptors[choose(input, 4)]);
+    if (rarely(input, 8))
+        return; /* the next message follows before the daemon has turned */
+    uint64_t first = 0;
+    if (take_reply(client, &first, sizeof first) != DC_OK)
+        return;
+    if (type == DCP_JOIN)
+        client->ticket = first;
+    else if (type == DCP_JOINED)
+        client->group = first;
+}
+
+void act_replace_client(struct scene *scene, struct input *input) {
+    static void (*const changes[])(struct client *) = {client_close, client_connect, client_open};
+    struct client *client = &scene->clients[choose(input, CLIENTS)];
+    changes[choose(input, DCP_LENGTH(changes))](client);
+    rig_turn(0);
+}

@@ -1,0 +1,122 @@
+/* Feeds the target that $FUZZ_TARGET names. In the build of scripts/fuzz the arguments are
+ * libFuzzer's. In any other they are inputs to replay. */
+#include "daemon/group/group.h"
+#include "tests/fuzz/config.h"
+#include "tests/fuzz/scene.h"
+
+#include <string.h>
+
+#define MOST_ACTIONS 48
+#define LARGEST_INPUT (64 * DCP_KIB)
+
+typedef void action(struct scene *scene, struct input *input);
+
+__attribute__((weak)) int LLVMFuzzerRunDriver(int *count, char ***arguments,
+                                              int (*try)(const uint8_t *data, size_t size));
+int __wrap_main(int count, char **arguments);
+
+static void act_wait(struct scene *scene, struct input *input) {
+    static const unsigned milliseconds[] = {0, 1, 150, 600, 1500};
+    (void)scene;
+    rig_turn(milliseconds[choose(input, DCP_LENGTH(milliseconds))]);
+}
+
+static bool has_second_group(const struct scene *scene) {
+    DCP_EACH (struct dcd_group, group, &rig.dcd->groups)
+        if (group->epoch != scene->epoch)
+            return true;
+    return false;
+}
+
+static bool has_done_an_operation(const struct scene *scene) {
+    const struct dcd_channel *channel = dcd_channel_find(rig.dcd, scene->epoch, DCP_COLLECTIVES);
+    return channel && !channel->group->failed && channel->seen[0] && dcp_list_empty(&channel->ops);
+}
+
+/* Each target has its own parser's actions, and some others to put the daemon in more states. */
+static const struct target {
+    const char *name;
+    uint32_t least_remote;
+    /* If no input of a corpus gets this far, the rig no longer speaks the daemon's protocol. */
+    bool (*is_deep)(const struct scene *scene);
+    action *actions[8];
+} targets[] = {
+    {"socket",
+     0,
+     has_second_group,
+     {act_request, act_request, act_request, act_request, act_request, act_replace_client, act_post,
+      act_wait}},
+    {"board",
+     0,
+     has_done_an_operation,
+     {act_post, act_post, act_post, act_scribble_on_board, act_scribble_on_board, act_request,
+      act_answer_parcel, act_wait}},
+    {"link",
+     1,
+     has_second_group,
+     {act_gossip, act_gossip, act_gossip, act_gossip, act_replace_peer, act_request, act_post,
+      act_wait}},
+    {"fabric",
+     1,
+     has_done_an_operation,
+     {act_post, act_post, act_answer_parcel, act_answer_parcel, act_answer_parcel, act_gossip,
+      act_replace_client, act_wait}},
+};
+
+static const struct target *target; /* NULL for the configuration, which needs no daemon */
+static int argument_count;
+static char **argument_list;
+static int deep_inputs;
+
+static bool try_scene(struct input *input) {
+    struct scene scene;
+    bool deep = false;
+    scene_open(&scene, input, target->least_remote);
+    for (int i = 0; i < MOST_ACTIONS && input->left; i++) {
+        target->actions[choose(input, DCP_LENGTH(target->actions))](&scene, input);
+        deep |= target->is_deep(&scene);
+    }
+    scene_close(&scene);
+    return deep;
+}
+
+static int try_input(const uint8_t *data, size_t size) {
+    deep_inputs += (target ? try_scene : try_config)(&(struct input){data, size});
+    return 0;
+}
+
+static void replay(const char *path) {
+    static uint8_t data[LARGEST_INPUT];
+    FILE *file = fopen(path, "re");
+    REQUIRE(file != NULL);
+    size_t size = fread(data, 1, sizeof data, file);
+    fclose(file);
+    fprintf(stderr, "%s\n", path);
+    try_input(data, size);
+}
+
+static void feed(void) {
+    if (LLVMFuzzerRunDriver)
+        exit(LLVMFuzzerRunDriver(&argument_count, &argument_list, try_input));
+    for (int i = 1; i < argument_count; i++)
+        replay(argument_list[i]);
+    printf("%d inputs, %d deep\n", argument_count - 1, deep_inputs);
+}
+
+int __wrap_main(int count, char **arguments) {
+    const char *name = getenv("FUZZ_TARGET");
+    argument_count = count;
+    argument_list = arguments;
+    for (size_t i = 0; name && i < DCP_LENGTH(targets); i++) {
+        target = &targets[i];
+        if (strcmp(name, target->name) == 0)
+            return rig_serve(feed);
+    }
+    if (!name || strcmp(name, "config") != 0) {
+        fputs("set FUZZ_TARGET to socket, board, link, fabric or config\n", stderr);
+        return EXIT_FAILURE;
+    }
+    target = NULL;
+    feed();
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,228 @@
+#include "tests/fuzz/rig.h"
+
+#include "proto/base/util.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define TURNS 4
+#define FIRST_ACTIVATED_FD 3
+#define GUARD_BYTES (64 * DCP_MIB)
+#define MOST_JOBS 4096
+
+#define WRAPPED(name) extern __typeof__(name) __real_##name, __wrap_##name
+WRAPPED(uv_run);
+WRAPPED(uv_queue_work);
+WRAPPED(sched_yield);
+WRAPPED(mmap64);
+WRAPPED(munmap);
+WRAPPED(dcd_fabric_open);
+WRAPPED(dcd_fabric_connect);
+WRAPPED(dcd_fabric_prepare);
+WRAPPED(dcd_fabric_send);
+int __real_main(int count, char **arguments);
+
+struct rig rig;
+
+static void (*serving)(void);
+static const struct dcd_fabric_handler *receiver;
+static uint64_t now = DCP_SECOND;
+static size_t mappings, job_count;
+static int descriptors;
+static uv_work_t *jobs[MOST_JOBS];
+
+void rig_require(bool holds, const char *file, int line, const char *text) {
+    if (holds)
+        return;
+    fprintf(stderr, "%s:%d: false: %s\n", file, line, text);
+    abort();
+}
+
+/* ---- Time and threads */
+
+/* Defined rather than wrapped, so that libuv's timers follow it too. */
+int clock_gettime(clockid_t clock, struct timespec *time) { // NOLINT(readability-inconsistent-*)
+    if (clock != CLOCK_MONOTONIC && clock != CLOCK_MONOTONIC_COARSE)
+        return (int)syscall(SYS_clock_gettime, clock, time);
+    uint64_t read = __atomic_add_fetch(&now, DCP_MICROSECOND, __ATOMIC_RELAXED);
+    *time = (struct timespec){(time_t)(read / DCP_SECOND), (long)(read % DCP_SECOND)};
+    return 0;
+}
+
+int __wrap_sched_yield(void) {
+    return 0;
+}
+
+int __wrap_uv_queue_work(uv_loop_t *loop, uv_work_t *job, uv_work_cb work, uv_after_work_cb after) {
+    REQUIRE(job_count < MOST_JOBS);
+    job->loop = loop;
+    job->work_cb = work;
+    job->after_work_cb = after;
+    jobs[job_count++] = job;
+    return 0;
+}
+
+/* Jobs run a turn late, so that other events overtake them as they would a thread. */
+static void run_jobs(void) {
+    size_t count = job_count;
+    for (size_t i = 0; i < count; i++) {
+        jobs[i]->work_cb(jobs[i]);
+        if (jobs[i]->after_work_cb)
+            jobs[i]->after_work_cb(jobs[i], 0);
+    }
+    job_count -= count;
+    memmove(jobs, jobs + count, job_count * sizeof(void *));
+}
+
+void rig_turn(unsigned milliseconds) {
+    __atomic_add_fetch(&now, milliseconds * DCP_MILLISECOND, __ATOMIC_RELAXED);
+    for (int turn = 0; turn < TURNS; turn++) {
+        run_jobs();
+        __real_uv_run(uv_default_loop(), UV_RUN_NOWAIT);
+    }
+}
+
+/* ---- Memory: sanitizers do not watch the ends of a mapping, so each gets a moat. */
+
+void *__wrap_mmap64(void *at, size_t size, int access, int flags, int fd, off64_t offset) {
+    char *moat = __real_mmap64(at, size + 2 * GUARD_BYTES, PROT_NONE,
+                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (moat == MAP_FAILED)
+        return moat;
+    void *base = __real_mmap64(moat + GUARD_BYTES, size, access, flags | MAP_FIXED, fd, offset);
+    mappings++;
+    if (base == MAP_FAILED)
+        __wrap_munmap(moat + GUARD_BYTES, size);
+    return base;
+}
+
+int __wrap_munmap(void *base, size_t size) {
+    mappings--;
+    return __real_munmap((char *)base - GUARD_BYTES, size + 2 * GUARD_BYTES);
+}
+
+/* ---- The fabric */
+
+dc_status __wrap_dcd_fabric_open(uv_loop_t *loop, const struct dcd_config *config,
+                                 const char *interface, const struct dcd_fabric_handler *handler,
+                                 void *context, struct dcd_fabric **result,
+                                 struct dcp_error *error) {
+    receiver = handler;
+    rig.dcd = context;
+    return __real_dcd_fabric_open(loop, config, interface, handler, context, result, error);
+}
+
+bool __wrap_dcd_fabric_connect(struct dcd_fabric *fabric, uint32_t host, const void *address,
+                               size_t size) {
+    return fabric && host < RIG_NODES && address && size;
+}
+
+void __wrap_dcd_fabric_prepare(struct dcd_fabric *fabric, uint32_t host) {
+    REQUIRE(fabric && host < RIG_NODES);
+}
+
+void __wrap_dcd_fabric_send(struct dcd_fabric *fabric, struct dcd_transfer *transfer,
+                            size_t header_size, const void *payload, size_t size) {
+    REQUIRE(fabric && transfer->host < RIG_NODES && header_size <= DCD_FABRIC_HEADER_SIZE);
+    struct rig_parcel *parcel = &rig.sent[rig.sent_count++ % RIG_KEPT_PARCELS];
+    *parcel = (struct rig_parcel){.host = transfer->host, .header_size = header_size, .size = size};
+    memcpy(parcel->header, transfer->header, header_size);
+    if (size) {
+        memcpy(parcel->payload, payload, dcp_min(size, sizeof parcel->payload));
+        (void)((const volatile char *)payload)[size - 1];
+    }
+    transfer->done(transfer, true);
+}
+
+void rig_deliver(const struct rig_parcel *parcel, bool ok) {
+    void *payload = NULL;
+    struct dcd_transfer *transfer = receiver->arriving(rig.dcd, parcel->header, parcel->header_size,
+                                                       parcel->size, true, &payload);
+    if (!transfer)
+        return;
+    REQUIRE(transfer->host < RIG_NODES);
+    if (parcel->size) {
+        memset(payload, 0, parcel->size);
+        memcpy(payload, parcel->payload, dcp_min(parcel->size, sizeof parcel->payload));
+    }
+    if (!ok)
+        receiver->broken(rig.dcd, transfer->host, "as the input asks");
+    transfer->done(transfer, ok);
+}
+
+/* ---- The daemon's life */
+
+/* The sum of the lowest free descriptors, which any leak among them raises. */
+static int free_descriptors(void) {
+    int taken[24], sum = 0;
+    for (size_t i = 0; i < DCP_LENGTH(taken); i++)
+        sum += taken[i] = dup(STDERR_FILENO);
+    for (size_t i = 0; i < DCP_LENGTH(taken); i++)
+        close(taken[i]);
+    return sum;
+}
+
+void rig_begin(void) {
+    descriptors = free_descriptors();
+    rig.sent_count = 0;
+}
+
+void rig_end(void) {
+    const struct dcd *dcd = rig.dcd;
+    for (int i = 0; i < 40 && (i == 0 || mappings || job_count); i++)
+        rig_turn(250);
+    REQUIRE(dcp_list_empty(&dcd->clients));
+    REQUIRE(dcp_list_empty(&dcd->joins));
+    REQUIRE(dcp_list_empty(&dcd->groups));
+    REQUIRE(mappings == 0);
+    REQUIRE(free_descriptors() <= descriptors);
+}
+
+int __wrap_uv_run(uv_loop_t *loop, uv_run_mode mode) {
+    REQUIRE(mode == UV_RUN_DEFAULT && rig.dcd && rig.dcd->listener);
+    rig_turn(0);
+    serving();
+    raise(SIGINT);
+    while (uv_loop_alive(loop) || job_count)
+        rig_turn(1);
+    return 0;
+}
+
+/* By socket activation, so that the kernel picks the port. */
+static void offer_control_port(void) {
+    char pid[16];
+    struct sockaddr *address = (struct sockaddr *)&rig.control_port;
+    socklen_t size = sizeof rig.control_port;
+    rig.control_port = (struct sockaddr_in){AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {0}};
+    close(FIRST_ACTIVATED_FD);
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    REQUIRE(fd == FIRST_ACTIVATED_FD && bind(fd, address, size) == 0 && listen(fd, 64) == 0 &&
+            getsockname(fd, address, &size) == 0);
+    snprintf(pid, sizeof pid, "%d", getpid());
+    setenv("LISTEN_PID", pid, 1);
+    setenv("LISTEN_FDS", "1", 1);
+}
+
+int rig_serve(void (*body)(void)) {
+    char folder[256], path[300];
+    const char *temporary = getenv("TMPDIR");
+    snprintf(folder, sizeof folder, "%s/rig-XXXXXX", temporary ? temporary : P_tmpdir);
+    REQUIRE(mkdtemp(folder) != NULL);
+    snprintf(path, sizeof path, "%s/dcd.yaml", folder);
+    FILE *file = fopen(path, "we");
+    REQUIRE(file != NULL);
+    fprintf(file,
+            "socket: %s/dcd.sock\nworkers: 2\nlog_level: error\nper_user: {groups: 12}\n"
+            "network: {devices: [lo], transports: [tcp]}\n"
+            "cluster:\n  node: node0\n  nodes:\n",
+            folder);
+    for (int node = 0; node < RIG_NODES; node++)
+        fprintf(file, "  - {name: node%d, address: 127.0.0.1, port: %d}\n", node, node + 1);
+    fclose(file);
+    offer_control_port();
+    serving = body;
+    return __real_main(3, (char *[]){"dcd", "--config", path, NULL});
+}

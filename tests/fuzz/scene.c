@@ -1,0 +1,69 @@
+#include "tests/fuzz/scene.h"
+
+#include "daemon/group/group.h"
+
+#include <unistd.h>
+
+static struct peer *peer_of(struct scene *scene, uint32_t rank) {
+    return &scene->peers[(rank - scene->local_ranks) % DCP_LENGTH(scene->peers)];
+}
+
+static void form_group(struct scene *scene, uint32_t flags) {
+    for (uint32_t rank = 0; rank < scene->local_ranks; rank++)
+        client_join(&scene->clients[rank], "world", rank, scene->ranks, flags);
+    for (uint32_t rank = scene->local_ranks; rank < scene->ranks; rank++) {
+        struct dcd_announcement announcement = {
+            .ticket = rank, .uid = getuid(), .join = scene->clients[0].join};
+        announcement.join.rank = rank;
+        peer_send(peer_of(scene, rank), DCD_ANNOUNCE, &announcement, sizeof announcement);
+    }
+    rig_turn(0);
+    REQUIRE(!dcp_list_empty(&rig.dcd->groups));
+    scene->epoch = DCP_CONTAINER(rig.dcd->groups.next, struct dcd_group, link)->epoch;
+
+    struct dcd_verdict formed = {.subject = scene->epoch};
+    for (uint32_t i = 0; i < dcp_min(scene->ranks - scene->local_ranks, RIG_NODES - 1); i++)
+        peer_send(&scene->peers[i], DCD_FORMED, &formed, sizeof formed);
+    rig_turn(0);
+    for (uint32_t rank = 0; rank < scene->local_ranks; rank++) {
+        struct client *client = &scene->clients[rank];
+        struct dcp_ticket ticket = {.ticket = client->ticket};
+        struct dcp_joined joined;
+        REQUIRE(client_call(client, DCP_JOINED, &ticket, sizeof ticket, &joined, sizeof joined) ==
+                DC_OK);
+        client->group = joined.group;
+    }
+}
+
+void scene_open(struct scene *scene, struct input *input, uint32_t least_remote) {
+    client_memory(); /* which stays open */
+    rig_begin();
+    *scene = (struct scene){.local_ranks = 2 - (uint32_t)choose(input, 2)};
+    scene->ranks = scene->local_ranks + least_remote + (uint32_t)choose(input, 4 - least_remote);
+    for (uint32_t i = 0; i < DCP_LENGTH(scene->peers); i++) {
+        scene->peers[i] = (struct peer){.socket = -1, .host = i + 1};
+        peer_link(&scene->peers[i]);
+    }
+    for (size_t i = 0; i < CLIENTS; i++) {
+        scene->clients[i].socket = -1;
+        client_open(&scene->clients[i]);
+    }
+    form_group(scene, rarely(input, 4) ? DCP_JOIN_EXACT : 0);
+    client_join(&scene->clients[CLIENTS - 1], "other", 1, 2, 0);
+}
+
+void scene_close(struct scene *scene) {
+    for (size_t i = 0; i < CLIENTS; i++)
+        client_close(&scene->clients[i]);
+    rig_turn(0);
+    for (size_t i = 0; i < DCP_LENGTH(scene->peers); i++)
+        peer_close(&scene->peers[i]);
+    rig_end();
+}
+
+uint64_t scene_channel(const struct scene *scene, bool pair) {
+    uint32_t last = scene->ranks - 1;
+    if (!pair)
+        return DCP_COLLECTIVES;
+    return last % 2 ? DCP_PAIR(0, last) : DCP_PAIR(last, 0);
+}
