@@ -3,7 +3,9 @@
 import time
 from typing import ClassVar
 
-from chaos.jobs import DATA_PORTS, NODES, PLACEMENTS, Failure, Rank, World
+from support.network import DATA_PORTS
+
+from chaos.jobs import NODES, PLACEMENTS, Failure, Rank, World
 
 # Never restarted, so that whatever it leaks adds up. It both dials and accepts links.
 VETERAN = 1

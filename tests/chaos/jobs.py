@@ -11,7 +11,6 @@ from support.process import Process, eventually
 from support.sandbox import Sandbox
 
 NODES = 3
-DATA_PORTS = "7441-7460"
 TICK = 0.05  # ranks start their operations at multiples of this
 
 # Each job's node for each rank. Whatever node or link fails, some job has no part in it.
@@ -101,8 +100,6 @@ class World:
         self.network = Network(sandbox, NODES)
         self.cluster = self.network.cluster(f"{round(heartbeat * 1000)}ms")
         self.daemons = self.cluster.daemons
-        for daemon in self.daemons:
-            daemon.config["network"]["ports"] = DATA_PORTS
         self.cluster.start()
 
     def start_jobs(self) -> None:

@@ -1,7 +1,7 @@
 """Daemons on hosts with interfaces of their own: names, devices and links that fail."""
 
 import pytest
-from support.network import Network, can_make_networks
+from support.network import DATA_PORTS, Network, can_make_networks
 from support.scenario import failure, scenario
 
 pytestmark = pytest.mark.skipif(not can_make_networks(), reason="cannot make network namespaces")
@@ -57,3 +57,14 @@ def test_node_that_is_not_heard_is_told_so(network):
     failure(job[0], "DC_ERR_PEER", "node0", "rank 1", timeout=15)
     network.heal([(1, 0)])
     cluster.run(scenario("second_run"), 2)
+
+
+def test_small_send_that_is_lost_with_its_daemon_fails_the_receive(network):
+    cluster = network.cluster().start()
+    job = cluster.launch(scenario("send_and_leave"), 2)
+    job.reach("met")
+    network.cut([(0, 1)], DATA_PORTS)
+    job.resume()
+    job[0].finish()
+    cluster.daemons[0].stop()
+    failure(job[1], "DC_ERR_PEER", "rank 0", "before its data arrived", timeout=15)

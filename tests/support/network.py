@@ -10,6 +10,8 @@ from support.cluster import Cluster
 from support.process import eventually
 from support.sandbox import Sandbox
 
+DATA_PORTS = "7441-7460"  # UCX's, in a Network's cluster
+
 
 @functools.cache
 def can_make_networks() -> bool:
@@ -73,7 +75,8 @@ class Network:
                 for n, other in enumerate(cluster.daemons)
             ]
             settings = {**daemon.config["cluster"], "nodes": nodes}
-            daemon.move_to(host, {"cluster": settings, "network": {"transports": ["tcp"]}})
+            fabric = {"transports": ["tcp"], "ports": DATA_PORTS}
+            daemon.move_to(host, {"cluster": settings, "network": fabric})
         return cluster
 
     def cut(self, paths: list[tuple[int, int]], ports: str | None = None) -> None:
