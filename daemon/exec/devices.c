@@ -74,8 +74,8 @@ dc_status dcd_op_plan(struct dcd_op *op, uint64_t rounds, struct dcp_error *erro
 dc_status dcd_op_replan(struct dcd_op *op, uint64_t rounds, struct dcp_error *error) {
     DCP_TRY(dcp_run_plan(&op->run, rounds, error));
     /* Smaller chunks are cut differently, and may give this node a slice that it did not have. */
-    bool outgrown = op->run.operation.topology.pool &&
-                    DCP_PIPELINE * op->run.plan->scratch > op->loan.size;
+    bool outgrown =
+        op->run.operation.topology.pool && DCP_PIPELINE * op->run.plan->scratch > op->loan.size;
     return outgrown ? plan_without_pool(op, rounds, error) : DC_OK;
 }
 
@@ -96,8 +96,9 @@ static struct step *create_step(struct dcd_op *op, const struct dcp_move *moves,
     size_t places = 0;
     for (uint32_t i = 0; i < count; i++)
         places += moves[i].sources + moves[i].targets;
-    struct step *step = malloc(sizeof *step + count * sizeof *step->works +
-                               places * sizeof *step->places + (op->arena_count + 1) * sizeof(void *));
+    struct step *step =
+        malloc(sizeof *step + count * sizeof *step->works + places * sizeof *step->places +
+               (op->arena_count + 1) * sizeof(void *));
     if (!step)
         return NULL;
     *step = (struct step){.op = op, .unfinished = 1};

@@ -25,8 +25,8 @@ struct dcd_op {
     uint64_t claims;
     struct dcd_arena **arenas;
     size_t arena_count;
-    struct dcd_exchange *exchange; /* NULL on one node */
-    struct dcd_loan loan;          /* its scratch, if that is on a device */
+    struct dcd_exchange *exchange;         /* NULL on one node */
+    struct dcd_loan loan;                  /* its scratch, if that is on a device */
     struct dcd_registration *registration; /* of the loan, with the fabric */
 };
 

@@ -8,11 +8,11 @@
 
 /* cuda.h turns each name into its current version, such as cuMemAlloc_v2, here and at each use. */
 #define DCP_CUDA_ENTRIES(X)                   \
-    X(cuCtxEnablePeerAccess) \
+    X(cuCtxEnablePeerAccess)                  \
     X(cuCtxPopCurrent)                        \
     X(cuCtxPushCurrent)                       \
     X(cuCtxSynchronize)                       \
-    X(cuDeviceCanAccessPeer) \
+    X(cuDeviceCanAccessPeer)                  \
     X(cuDeviceGet)                            \
     X(cuDeviceGetAttribute)                   \
     X(cuDeviceGetCount)                       \
@@ -54,7 +54,7 @@
     X(cuMemcpyAsync)                          \
     X(cuMemcpyDtoHAsync)                      \
     X(cuMemcpyHtoDAsync)                      \
-    X(cuMemsetD8Async) \
+    X(cuMemsetD8Async)                        \
     X(cuModuleGetFunction)                    \
     X(cuModuleLoadData)                       \
     X(cuModuleUnload)                         \
@@ -65,7 +65,7 @@
     X(cuStreamGetCaptureInfo)                 \
     X(cuStreamGetCtx)                         \
     X(cuStreamQuery)                          \
-    X(cuStreamSynchronize) \
+    X(cuStreamSynchronize)                    \
     X(cuStreamWaitEvent)                      \
     X(cuThreadExchangeStreamCaptureMode)      \
     X(cuUserObjectCreate)                     \
@@ -101,7 +101,7 @@ static inline dc_status dcp_cuda_check(CUresult result, const char *what, struct
 dc_status dcp_cuda_map(CUmemGenericAllocationHandle allocation, uint64_t size, CUdevice device,
                        CUdeviceptr *address, struct dcp_error *error);
 dc_status dcp_cuda_allow(CUdeviceptr address, uint64_t size, CUdevice device,
- struct dcp_error *error);
+                         struct dcp_error *error);
 void dcp_cuda_unmap(CUdeviceptr address, uint64_t size);
 
 #define DCP_UUID_TEXT_SIZE 41

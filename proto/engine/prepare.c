@@ -88,7 +88,7 @@ dc_status dcp_run_open(struct dcp_run *run, struct dcp_error *error) {
     if (!records)
         return dcp_fail_memory(error);
     run->operation = (struct dcp_operation){
-.placement = placement, .records = records, .exact = run->channel->roster->exact};
+        .placement = placement, .records = records, .exact = run->channel->roster->exact};
     dc_status status = DC_OK;
     for (uint32_t seat = 0; status == DC_OK && seat < placement->seats; seat++)
         status = copy_record(run, seat, &records[seat], error);

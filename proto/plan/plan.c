@@ -69,7 +69,8 @@ static bool is_all_on_devices(const struct dcp_record *record) {
 static uint64_t rounds_for(const struct dcp_operation *operation, const struct dcp_record *record) {
     if (!is_all_on_devices(record))
         return dcp_divide_up(bytes_of(record), ROUND_BYTES);
-    return operation->placement->nodes > 1 ? dcp_divide_up(bytes_of(record), DEVICE_ROUND_BYTES) : 1;
+    return operation->placement->nodes > 1 ? dcp_divide_up(bytes_of(record), DEVICE_ROUND_BYTES)
+                                           : 1;
 }
 
 static uint64_t first_guess(const struct dcp_operation *operation) {

@@ -119,7 +119,8 @@ static inline struct dcp_block dcp_record_block(const struct dcp_record *record,
         return dcp_record_blocks(record, side)[block];
     uint64_t count = record->signature.count;
     const struct dcp_box *box = &dcp_record_buffers(record, side)->box;
-    uint64_t pitch = record->flags & DCP_WINDOWED && box->ndim ? box->shape[1] * box->shape[2] : count;
+    uint64_t pitch =
+        record->flags & DCP_WINDOWED && box->ndim ? box->shape[1] * box->shape[2] : count;
     return (struct dcp_block){record->buffers[side] > 1 ? 0 : block * pitch, count};
 }
 

@@ -25,8 +25,9 @@ static void write_input(int32_t *host, size_t count, int round) {
 }
 
 static void check_sums(const int32_t *host, size_t count, int round) {
+    int weights = ranks * (ranks + 1) / 2;
     for (size_t i = 0; i < count; i++)
-        CHECK_EQUAL(host[i], (int32_t)(i * 7 % 1001) * ranks * (ranks + 1) / 2 + round * ranks);
+        CHECK_EQUAL(host[i], (int32_t)(i * 7 % 1001) * weights + round * ranks);
 }
 
 static void fill(int32_t *memory, size_t count, int round) {
@@ -85,8 +86,10 @@ static void repeat(void) {
         OK(dc_all_to_all(memory, memory, block, DC_INT32, world, stream));
         OK(dc_stream_sync(context, stream));
         copy_now(host, memory, count * sizeof *host);
-        for (size_t i = 0; i < count; i++)
-            CHECK_EQUAL(host[i], (rank * block + i % block) * 7 % 1001 * (i / block + 1) + round);
+        for (size_t from = 0; from < (size_t)ranks; from++)
+            for (size_t i = 0; i < block; i++)
+                CHECK_EQUAL(host[from * block + i],
+                            (rank * block + i) * 7 % 1001 * (from + 1) + round);
     }
     free(host);
     pause_at("summed");

@@ -98,10 +98,12 @@ static void check_traffic(const struct job *job, uint64_t optimum) {
 static struct job float_job(dc_op_kind kind, uint64_t count, uint32_t ranks, uint32_t seats,
                             enum dcp_space space) {
     return (struct job){.signature = {.kind = kind,
-                         .type = DC_FLOAT32,
-                         .reduction = dcp_kind(kind)->reduces ? DC_SUM : 0,
-                         .count = count},
- .ranks = ranks, .seats = seats, .space = space};
+                                      .type = DC_FLOAT32,
+                                      .reduction = dcp_kind(kind)->reduces ? DC_SUM : 0,
+                                      .count = count},
+                        .ranks = ranks,
+                        .seats = seats,
+                        .space = space};
 }
 
 TEST(all_reduce_on_512_nodes_sends_twice_the_buffer) {
@@ -169,11 +171,11 @@ TEST(peers_each_reduce_a_slice) {
     job.own_devices = true;
     job.topology = (struct dcp_topology){.island = {1, 1}};
     check_printed(
-        job,
-        "rounds: 1\n"
-        "fold\n"
-        "  device 0: sum 0..524288 of device0.0[0] device1.0[0] -> device0.1[0] device1.1[0]\n"
-        "  device 1: sum 524288..1048576 of device0.0[0] device1.0[0] -> device0.1[0] device1.1[0]\n");
+        job, "rounds: 1\n"
+             "fold\n"
+             "  device 0: sum 0..524288 of device0.0[0] device1.0[0] -> device0.1[0] device1.1[0]\n"
+             "  device 1: sum 524288..1048576 of device0.0[0] device1.0[0] -> device0.1[0] "
+             "device1.1[0]\n");
 }
 
 TEST(a_lone_rank_is_copied_to_the_host_once_and_folded_there) {

@@ -103,7 +103,8 @@ dc_status dcc_device_copy(struct dcc_device_stream *stream, void *to, const void
     return refuse(error);
 }
 
-dc_status dcc_device_copy_rows(struct dcc_device_stream *stream, struct dcc_rows rows, struct dcp_error *error) {
+dc_status dcc_device_copy_rows(struct dcc_device_stream *stream, struct dcc_rows rows,
+                               struct dcp_error *error) {
     return refuse(error);
 }
 

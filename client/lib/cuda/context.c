@@ -108,7 +108,7 @@ dc_status dcc_device_open(struct dcp_connection *daemon, int ordinal, struct dcc
     *fresh = (struct dcc_device){.daemon = daemon,
                                  .ordinal = ordinal,
                                  .device = found,
-.staging_limit = staging_limit,
+                                 .staging_limit = staging_limit,
                                  .mappings.lock = PTHREAD_MUTEX_INITIALIZER,
                                  .pinned.lock = PTHREAD_MUTEX_INITIALIZER,
                                  .retired_lock = PTHREAD_MUTEX_INITIALIZER};

@@ -219,7 +219,8 @@ dc_status dcc_gate_enqueue(struct dcc_device_stream *stream, bool holds, uint32_
     if (stream->graph_owners)
         steps[count++] = write_to(&counters->done, 0);
     DCP_TRY(DCP_CUDA(error, cuStreamBatchMemOp, stream->native, count, steps, 0));
-    *gate = stream->last_gate = next;
+    stream->last_gate = next;
+    *gate = next;
     return DC_OK;
 }
 

@@ -31,8 +31,8 @@ struct dcc_batch {
     uint64_t still_since, last_report;
     struct dcp_queue *listed; /* in the agenda, while one that is on no stream waits */
     struct dcc_mark *awaits, *completes;
-    uint32_t gate;               /* on a CUDA stream */
-    bool holds; /* the stream at its gate, although it is empty */
+    uint32_t gate; /* on a CUDA stream */
+    bool holds;    /* the stream at its gate, although it is empty */
     struct dcc_windows windows;
     struct dcc_allocation *kept; /* released when the stream gets here */
 };

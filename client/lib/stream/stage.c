@@ -151,8 +151,12 @@ static dc_status copy_back(dc_stream *stream, const struct dcc_copy_back *copy,
                 rest /= rows->shape[d];
             }
         uint64_t pitch = (uint64_t)rows->stride[longest];
-        struct dcc_rows part = {
-            copy->to + offset, copy->from + offset, copy->width, rows->shape[longest], pitch, pitch};
+        struct dcc_rows part = {copy->to + offset,
+                                copy->from + offset,
+                                copy->width,
+                                rows->shape[longest],
+                                pitch,
+                                pitch};
         DCP_TRY(dcc_device_copy_rows(stream->device, part, error));
     }
     return DC_OK;

@@ -91,7 +91,8 @@ static dc_status make_room(dc_stream *stream) {
 static dc_status append(dc_stream *stream, struct dcc_batch *batch, uint64_t *position) {
     dc_context *context = stream->context;
     if (stream->device)
-        DCP_TRY(dcc_gate_enqueue(stream->device, batch->count || batch->holds, &batch->gate, dcc_error()));
+        DCP_TRY(dcc_gate_enqueue(stream->device, batch->count || batch->holds, &batch->gate,
+                                 dcc_error()));
     pthread_mutex_lock(&context->lock);
     dcc_batch_enlist(batch);
     if (dcp_list_empty(&stream->queue))

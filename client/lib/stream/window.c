@@ -49,7 +49,8 @@ static void lay_out(dc_stream *stream, struct dcc_task *task, uint64_t laps, uin
             continue;
         uint64_t blocks = buffer->count / record->signature.count;
         if (i != 1 || !in_place) {
-            rings->rings[rings->count++] = (struct dcc_ring){task->holds[i].address, next, blocks, false};
+            rings->rings[rings->count++] =
+                (struct dcc_ring){task->holds[i].address, next, blocks, false};
             next += blocks * 2 * rings->window_bytes;
         }
         struct dcc_ring *own = &rings->rings[rings->count - 1];
@@ -82,7 +83,9 @@ dc_status dcc_windows_open(dc_stream *stream, struct dcc_batch *batch, struct dc
     if (!blocks)
         return DC_OK;
     struct dcc_task *task = batch->tasks;
-    uint64_t count = task->record->signature.count, size = dcp_type_size(task->record->signature.type);
+    uint64_t count = task->record->signature.count,
+             size = dcp_type_size(task->record->signature.type);
+    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): the record's type was checked
     uint64_t room = dcc_device_staging_limit(stream->context->device) / blocks / size;
     if (count <= dcp_max(room, RING_ALIGNMENT))
         return DC_OK;

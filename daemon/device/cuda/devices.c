@@ -29,7 +29,7 @@ struct dcd_devices {
     int count;
     uint64_t pool_bytes;
     bool keep_contexts, peer_access, closing;
-    bool bound; /* the loop's thread has a context */
+    bool bound;              /* the loop's thread has a context */
     dcd_device_done *broken; /* NULL once it has been called */
     void *broken_argument;
 };
@@ -142,7 +142,8 @@ static void after_survey(uv_work_t *work, int status) {
     devices->count = devices->survey.count;
     for (int i = 0; i < devices->count; i++) {
         dcd_pool_init(&devices->pools[i], devices,
-                      devices->pool_bytes - dcp_min(devices->pool_bytes, DCD_LANES * DCD_TABLE_BYTES));
+                      devices->pool_bytes -
+                          dcp_min(devices->pool_bytes, DCD_LANES * DCD_TABLE_BYTES));
         devices->gpus[i].keep_context = devices->keep_contexts;
         devices->gpus[i].finish = finish;
         devices->gpus[i].owner = devices;

@@ -22,7 +22,7 @@ struct library {
 extern const struct library nccl;
 
 /* The most that any rank gives. */
-double highest(const struct bench *bench, double value);
+double highest(const struct bench *of, double value);
 
 /* The share of its speed that a matrix product of rank 0 keeps while all ranks sum `count`. */
 double product_speed_kept(const struct bench *bench, const struct library *library, size_t count);

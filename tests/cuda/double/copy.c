@@ -23,8 +23,8 @@ static char *bytes_at(CUdeviceptr address, CUmemorytype type, size_t *size, bool
         size_t offset = address - region->address;
         if (region->kind == REGION_MAPPED) /* the next mapping may go on from this one */
             *size = dcp_min(*size, region->size - offset);
-        if ((region->kind == REGION_MAPPED && !region->access) || (on_device && type == CU_MEMORYTYPE_HOST) ||
-            !dcp_within(offset, *size, region->size))
+        if ((region->kind == REGION_MAPPED && !region->access) ||
+            (on_device && type == CU_MEMORYTYPE_HOST) || !dcp_within(offset, *size, region->size))
             return NULL;
         return region->bytes + offset;
     }
