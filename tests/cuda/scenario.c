@@ -101,8 +101,10 @@ static void repeat(void) {
 static void large(void) {
     size_t count = 9 * MIB + 5;
     kind = rank == ranks - 1 ? kind : &heap_memory;
-    sum_and_verify(allocate(count), count, 0);
+    int32_t *memory = allocate(count);
+    sum_and_verify(memory, count, 0);
     pause_at("summed");
+    kind->release(context, memory);
 }
 
 /* Nothing runs until every call has returned, and only CUDA is asked to wait. */
