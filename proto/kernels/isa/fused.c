@@ -54,9 +54,9 @@ DCP_INLINE floats with_canonical_nan(floats values) {
 
 DCP_INLINE void store_span(const struct dcp_work *work, size_t size, struct span span,
                            const words *vectors) {
-    const struct dcp_place *target = work->places + work->sources, *end = target + work->targets;
-    do {
-        char *to = dcp_place_at(target, 0, size) + span.offset;
+    _Pragma("GCC unroll 2")
+    for (uint32_t t = 0; t < work->targets; t++) {
+        char *to = dcp_place_at(&work->places[work->sources + t], 0, size) + span.offset;
         if (span.is_part) {
             vector_store_part(to, vectors[0], span.bytes);
         } else if (span.vectors == UNROLL && work->fold.streaming &&
@@ -69,7 +69,7 @@ DCP_INLINE void store_span(const struct dcp_work *work, size_t size, struct span
             for (int v = 0; v < span.vectors; v++)
                 vector_store(to + v * VECTOR_BYTES, vectors[v]);
         }
-    } while (++target != end);
+    }
 }
 
 DCP_INLINE void add_sources(const struct dcp_work *work, unsigned type, struct span span,
@@ -126,14 +126,31 @@ DCP_INLINE void sum_edge(const struct dcp_work *work, unsigned type, size_t offs
         sum_span(work, type, part_span(offset, end - offset));
 }
 
+DCP_INLINE size_t sum_groups(struct dcp_work work, unsigned type, size_t offset, size_t bytes) {
+    for (; bytes - offset >= GROUP_BYTES; offset += GROUP_BYTES)
+        sum_span(&work, type, whole_span(offset, UNROLL));
+    return offset;
+}
+
+/* With so few places their addresses stay in registers, which leaves 16-bit types time to round. */
+DCP_INLINE size_t sum_two(const struct dcp_work *work, unsigned type, uint32_t targets,
+                          size_t offset, size_t bytes) {
+    const struct dcp_place *given = work->places;
+    const struct dcp_place places[] = {given[0], given[1], given[2], given[1 + targets]};
+    return sum_groups((struct dcp_work){work->fold, work->count, 2, targets, places}, type, offset, bytes);
+}
+
 DCP_INLINE void sum(const struct dcp_work *work, unsigned type) {
     size_t size = dcp_element_size(type), bytes = work->count * size, offset = 0;
     if (bytes >= GROUP_BYTES) {
-        const struct dcp_work unaliased = *work;
         offset = head_bytes(work, size) / size * size;
         sum_edge(work, type, 0, offset);
-        for (; bytes - offset >= GROUP_BYTES; offset += GROUP_BYTES)
-            sum_span(&unaliased, type, whole_span(offset, UNROLL));
+        if (work->sources == 2 && work->targets == 1)
+            offset = sum_two(work, type, 1, offset, bytes);
+        else if (work->sources == 2 && work->targets == 2)
+            offset = sum_two(work, type, 2, offset, bytes);
+        else
+            offset = sum_groups(*work, type, offset, bytes);
     }
     sum_edge(work, type, offset, bytes);
 }
