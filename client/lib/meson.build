@@ -5,6 +5,7 @@ client_sources = files(
   'context/errors.c',
   'context/foreign.c',
   'context/memory.c',
+  'context/pages.c',
   'context/wait.c',
   'group/channels.c',
   'group/group.c',

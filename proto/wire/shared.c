@@ -1,5 +1,6 @@
 #include "proto/wire/shared.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
@@ -20,8 +21,30 @@ dc_status dcp_shared_create(const char *name, uint64_t size, int *fd, struct dcp
     return status;
 }
 
+/* Huge pages of the file can be mapped as such only at an address that is aligned like them. */
+static void *map_aligned(int fd, uint64_t size) {
+    if (size > SIZE_MAX - DCP_HUGE_PAGE) {
+        errno = ENOMEM;
+        return MAP_FAILED;
+    }
+    char *room = mmap(NULL, size + DCP_HUGE_PAGE, PROT_NONE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (room == MAP_FAILED)
+        return MAP_FAILED;
+    size_t before = (0 - (uintptr_t)room) % DCP_HUGE_PAGE;
+    void *address = mmap(room + before, size, PROT_READ | PROT_WRITE,
+                         MAP_SHARED | MAP_NORESERVE | MAP_FIXED, fd, 0);
+    int cause = errno;
+    size_t kept = address == MAP_FAILED ? 0 : dcp_round_up(size, (uint64_t)sysconf(_SC_PAGESIZE));
+    if (before)
+        munmap(room, before);
+    munmap(room + before + kept, size + DCP_HUGE_PAGE - before - kept);
+    errno = cause;
+    return address;
+}
+
 dc_status dcp_shared_map(int fd, uint64_t size, char **base, struct dcp_error *error) {
-    void *address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+    void *address = map_aligned(fd, size);
     if (address == MAP_FAILED)
         return dcp_fail_errno(error, "mapping shared memory");
     /* A core dump would fill in every hole. */

@@ -3,6 +3,9 @@
 #define DCP_SHARED_H
 
 #include "proto/base/error.h"
+#include "proto/base/util.h"
+
+#define DCP_HUGE_PAGE (2 * DCP_MIB)
 
 #include <stdbool.h>
 

@@ -1,8 +1,8 @@
 #include "client/lib/context/context.h"
+#include "client/lib/context/pages.h"
 #include "proto/engine/agenda.h"
 #include "proto/wire/shared.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -149,20 +149,12 @@ dc_status dcc_memory_reserve_device(dc_context *context, uint64_t size,
     return allocate(context, false, size, false, allocation, error);
 }
 
-/* Advises on the pages that lie wholly within the allocation. */
-static int advise(const struct dcc_allocation *allocation, int advice) {
-    uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
-    uint64_t offset = (uint64_t)(allocation->start - allocation->arena->base);
-    uint64_t first = dcp_round_up(offset, page), end = (offset + allocation->size) / page * page;
-    return end > first ? madvise(allocation->arena->base + first, end - first, advice) : 0;
-}
-
 void dcc_memory_release(struct dcc_allocation *allocation) {
     if (!allocation || atomic_fetch_sub(&allocation->references, 1) > 1)
         return;
     struct dcc_arena *arena = allocation->arena;
     if (is_host(arena) && allocation->size >= RETURN_BYTES)
-        advise(allocation, MADV_REMOVE);
+        dcc_pages_return(allocation->start, allocation->size);
     pthread_mutex_lock(&arena->memory->lock);
     size_t after = count_up_to(arena, allocation->start);
     memmove(&arena->allocations[after - 1], &arena->allocations[after],
@@ -302,8 +294,7 @@ dc_status dc_alloc(dc_context *context, size_t bytes, void **memory) {
                         "dc_alloc: %zu bytes is more than this machine has", bytes);
     struct dcc_allocation *allocation = NULL;
     DCP_TRY(allocate(context, host, bytes, true, &allocation, dcc_error()));
-    /* Whoever first touches a page pays for it. Kernels before 5.14 answer EINVAL. */
-    if (host && advise(allocation, MADV_POPULATE_WRITE) < 0 && errno != EINVAL) {
+    if (host && !dcc_pages_commit(allocation->start, bytes)) {
         dcc_memory_release(allocation);
         return dcp_fail(dcc_error(), DC_ERR_NO_MEMORY, "dc_alloc: no memory for %zu bytes", bytes);
     }
