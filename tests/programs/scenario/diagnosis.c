@@ -140,6 +140,23 @@ DRIVEN(opposite_orders_synchronised) {
     report_either(groups);
 }
 
+/* No group holds more than two neighbours, and each rank enters the one with its next first. */
+DRIVEN_BARE(ring_of_pair_groups) {
+    dc_group *edges[2];
+    rank = (int)strtol(argument, NULL, 10);
+    ranks = 4;
+    OK(dc_open(DC_HOST, NULL, &context));
+    for (int i = 0; i < 2; i++) {
+        int end = (rank + i) % 2;
+        dc_group_options options = {sizeof options, .job = "ring", .rank = end, .ranks = 2,
+                                    .name = text("edge %d", (rank + ranks - end) % ranks)};
+        OK(dc_group_join(context, &options, &edges[end]));
+    }
+    for (int end = 0; end < 2; end++)
+        if (dc_barrier(edges[end], NULL) != DC_OK)
+            puts(dc_last_error());
+}
+
 /* Rank 0 expects its receive to time out, and the others wait for it in the world meanwhile. */
 DRIVEN(only_one_wait_of_a_cycle_is_doomed) {
     dc_group *group = new_group("probe");
