@@ -40,6 +40,7 @@ void dcp_journal_close(struct dcp_journal *journal, struct dcp_entry *entry, boo
     uint64_t started = entry->started ? entry->started : now;
     totals->waiting += started - entry->posted;
     totals->moving += now - started;
+    totals->durations[bucket_of(now - entry->posted)]++;
     entry->failed = failed;
     entry->ended = now;
     if (failed) {
@@ -47,7 +48,6 @@ void dcp_journal_close(struct dcp_journal *journal, struct dcp_entry *entry, boo
         return;
     }
     entry->started = started;
-    totals->durations[bucket_of(now - entry->posted)]++;
     totals->kinds[dcp_journal_index(entry->kind)].operations++;
     totals->kinds[dcp_journal_index(entry->kind)].bytes += entry->bytes;
 }

@@ -7,14 +7,10 @@ import unicodedata
 
 import pytest
 from support.build import DCCTL
-from support.dcctl import Dcctl
+from support.dcctl import Dcctl, dcctl_on
 from support.process import eventually
 
 BUSY = [DCCTL, "bench", "all-reduce", "--launched", "--sizes", ",".join(["4K"] * 200)]
-
-
-def dcctl_of(cluster, node=0):
-    return Dcctl(cluster.sandbox, cluster.daemons[node].socket)
 
 
 def await_list(dcctl, command, key, holds=bool):
@@ -30,7 +26,7 @@ def columns(text):
 
 
 def test_an_idle_daemon(node):
-    dcctl, daemon = dcctl_of(node), node.daemons[0]
+    dcctl, daemon = dcctl_on(node), node.daemons[0]
     state = dcctl.json("status")
     assert (state["node"], state["pid"]) == ("node0", daemon.process.pid)
     assert state["groups"] == state["joins"] == state["peers"] == []
@@ -43,7 +39,7 @@ def test_an_idle_daemon(node):
 
 def test_a_running_job_and_its_failure(start_cluster):
     cluster = start_cluster(2)
-    dcctl = dcctl_of(cluster)
+    dcctl = dcctl_on(cluster)
     job = cluster.launch(BUSY, ranks=[0, 0, 1], job="training")
     (row,) = await_list(dcctl, "jobs", "jobs", lambda rows: rows and rows[0]["operations"])
     expected = {"job": "training", "ranks": 3, "nodes": 2, "groups": 1, "state": "ok"}
@@ -66,7 +62,7 @@ def test_a_running_job_and_its_failure(start_cluster):
 
 def test_names_stay_text_and_columns_line_up(node):
     names = ["plain", "訓練 job", '%s%n "quoted" \\', "\x1b[31mred\x07\nline"]
-    dcctl = dcctl_of(node)
+    dcctl = dcctl_on(node)
     for name in names:
         node.launch(BUSY, ranks=2, only=[0], job=name)
     rows = await_list(dcctl, "jobs", "jobs", lambda rows: len(rows) == len(names))
@@ -84,7 +80,7 @@ def test_names_stay_text_and_columns_line_up(node):
     [({}, True), ({"NO_COLOR": ""}, True), ({"NO_COLOR": "1"}, False), ({"TERM": "dumb"}, False)],
 )
 def test_colour_on_a_terminal(node, env, coloured):
-    with dcctl_of(node).on_terminal("status", env=env) as terminal:
+    with dcctl_on(node).on_terminal("status", env=env) as terminal:
         terminal.expect("Socket")
         terminal.process.finish()
         assert ("\x1b[" in terminal.output) == coloured
@@ -92,7 +88,7 @@ def test_colour_on_a_terminal(node, env, coloured):
 
 def test_top_reports_rates(start_cluster):
     cluster = start_cluster(2)
-    dcctl = dcctl_of(cluster)
+    dcctl = dcctl_on(cluster)
     cluster.launch(BUSY, ranks=2)
     await_list(dcctl, "groups", "groups")
 
@@ -110,7 +106,7 @@ def test_top_reports_rates(start_cluster):
 
 @pytest.mark.parametrize("ending", ["q", "\x03", "the daemon stops"])
 def test_top_gives_the_terminal_back(node, ending):
-    with dcctl_of(node).on_terminal("top", "--interval", "50ms") as terminal:
+    with dcctl_on(node).on_terminal("top", "--interval", "50ms") as terminal:
         terminal.expect("No jobs.")
         assert not terminal.echoes
         if len(ending) == 1:
@@ -124,7 +120,7 @@ def test_top_gives_the_terminal_back(node, ending):
 
 def test_doctor_finds_a_missing_peer(start_cluster):
     cluster = start_cluster(2)
-    dcctl = dcctl_of(cluster)
+    dcctl = dcctl_on(cluster)
     await_list(dcctl, "peers", "peers", lambda rows: rows[0]["state"] == "up")
     states = {check["check"]: check["state"] for check in dcctl.json("doctor")["checks"]}
     assert [states[name] for name in ("socket", "version", "operation", "peer")] == ["ok"] * 4
@@ -137,7 +133,7 @@ def test_doctor_finds_a_missing_peer(start_cluster):
 
 def test_doctor_finds_a_low_descriptor_limit(node):
     resource.prlimit(node.daemons[0].process.pid, resource.RLIMIT_NOFILE, (500, 500))
-    text = dcctl_of(node).run("doctor").stdout
+    text = dcctl_on(node).run("doctor").stdout
     assert re.search(r"warning +descriptors +the daemon may open 500\n +Raise LimitNOFILE", text)
 
 

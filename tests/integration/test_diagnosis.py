@@ -7,17 +7,13 @@ from typing import Any
 import pytest
 from support.build import DCD
 from support.cluster import Cluster
-from support.dcctl import Dcctl
+from support.dcctl import Dcctl, dcctl_on
 from support.process import eventually
 from support.scenario import failure, scenario
 
 Json = dict[str, Any]
 StartCluster = Callable[..., Cluster]
 NO_TIMEOUT = 0  # so that only the search for cycles can end a deadlock
-
-
-def dcctl_on(cluster: Cluster, node: int = 0) -> Dcctl:
-    return Dcctl(cluster.sandbox, cluster.daemons[node].socket)
 
 
 def await_why(dcctl: Dcctl, holds: Callable[[Json], object]) -> Json:
@@ -189,10 +185,12 @@ def test_a_wait_with_an_end_of_its_own_is_no_deadlock(cluster: Cluster) -> None:
 @pytest.mark.parametrize("name", ["everyone_sends_first", "opposite_orders_blocking"])
 def test_the_timeout_prints_a_cycle_that_was_not_certain(cluster: Cluster, name: str) -> None:
     job = cluster.launch(scenario(name, "threaded"), 2, timeout=3)
-    cycle = "possible deadlock, rank 0 -> 1 -> 0"
-    reports = [failure(rank, "DC_ERR_TIMEOUT", "timed out after") for rank in job]
-    assert any(report.mentions(cycle, job[0].pid, job[1].pid) for report in reports), reports
+    for rank in job:
+        failure(rank, "DC_ERR_TIMEOUT", "timed out after")
     job.finish()
+    # Of two groups, the first to fail names the cycle, and the log has both.
+    cycle = f"possible deadlock, rank 0 -> 1 -> 0: .*pid {job[0].pid} .*pid {job[1].pid} "
+    cluster.daemons[0].process.expect(f"timed out after .*{cycle}")
 
 
 def test_labels_stay_text(node: Cluster) -> None:

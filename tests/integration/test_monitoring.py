@@ -15,9 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from support.build import ROOT
 from support.cluster import Cluster, Job
-from support.dcctl import Dcctl
+from support.dcctl import Dcctl, dcctl_on
 from support.process import PATIENCE, eventually
 from support.sandbox import Sandbox
 from support.scenario import failure, scenario
@@ -25,12 +24,6 @@ from support.scenario import failure, scenario
 Json = dict[str, Any]
 StartCluster = Callable[..., Cluster]
 STEPS = 12  # of steps_with_a_straggler
-TOOLS = Path(os.environ.get("DCD_TOOLS", ROOT / "build-tools"))
-PROMTOOL = shutil.which("promtool") or shutil.which(TOOLS / "promtool")
-
-
-def dcctl_on(cluster: Cluster, node: int = 0) -> Dcctl:
-    return Dcctl(cluster.sandbox, cluster.daemons[node].socket)
 
 
 def trained(cluster: Cluster, ranks: int = 3, **options: Any) -> Job:
@@ -191,16 +184,19 @@ def test_counters_do_not_fall_when_a_group_ends(cluster: Cluster) -> None:
     counters = [name for name in during if re.search("_(total|bucket|sum|count)({|$)", name)]
     assert len(counters) > 50 and all(after[name] >= during[name] for name in counters)
     assert (after["dcd_groups_formed_total"], after['dcd_groups{state="ok"}']) == (3, 0)
+    ended = sum(n for name, n in after.items() if re.match("dcd_operations_(failed_)?total", name))
+    assert after["dcd_operations_failed_total"] > 0
+    assert after["dcd_operation_duration_seconds_count"] == ended
     assert after['dcd_groups_failed_total{status="DC_ERR_MISMATCH"}'] == 1
 
 
-@pytest.mark.skipif(not PROMTOOL, reason="promtool is missing; scripts/setup test fetches it")
+@pytest.mark.skipif(not shutil.which("promtool"), reason="it takes Debian's prometheus")
 def test_promtool_accepts_the_metrics(start_cluster: StartCluster) -> None:
     cluster = start_cluster(2)
     cluster.run(scenario("second_run"), 2)
     text = dcctl_on(cluster).run("metrics").stdout
     assert samples(text)['dcd_sent_bytes_total{peer="node1"}'] > 0
-    check = [str(PROMTOOL), "check", "metrics"]
+    check = ["promtool", "check", "metrics"]
     verdict = subprocess.run(check, input=text, text=True, capture_output=True, check=False)
     assert (verdict.returncode, verdict.stdout + verdict.stderr) == (0, "")
 

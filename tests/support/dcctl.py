@@ -61,6 +61,10 @@ class Dcctl:
             os.close(theirs)
 
 
+def dcctl_on(cluster, node=0):
+    return Dcctl(cluster.sandbox, cluster.daemons[node].socket)
+
+
 class Terminal:
     def __init__(self, fd, process):
         os.set_blocking(fd, False)

@@ -48,6 +48,10 @@ static const struct dcctl_column wait_columns[] = {
     {0},
 };
 
+static int compare_waits(const void *a, const void *b) {
+    return dcctl_compare_seconds(b, a, "waited_seconds");
+}
+
 static cJSON *derive_waits(const cJSON *state) {
     cJSON *rows = dcctl_need(cJSON_CreateArray());
     DCCTL_EACH (group, dcctl_item(state, "groups")) {
@@ -61,6 +65,7 @@ static cJSON *derive_waits(const cJSON *state) {
             cJSON_AddItemToArray(rows, row);
         }
     }
+    dcctl_rows_sort(rows, compare_waits);
     return rows;
 }
 

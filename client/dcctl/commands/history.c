@@ -50,13 +50,8 @@ static const struct dcctl_column lateness_columns[] = {
     {0},
 };
 
-static int falling(uint64_t a, uint64_t b) {
-    return (a < b) - (a > b);
-}
-
 static int compare_lateness(const void *a, const void *b) {
-    return falling(dcctl_nanoseconds(*(const cJSON *const *)a, "mean_late_seconds"),
-                   dcctl_nanoseconds(*(const cJSON *const *)b, "mean_late_seconds"));
+    return dcctl_compare_seconds(b, a, "mean_late_seconds");
 }
 
 static cJSON *lateness_row(const cJSON *group, const cJSON *member) {
@@ -122,14 +117,8 @@ static void print_group(const cJSON *group) {
     print_lateness(group);
 }
 
-static uint64_t last_active(const cJSON *group) {
-    const cJSON *operations = dcctl_item(group, "operations");
-    return dcctl_nanoseconds(cJSON_GetArrayItem(operations, cJSON_GetArraySize(operations) - 1),
-                             "time");
-}
-
 static int compare_groups(const void *a, const void *b) {
-    return falling(last_active(*(const cJSON *const *)a), last_active(*(const cJSON *const *)b));
+    return dcctl_compare_seconds(b, a, "time");
 }
 
 static void print_history(const cJSON *history) {

@@ -229,6 +229,12 @@ void dcctl_rows_sort(cJSON *rows, int (*compare)(const void *, const void *)) {
     free(order);
 }
 
+int dcctl_compare_seconds(const void *a, const void *b, const char *key) {
+    uint64_t first = dcctl_nanoseconds(*(const cJSON *const *)a, key);
+    uint64_t second = dcctl_nanoseconds(*(const cJSON *const *)b, key);
+    return (first > second) - (first < second);
+}
+
 size_t dcctl_rows_cut(cJSON *rows, size_t count) {
     size_t cut = 0;
     for (; cJSON_GetArrayItem(rows, (int)count); cut++)

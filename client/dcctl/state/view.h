@@ -59,6 +59,9 @@ cJSON *dcctl_row_from(const cJSON *source, const char *const *keys);
 /* Reorders a list. `compare` gets pointers to two `const cJSON *`. */
 void dcctl_rows_sort(cJSON *rows, int (*compare)(const void *, const void *));
 
+/* For such a function: orders the rows by a time. */
+int dcctl_compare_seconds(const void *a, const void *b, const char *key);
+
 /* Deletes all rows past the first `count`, and says how many those were. */
 size_t dcctl_rows_cut(cJSON *rows, size_t count);
 

@@ -3,7 +3,6 @@
 #include "daemon/inspect/facts/passage.h"
 #include "daemon/inspect/reports/reports.h"
 #include "proto/base/text.h"
-#include "proto/base/types.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -90,8 +89,7 @@ static void add_operation(cJSON *item, const struct history *history,
     uint64_t began = passage->first->entry.posted;
     dcd_json_seconds(item, "time", began);
     dcd_json_operation(item, &named->key, named->entry.kind, named->label);
-    dcd_json_text(item, "type", dcp_type_name(named->entry.type));
-    dcd_json_count(item, "bytes", passage->bytes);
+    dcd_json_payload(item, &named->entry, passage->bytes);
     bool lacking = add_missing(item, history, passage);
     uint64_t met = lacking ? passage->ended : passage->last->entry.posted;
     dcd_json_seconds(item, "waiting_seconds", met - began);
@@ -127,6 +125,9 @@ static cJSON *describe(const struct history *history, size_t last) {
     dcd_json_count(item, "nodes", group->nodes);
     dcd_json_text(item, "state", state_of(history->facts, group->epoch));
     dcd_json_text(item, "failure", failure ? failure->error.text : NULL);
+    const struct dcd_passage *latest =
+        history->count ? &history->passages[history->count - 1] : NULL;
+    dcd_json_seconds_if(item, "time", latest, latest ? latest->first->entry.posted : 0);
     dcd_json_count(item, "compared", history->compared);
     add_members(cJSON_AddArrayToObject(item, "members"), history);
     cJSON *operations = cJSON_AddArrayToObject(item, "operations");

@@ -2,6 +2,7 @@
 
 #include "daemon/inspect/facts/lookup.h"
 #include "proto/base/text.h"
+#include "proto/base/types.h"
 #include "proto/engine/channel.h"
 
 #include <inttypes.h>
@@ -70,6 +71,11 @@ void dcd_json_operation(cJSON *object, const struct dcd_operation_key *key, unsi
     dcd_json_count_if(object, "from", DCP_IS_PAIR(channel), DCP_PAIR_END(channel, 0));
     dcd_json_count_if(object, "to", DCP_IS_PAIR(channel), DCP_PAIR_END(channel, 1));
     dcd_json_count_if(object, "graph", DCP_CAPTURE_OF(channel), DCP_CAPTURE_OF(channel));
+}
+
+void dcd_json_payload(cJSON *object, const struct dcp_entry *entry, uint64_t bytes) {
+    dcd_json_text(object, "type", entry->kind == DC_OP_BARRIER ? NULL : dcp_type_name(entry->type));
+    dcd_json_count(object, "bytes", bytes);
 }
 
 void dcd_json_rank(cJSON *object, const struct dcd_facts *facts, uint32_t rank,

@@ -27,6 +27,9 @@ void dcd_json_id(cJSON *object, const char *key, uint64_t epoch);
 void dcd_json_operation(cJSON *object, const struct dcd_operation_key *key, unsigned kind,
                         const char label[DCP_LABEL_SIZE]);
 
+/* `type` and `bytes`. */
+void dcd_json_payload(cJSON *object, const struct dcp_entry *entry, uint64_t bytes);
+
 /* `rank`, `pid` and `node`. `member` may be NULL. */
 void dcd_json_rank(cJSON *object, const struct dcd_facts *facts, uint32_t rank,
                    const struct dcd_member_fact *member);

@@ -2,7 +2,6 @@
 #include "daemon/inspect/agenda.h"
 #include "daemon/inspect/reports/reports.h"
 #include "proto/base/text.h"
-#include "proto/base/types.h"
 
 /* The loop is not held up for more, whatever clients claim. */
 #define MOST_ROWS 16384
@@ -124,8 +123,7 @@ static void add_operation(struct listing *listing, const struct dcd_member *memb
     dcd_json_count(row, "pid", group->ranks[member->rank].pid);
     dcd_json_count(row, "stream", entry->stream);
     dcd_json_operation(row, &fact->key, entry->kind, fact->label);
-    dcd_json_text(row, "type", dcp_type_name(entry->type));
-    dcd_json_count(row, "bytes", entry->bytes);
+    dcd_json_payload(row, entry, entry->bytes);
     dcd_json_text(row, "state", state);
     dcd_json_seconds_if(row, "waited_seconds", entry->posted, age(entry->posted));
     add_row(listing, row);

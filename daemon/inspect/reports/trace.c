@@ -3,7 +3,6 @@
 #include "daemon/inspect/facts/passage.h"
 #include "daemon/inspect/reports/reports.h"
 #include "proto/base/text.h"
-#include "proto/base/types.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -127,8 +126,7 @@ static void add_arguments(cJSON *arguments, const struct slice *slice) {
     dcd_json_text(arguments, "group", slice->group->name);
     dcd_json_count(arguments, "rank", fact->rank);
     dcd_json_operation(arguments, &fact->key, fact->entry.kind, fact->label);
-    dcd_json_text(arguments, "type", dcp_type_name(fact->entry.type));
-    dcd_json_count(arguments, "bytes", fact->entry.bytes);
+    dcd_json_payload(arguments, &fact->entry, fact->entry.bytes);
     dcd_json_count_if(arguments, "last_rank", slice->last, slice->last ? slice->last->rank : 0);
     dcd_json_text(arguments, "state", fact->entry.failed ? "failed" : state);
 }
