@@ -293,6 +293,9 @@ def test_an_interior_pointer_works_and_staging_is_shown(start, memory):
     job.reach("summed")
     [group] = status(cluster)["groups"]
     assert group["staged_operations"] == (1 if memory in STAGED else 0)
+    [group] = json.loads(cluster.spawn([DCCTL, "history", "--json"]).finish())["groups"]
+    assert [operation["staged"] for operation in group["operations"]] == [memory in STAGED]
+    assert ("done, staged" in cluster.spawn([DCCTL, "history"]).finish()) == (memory in STAGED)
     finish_basic(job)
 
 

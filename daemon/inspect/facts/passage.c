@@ -20,6 +20,7 @@ bool dcd_passage_take(const struct dcd_group_fact *group, struct dcd_rows *entri
         passage->ended = dcp_max(passage->ended, next->entry.ended);
         passage->bytes = dcp_max(passage->bytes, next->entry.bytes);
         passage->failed |= next->entry.failed != 0;
+        passage->staged |= next->entry.staged != 0;
         passage->unfinished |= next->unfinished != 0;
     }
     passage->count = (size_t)(next - start);

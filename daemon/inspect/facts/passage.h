@@ -12,6 +12,7 @@ struct dcd_passage {
     uint64_t ended, bytes;                     /* the greatest */
     bool whole;                                /* every rank's entry is there */
     bool failed, unfinished;
+    bool staged; /* by any rank */
 };
 
 /* Takes the next operation off the front of some of the group's entries. False at their end. */

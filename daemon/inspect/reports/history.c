@@ -102,6 +102,9 @@ static void add_operation(cJSON *item, const struct history *history,
     dcp_text_append(summary, sizeof summary, "%s%s", state, lacking ? " without " : "");
     if (lacking)
         dcd_ranges_append(summary, sizeof summary, history->missing, history->ranks, true);
+    if (passage->staged)
+        dcp_text_append(summary, sizeof summary, ", staged");
+    cJSON_AddBoolToObject(item, "staged", passage->staged);
     dcd_json_text(item, "state", state);
     dcd_json_text(item, "summary", summary);
 }
