@@ -45,3 +45,8 @@ test('ballot',
   executable('ballot_test', 'unit/ballot_test.c', '../daemon/group/ballot.c',
     dependencies: [proto, cmocka, libuv, dependency('libcjson'), dependency('libsodium')]),
   suite: 'unit')
+
+test('waits',
+  executable('waits_test', 'unit/waits_test.c', '../daemon/group/ranges.c', daemon_study_sources,
+    dependencies: [proto, cmocka, libuv, cjson]),
+  suite: 'unit')

@@ -5,7 +5,6 @@
 #include "proto/base/text.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 struct inquiry {
     struct dcd_need_fact expired;
@@ -28,7 +27,7 @@ static void study(struct dcd_canvass *canvass) {
         dcd_first_row(DCD_FIND(&canvass->facts, DCD_FAILURES, inquiry->expired.key.epoch));
     if (wait && wait->ends) {
         dcp_text_append(error->text, WORDING_SIZE, ": ");
-        dcd_word_wait(&graph, &cycles, wait, error->text, WORDING_SIZE);
+        dcd_word_wait(&graph, wait, error->text, WORDING_SIZE);
         error->rank = wait->suspect_count ? (int32_t)wait->suspects->rank : -1;
     } else if (failure) {
         dcp_text_append(error->text, WORDING_SIZE, ": %s", failure->error.text);

@@ -518,6 +518,21 @@ static void trap(void) {
     cuModuleUnload(module);
 }
 
+/* The last rank has submitted its sum, behind a kernel that the test ends. */
+static void lagging(void) {
+    int32_t *memory = allocate(COUNT);
+    atomic_bool released = false;
+    sum_and_verify(memory, COUNT, 0);
+    fill(memory, COUNT, 1);
+    if (rank == ranks - 1)
+        CU(cuLaunchHostFunc(native, linger, &released));
+    OK(sum(memory, COUNT));
+    pause_at("submitted");
+    released = true;
+    OK(dc_stream_sync(context, stream));
+    verify(memory, COUNT, 1);
+}
+
 static void choose_stream(const char *name) {
     if (strcmp(name, "dedicated") == 0) {
         OK(dc_stream_create(context, NULL, &stream));
@@ -543,6 +558,7 @@ int main(int argc, char **argv) {
         SCENARIO(refusals), SCENARIO(wrong_device), SCENARIO(graphs),  SCENARIO(graph_failure),
         SCENARIO(mismatch), SCENARIO(absent),       SCENARIO(doomed),  SCENARIO(trap),
         SCENARIO(restart),  SCENARIO(endless),      SCENARIO(repeat),  SCENARIO(large),
+        SCENARIO(lagging),
     };
     CHECK(argc >= 2);
     OK(dc_open(device_of_rank(), NULL, &context));

@@ -17,6 +17,7 @@ from support.cuda import (
     needs_cuda,
     needs_double,
 )
+from support.dcctl import dcctl_on
 from support.process import eventually
 from support.property import run_property
 
@@ -506,3 +507,17 @@ def test_a_fault_in_the_daemon_fails_the_group_and_ends_the_daemon(start):
         assert "DC_ERR_DEVICE" in output and "CUDA_ERROR_ECC_UNCORRECTABLE" in output
     assert cluster.daemons[0].process.wait() == 1
     cluster.daemons[0].kill()
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_why_tells_a_rank_that_waits_for_its_gpu(start, nodes):
+    cluster = start(nodes)
+    job = launch(cluster, "lagging", "cuMemAlloc", "dedicated")
+    job.reach("submitted")
+    here, there = dcctl_on(cluster), dcctl_on(cluster, -1)
+    row = rf"^ +1 +{job[1].pid} .* running +is waiting for its GPU to reach it on stream 1$"
+    eventually(lambda: re.search(row, here.run("why").stdout, re.MULTILINE), "the lagging rank")
+    assert {op["rank"]: op["state"] for op in there.json("ops")["ops"]}[1] == "waiting_for_gpu"
+    assert re.search(rf"{job[1].pid} +0 +1 .* its GPU$", there.run("streams").stdout, re.MULTILINE)
+    job.resume()
+    passes(job)

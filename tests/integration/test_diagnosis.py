@@ -103,7 +103,8 @@ def test_why_shows_a_join_and_the_rank_that_it_keeps_away(cluster: Cluster) -> N
     cluster.launch(scenario("last_rank_joins_another_group"), 3)
     dcctl = dcctl_on(cluster)
     (join,) = await_why(dcctl, lambda a: activities(a) == [(2, "joining")])["joins"]
-    assert (join["name"], join["arrived"], join["missing"]) == ("elsewhere", [2], [0, 1])
+    assert (join["name"], join["arrived"], join["ranks"]) == ("elsewhere", [2], 3)
+    assert join["summary"] == "rank 2 arrived; missing: ranks 0-1"
     assert 'is joining group "elsewhere"' in dcctl.run("why").stdout
 
 

@@ -124,18 +124,9 @@ static void ask(struct dcd_canvass *canvass, const struct dcd_hosts *hosts) {
     }
 }
 
-/* Trusts the teller's wall clock, unless by it the question came before it was asked, or the answer
- * after it was heard. */
-static uint64_t align_clock(const struct dcd_telling *telling) {
-    uint64_t wall = wall_less_monotonic();
-    uint64_t least = wall + telling->asked_at - telling->heard_at;
-    uint64_t most = wall + dcp_now() - telling->told_at;
-    return dcp_min(dcp_max(telling->wall, least), most);
-}
-
 static bool take(struct dcd_canvass *canvass, uint32_t host, const struct dcd_telling *telling,
                  size_t size) {
-    uint64_t clock = align_clock(telling);
+    uint64_t clock = dcd_align_clock(telling, dcp_now(), wall_less_monotonic());
     size_t first = canvass->facts.tables[DCD_ENTRIES].count;
     if (!dcd_facts_unpack(&canvass->facts, telling + 1, size - sizeof *telling))
         return false;

@@ -33,6 +33,14 @@ struct dcd_telling {
     struct dcd_hosts hosts;
 };
 
+/* What turns the teller's times into our wall clock's, which is `wall` ahead of `now`. Its own wall
+ * clock is trusted, unless by it the question came before it was asked, or the answer after now. */
+static inline uint64_t dcd_align_clock(const struct dcd_telling *telling, uint64_t now,
+                                       uint64_t wall) {
+    uint64_t least = wall + telling->asked_at - telling->heard_at;
+    return dcp_min(dcp_max(telling->wall, least), wall + now - telling->told_at);
+}
+
 struct dcd_canvass;
 typedef void dcd_canvass_callback(struct dcd_canvass *canvass);
 

@@ -4,6 +4,7 @@
 #include "proto/base/text.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define LISTED_SUSPECTS 64
 #define TEXT_SIZE 1024
@@ -105,8 +106,7 @@ static cJSON *describe_cycle(const struct dcd_graph *graph, const struct dcd_cyc
 static cJSON *describe_join(const struct dcd_join_fact *first, size_t count, bool *told) {
     uint32_t ranks = (uint32_t)dcp_min(first->ranks, DCP_MAX_RANKS);
     uint8_t presence[DCP_MAX_RANKS];
-    for (uint32_t rank = 0; rank < ranks; rank++)
-        presence[rank] = DCD_IS_MISSING;
+    memset(presence, DCD_IS_MISSING, ranks);
     for (size_t i = 0; i < count; i++) {
         told[i] |= first[i].group == first->group;
         if (first[i].group == first->group && first[i].rank < ranks)
@@ -120,9 +120,9 @@ static cJSON *describe_join(const struct dcd_join_fact *first, size_t count, boo
     dcd_json_text(item, "job", first->job);
     dcd_json_text(item, "name", first->name);
     dcd_json_count(item, "uid", first->uid);
+    dcd_json_count(item, "ranks", ranks);
     dcd_json_text(item, "summary", roll);
     add_ranks(item, "arrived", DCP_COLLECTIVES, presence, ranks, DCD_IS_THERE);
-    add_ranks(item, "missing", DCP_COLLECTIVES, presence, ranks, DCD_IS_MISSING);
     return item;
 }
 

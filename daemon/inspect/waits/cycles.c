@@ -57,10 +57,14 @@ static void close_cycle(struct search *search, const struct dcd_wait *start) {
             cycle.steps[i] = step;
     }
     search->depth = first;
-    if (cycle.steps && search->cycles->count < DCD_MOST_CYCLES)
-        search->cycles->found[search->cycles->count++] = cycle;
-    else
+    if (!cycle.steps || search->cycles->count == DCD_MOST_CYCLES) {
         free(cycle.steps);
+        return;
+    }
+    struct dcd_cycle *kept = &search->cycles->found[search->cycles->count++];
+    *kept = cycle;
+    for (size_t i = 0; i < cycle.length; i++)
+        cycle.steps[i].wait->cycle = kept;
 }
 
 static void explore(struct search *search, struct dcd_wait *root) {

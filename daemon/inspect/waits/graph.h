@@ -52,7 +52,9 @@ struct dcd_wait {
     uint32_t ends, absent;
     struct dcd_suspect *suspects; /* the likeliest first */
     uint32_t suspect_count;
-    uint8_t colour; /* for cycles.c */
+    /* From dcd_cycles_find. */
+    const struct dcd_cycle *cycle;
+    uint8_t colour;
 };
 
 struct dcd_graph {

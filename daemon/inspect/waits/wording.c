@@ -4,7 +4,6 @@
 #include "proto/base/text.h"
 #include "proto/engine/channel.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #define NAMED_SUSPECTS 3
@@ -161,15 +160,6 @@ static void word_suspect(const struct dcd_graph *graph, const struct dcd_wait *w
     dcd_word_activity(wait, suspect, text, size);
 }
 
-static const struct dcd_cycle *cycle_through(const struct dcd_cycles *cycles,
-                                             const struct dcd_wait *wait) {
-    for (size_t i = 0; i < cycles->count; i++)
-        for (size_t k = 0; k < cycles->found[i].length; k++)
-            if (cycles->found[i].steps[k].wait == wait)
-                return &cycles->found[i];
-    return NULL;
-}
-
 /* NULL if the likeliest suspect is the end of the trail. */
 static const struct dcd_wait *next_on_trail(const struct dcd_wait *wait) {
     const struct dcd_suspect *suspect = wait->suspect_count ? wait->suspects : NULL;
@@ -178,14 +168,12 @@ static const struct dcd_wait *next_on_trail(const struct dcd_wait *wait) {
     return suspect->leads->to->suspect_count ? suspect->leads->to : NULL;
 }
 
-void dcd_word_wait(const struct dcd_graph *graph, const struct dcd_cycles *cycles,
-                   const struct dcd_wait *wait, char *text, size_t size) {
+void dcd_word_wait(const struct dcd_graph *graph, const struct dcd_wait *wait, char *text,
+                   size_t size) {
     const struct dcd_wait *last = wait;
-    const struct dcd_cycle *cycle = cycle_through(cycles, wait);
-    for (size_t hops = 0; !cycle && next_on_trail(last) && hops < graph->count; hops++) {
+    for (size_t hops = 0; !last->cycle && next_on_trail(last) && hops < graph->count; hops++)
         last = next_on_trail(last);
-        cycle = cycle_through(cycles, last);
-    }
+    const struct dcd_cycle *cycle = last->cycle;
     dcd_word_roll(wait, text, size);
     if (!wait->absent)
         dcp_text_append(text, size, ", but no data moves");

@@ -28,7 +28,7 @@ void dcd_word_cycle(const struct dcd_graph *graph, const struct dcd_cycle *cycle
                     size_t size);
 
 /* The roll, the likeliest suspects, and the cycle or the rank that they lead to in the end. */
-void dcd_word_wait(const struct dcd_graph *graph, const struct dcd_cycles *cycles,
-                   const struct dcd_wait *wait, char *text, size_t size);
+void dcd_word_wait(const struct dcd_graph *graph, const struct dcd_wait *wait, char *text,
+                   size_t size);
 
 #endif
