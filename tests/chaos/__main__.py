@@ -83,6 +83,7 @@ def run(world: World, faults: int) -> dict:
     return {
         "faults": injected,
         "checked_steps": world.checked_steps,
+        "shrinks": len(world.successors),
         "detection_seconds": detection,
         "recovery_seconds": recovery,
         "daemons": {
@@ -105,7 +106,10 @@ def print_figures(figures: dict) -> None:
     for name, held in figures["daemons"].items():
         changes = (f"{key} {held['before'][key]} to {held['after'][key]}" for key in held["after"])
         print(f"{name}: {', '.join(changes)}")
-    print(f"{figures['faults'].total()} faults, {figures['checked_steps']} checked steps: no harm")
+    print(
+        f"{figures['faults'].total()} faults, {figures['shrinks']} shrinks and "
+        f"{figures['checked_steps']} checked steps: every promise held"
+    )
 
 
 def main() -> int:

@@ -2,7 +2,7 @@
 
 import time
 
-from chaos.faults import LASTING, SUDDEN, Fault, Hiccup
+from chaos.faults import LASTING, SUDDEN, Fault, Hiccup, KillRank
 from chaos.jobs import PLACEMENTS, TICK, Failure, Rank, Violation, World
 
 
@@ -66,6 +66,7 @@ class Episode:
         if len(self.faults) == 1 and witnesses:
             for rank in witnesses:
                 self._check_blame(self.faults[0], rank, rank.failures[0])
+                self._check_shrink(self.faults[0], rank, witnesses)
             self.last_notice = max((rank.failures[0] for rank in witnesses), key=lambda f: f.end)
         world.spare(set(PLACEMENTS))
 
@@ -79,3 +80,9 @@ class Episode:
     def _check_blame(fault: Fault, rank: Rank, failure: Failure) -> None:
         if failure.status not in fault.statuses or not fault.is_blamed(failure, rank):
             raise Violation(f"{rank} was told the wrong cause: {failure}")
+
+    @staticmethod
+    def _check_shrink(fault: Fault, rank: Rank, witnesses: list[Rank]) -> None:
+        survivors = [other.number for other in witnesses if other.job == rank.job]
+        if isinstance(fault, KillRank) and rank.shrinks and rank.worked_on_with != survivors:
+            raise Violation(f"{rank} went on with {rank.worked_on_with}, not with {survivors}")

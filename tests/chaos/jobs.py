@@ -21,6 +21,11 @@ PLACEMENTS = {
     "local": [2, 2],
     "delegated": [0, 0],
 }
+ENVIRONMENTS = {
+    "wide": {"CHAOS_SHRINK": 1},
+    "left": {"CHAOS_SHRINK": 1},
+    "delegated": {"DC_SUBMIT": "socket"},
+}
 
 
 class Violation(AssertionError):
@@ -48,6 +53,8 @@ class Rank:
         self.number = number
         self.node = PLACEMENTS[job][number]
         self.failures: list[Failure] = []
+        self.shrinks = "CHAOS_SHRINK" in ENVIRONMENTS.get(job, {})
+        self.worked_on_with: list[int] | None = None  # after the latest shrink
         self.start()
 
     def __str__(self) -> str:
@@ -61,7 +68,7 @@ class Rank:
             job=self.job,
             only=[self.number],
             timeout=world.timeout,
-            env={"DC_SUBMIT": "socket"} if self.job == "delegated" else {},
+            env=ENVIRONMENTS.get(self.job),
         )
         self.latest = Work(0, 0, 0)
         self.is_killed = False
@@ -86,6 +93,12 @@ class Rank:
                     self.failures.append(Failure(int(number), *times, status, int(rank), message))
                     if self.job in self.world.spared:
                         raise Violation(f"{self} failed, though no fault touched it: {message}")
+                case ["shrank", number, status, *_]:
+                    members = [int(member) for member in line.split()[3:]]
+                    self.worked_on_with = members if status == "DC_OK" else None
+                    known = self.world.successors.setdefault((self.job, number), members)
+                    if known != members and number != "0":
+                        raise Violation(f"{self.job} shrank to both {known} and {members}")
 
 
 class World:
@@ -95,6 +108,7 @@ class World:
         self.timeout = 2 * heartbeat
         self.program = BUILD / "tests/chaos" / program
         self.checked_steps = 0
+        self.successors: dict[tuple[str, str], list[int]] = {}  # by job and round
         self.ranks: list[Rank] = []
         self.spared = set(PLACEMENTS)
         self.network = Network(sandbox, NODES)
@@ -123,6 +137,7 @@ class World:
         for rank in self.ranks:
             rank.catch_up()
             rank.failures.clear()
+            rank.worked_on_with = None
         self.spared = jobs
 
     def ranks_of(self, jobs: set[str]) -> list[Rank]:

@@ -3,6 +3,7 @@
  *
  *   worked ROUND START END
  *   failed ROUND START END STATUS RANK MESSAGE
+ *   shrank ROUND STATUS RANK...   with $CHAOS_SHRINK, the survivors first work on by themselves
  *
  * A round is the life of one group. Its number seeds the operations and their data, so nothing
  * from another round or job can pass for right. */
@@ -157,6 +158,13 @@ static void await_tick(void) {
     clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &when, NULL);
 }
 
+/* Rank 0's proposal, or 0 after a failure. */
+static dc_status agree_on(dc_group *group, uint64_t proposal, uint64_t *number) {
+    dc_status status = dc_broadcast(&proposal, &proposal, 1, DC_UINT64, 0, group, NULL);
+    *number = status == DC_OK ? proposal : 0;
+    return status;
+}
+
 static void log_failure(dc_group *group, uint64_t round, double start, dc_status status) {
     dc_outcome outcome = {.size = sizeof outcome};
     double end = seconds_now();
@@ -166,9 +174,27 @@ static void log_failure(dc_group *group, uint64_t round, double start, dc_status
            outcome.rank, dc_last_error());
 }
 
+static void work_with_the_survivors(dc_group *parent, uint64_t round) {
+    dc_group *group = NULL;
+    dc_status status = dc_group_shrink(parent, NULL, &group);
+    if (status != DC_OK) {
+        fprintf(stderr, "%f %s\n", seconds_now(), dc_last_error());
+        return;
+    }
+    uint64_t random = 0;
+    status = agree_on(group, ~round, &random);
+    for (int i = 0; i < 3 && status == DC_OK; i++)
+        status = take_step(group, &random);
+    printf("shrank %" PRIu64 " %s", round, dc_status_name(status));
+    for (int rank = 0; rank < dc_group_size(group); rank++)
+        printf(" %d", dc_group_parent_rank(group, rank));
+    putchar('\n');
+    dc_group_destroy(group);
+}
+
 static dc_status work_a_round(dc_group *group, uint64_t round) {
     double start = seconds_now();
-    dc_status status = dc_broadcast(&round, &round, 1, DC_UINT64, 0, group, NULL);
+    dc_status status = agree_on(group, round, &round);
     for (uint64_t random = round; status == DC_OK && !stopping;) {
         await_tick();
         start = seconds_now();
@@ -180,6 +206,8 @@ static dc_status work_a_round(dc_group *group, uint64_t round) {
     }
     if (status != DC_OK)
         log_failure(group, round, start, status);
+    if (status != DC_OK && status != DC_ERR_DAEMON && getenv("CHAOS_SHRINK") && !stopping)
+        work_with_the_survivors(group, round);
     return status;
 }
 
