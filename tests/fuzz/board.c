@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define RECORD_OFFSET (4 * DCP_KIB) /* in the arena, for one that is too long for its slot */
+#define RECORD_OFFSET (3 * DCP_MIB / 2) /* in the arena, for one that is too long for its slot */
 
 union draft {
     struct dcp_record record;
@@ -27,7 +27,7 @@ static void place_buffer(struct dcp_buffer *buffer, const struct part *part, uin
                                   .device = DCP_ON_HOST,
                                   .count = count,
                                   .arena = part->arena,
-                                  .origin = side == DCP_IN ? 64 * DCP_KIB : ARENA_BYTES / 2};
+                                  .origin = (side == DCP_IN ? 2 : 5) * DCP_MIB};
     if (count && rarely(input, 4)) {
         uint64_t rows = count % 2 ? 1 : 2;
         buffer->box = (struct dcp_box){2, {rows, count / rows}, {1, (int64_t)choose(input, 6) - 2}};
@@ -175,7 +175,6 @@ void act_scribble_on_board(struct scene *scene, struct input *input) {
                  {slot, slot->payload + sizeof slot->verdict},
                  {slot->claims, slot->record},
                  {slot->record, slot + 1},
-                 {board->journals, (char *)board->journals + 4 * DCP_KIB},
                  {board->header, board->scratch}},
       *area = &areas[choose(input, DCP_LENGTH(areas))];
     scribble(input, area->start, (size_t)((char *)area->end - (char *)area->start));

@@ -79,7 +79,7 @@ void client_join(struct client *client, const char *name, uint32_t rank, uint32_
 
 union request {
     struct dcp_hello hello;
-    struct dcp_inspect inspect;
+    struct dcp_shrink shrink;
     struct dcp_arena_add arena_add;
     struct dcp_arena_get arena_get;
     struct dcp_arena_info arena_info;
@@ -93,15 +93,10 @@ union request {
 /* Writes a sensible body, and returns how much of it is worth scribbling on. */
 static size_t draft(const struct scene *scene, const struct client *client, struct input *input,
                     uint32_t type, union request *request) {
-    static const char *const topics[] = {"status", "why", "history", "metrics", "trace"};
     switch (type) {
     case DCP_HELLO:
         request->hello = hello;
         return sizeof hello;
-    case DCP_INSPECT:
-        snprintf(request->inspect.topic, sizeof request->inspect.topic, "%s",
-                 topics[choose(input, DCP_LENGTH(topics))]);
-        return sizeof request->inspect;
     case DCP_ARENA_ADD:
         request->arena_add = arena;
         return sizeof arena;
@@ -119,6 +114,10 @@ static size_t draft(const struct scene *scene, const struct client *client, stru
     case DCP_JOINED:
         request->ticket.ticket = client->ticket;
         return sizeof request->ticket;
+    case DCP_SHRINK:
+        request->shrink.group = client->group;
+        request->shrink.patience = (uint32_t)choose(input, 3);
+        return sizeof request->shrink;
     case DCP_ABORT:
         request->abort = (struct dcp_abort){.job = "job", .uid = getuid()};
         return sizeof request->abort;
@@ -146,7 +145,7 @@ void act_request(struct scene *scene, struct input *input) {
         return;
     if (type == DCP_JOIN)
         client->ticket = first;
-    else if (type == DCP_JOINED)
+    else if (type == DCP_JOINED || (type == DCP_SHRINK && rarely(input, 2)))
         client->group = first;
 }
 

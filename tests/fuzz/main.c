@@ -33,6 +33,11 @@ static bool has_done_an_operation(const struct scene *scene) {
     return channel && !channel->group->failed && channel->seen[0] && dcp_list_empty(&channel->ops);
 }
 
+static bool has_timed_out(const struct scene *scene) {
+    const struct dcd_group *group = dcd_group_find(rig.dcd, scene->epoch);
+    return group && group->failed && group->failure.status == DC_ERR_TIMEOUT;
+}
+
 /* Each target has its own parser's actions, and some others to put the daemon in more states. */
 static const struct target {
     const char *name;
@@ -54,12 +59,17 @@ static const struct target {
     {"link",
      1,
      has_second_group,
-     {act_gossip, act_gossip, act_gossip, act_gossip, act_replace_peer, act_request, act_post,
+     {act_gossip, act_gossip, act_gossip, act_echo, act_replace_peer, act_request, act_post,
       act_wait}},
     {"fabric",
      1,
      has_done_an_operation,
      {act_post, act_post, act_answer_parcel, act_answer_parcel, act_answer_parcel, act_gossip,
+      act_replace_client, act_wait}},
+    {"inspect",
+     0,
+     has_timed_out,
+     {act_list_queue, act_write_journal, act_inspect, act_report_waiting, act_post, act_echo,
       act_replace_client, act_wait}},
 };
 
@@ -113,7 +123,7 @@ int __wrap_main(int count, char **arguments) {
             return rig_serve(feed);
     }
     if (!name || strcmp(name, "config") != 0) {
-        fputs("set FUZZ_TARGET to socket, board, link, fabric or config\n", stderr);
+        fputs("set FUZZ_TARGET to socket, board, link, fabric, inspect or config\n", stderr);
         return EXIT_FAILURE;
     }
     target = NULL;

@@ -1,6 +1,6 @@
 # The daemon's own objects, with the seams of rig.c.
 fuzzer_link_args = []
-foreach name : ['main', 'uv_run', 'uv_queue_work', 'sched_yield', 'mmap64', 'munmap',
+foreach name : ['main', 'uv_run', 'uv_queue_work', 'sched_yield', 'dcp_shared_map', 'munmap',
                 'dcd_fabric_open', 'dcd_fabric_connect', 'dcd_fabric_prepare', 'dcd_fabric_send']
   fuzzer_link_args += '-Wl,--wrap=' + name
 endforeach
@@ -14,7 +14,8 @@ if '-fsanitize=fuzzer-no-link' in get_option('c_args')
 endif
 
 executable('fuzzer',
-  'board.c', 'client.c', 'config.c', 'input.c', 'main.c', 'peer.c', 'rig.c', 'scene.c',
+  'board.c', 'client.c', 'config.c', 'input.c', 'inspect.c', 'main.c', 'peer.c', 'rig.c',
+  'scene.c',
   objects: dcd.extract_all_objects(recursive: false),
   link_args: fuzzer_link_args,
   dependencies: daemon_deps)

@@ -1,15 +1,16 @@
 /* What other nodes send: frames on the control link, and messages on the fabric. */
 #include "daemon/cluster/auth.h"
 #include "daemon/cluster/cluster.h"
-#include "daemon/group/group.h"
+#include "daemon/group/ballot.h"
 #include "tests/fuzz/scene.h"
 
 #include <netinet/tcp.h>
 #include <string.h>
 #include <unistd.h>
 
-#define TYPES 56 /* more than there are */
-#define LARGEST_BODY 4096
+#define TYPES 72 /* more than there are */
+#define LARGEST_BODY 16384
+#define KEPT_FRAMES 4
 
 struct frame {
     struct dcd_frame head;
@@ -19,6 +20,7 @@ struct frame {
         struct dcd_formation formation;
         struct dcd_question question;
         struct dcd_abort_order abort;
+        struct dcd_tidings tidings;
         uint64_t subject;
         uint8_t bytes[LARGEST_BODY];
     };
@@ -95,6 +97,15 @@ static size_t draft_departure(const struct scene *scene, struct input *input,
     return sizeof *departure + departure->tally_count * sizeof(struct dcd_tally);
 }
 
+static size_t draft_motion(const struct scene *scene, struct input *input,
+                           struct dcd_motion *motion) {
+    motion->step = DCD_PREPARE + (uint32_t)choose(input, DCD_DECIDE);
+    motion->ballot = choose(input, 256);
+    motion->successor = 1;
+    motion->members[0] = (uint8_t)~choose(input, 256) & ((1U << scene->ranks) - 1);
+    return dcd_motion_size(scene->ranks);
+}
+
 /* Writes a sensible body, and returns its size. */
 static size_t draft(const struct scene *scene, const struct peer *peer, struct input *input,
                     struct frame *frame) {
@@ -124,13 +135,19 @@ static size_t draft(const struct scene *scene, const struct peer *peer, struct i
         return draft_formation(scene, peer, input, &frame->formation);
     case DCD_DEPART:
         return draft_departure(scene, input, (struct dcd_departure *)frame->bytes);
+    case DCD_FATE:
+        frame->tidings.rank = (uint32_t)choose(input, scene->ranks);
+        frame->tidings.fate = DCD_STAYING + (uint32_t)choose(input, DCD_OUT);
+        return sizeof frame->tidings;
+    case DCD_MOTION:
+        return draft_motion(scene, input, (struct dcd_motion *)frame->bytes);
     case DCD_REJECT:
     case DCD_FORMED:
     case DCD_FAIL:
         return sizeof(struct dcd_verdict);
     default:
         frame->question.channel = scene_channel(scene, rarely(input, 2));
-        return choose(input, LARGEST_BODY / 8) * 8;
+        return choose(input, 256) * 8;
     }
 }
 
@@ -143,6 +160,44 @@ void act_gossip(struct scene *scene, struct input *input) {
     scribble(input, &frame, sizeof frame.head + size);
     send_frame(peer, &frame, size);
     rig_turn(0);
+}
+
+/* The socket is never read, so all that the daemon has sent is still there. */
+static bool recall(const struct peer *peer, size_t age, struct frame *frame) {
+    static char stream[256 * DCP_KIB];
+    size_t starts[KEPT_FRAMES], count = 0;
+    ssize_t size = recv(peer->socket, stream, sizeof stream, MSG_DONTWAIT | MSG_PEEK);
+    for (size_t at = 0, next = 0; (ssize_t)(at + sizeof frame->head) <= size; at = next) {
+        memcpy(&frame->head, stream + at, sizeof frame->head);
+        next = at + sizeof frame->head + frame->head.size;
+        if (frame->head.type >= DCD_ANNOUNCE && frame->head.size <= LARGEST_BODY &&
+            (ssize_t)next <= size)
+            starts[count++ % KEPT_FRAMES] = at;
+    }
+    if (age >= count)
+        return false;
+    const char *start = stream + starts[(count - 1 - age) % KEPT_FRAMES];
+    memcpy(&frame->head, start, sizeof frame->head);
+    memcpy(frame->bytes, start + sizeof frame->head, frame->head.size);
+    return true;
+}
+
+void peer_echo(struct peer *peer, size_t age, struct input *input) {
+    struct frame frame;
+    if (!recall(peer, age, &frame))
+        return;
+    if (frame.head.type == DCD_MOTION)
+        ((struct dcd_motion *)frame.bytes)->step++; /* the answer to it */
+    scribble(input, frame.bytes, frame.head.size);
+    if (rarely(input, 16))
+        frame.head.size = (uint32_t)choose(input, frame.head.size + 1);
+    send_frame(peer, &frame, frame.head.size);
+    rig_turn(0);
+}
+
+void act_echo(struct scene *scene, struct input *input) {
+    struct peer *peer = &scene->peers[choose(input, DCP_LENGTH(scene->peers))];
+    peer_echo(peer, choose(input, KEPT_FRAMES), input);
 }
 
 void act_replace_peer(struct scene *scene, struct input *input) {

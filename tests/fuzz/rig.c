@@ -1,6 +1,7 @@
 #include "tests/fuzz/rig.h"
 
 #include "proto/base/util.h"
+#include "proto/wire/shared.h"
 
 #include <signal.h>
 #include <string.h>
@@ -17,7 +18,7 @@
 WRAPPED(uv_run);
 WRAPPED(uv_queue_work);
 WRAPPED(sched_yield);
-WRAPPED(mmap64);
+WRAPPED(dcp_shared_map);
 WRAPPED(munmap);
 WRAPPED(dcd_fabric_open);
 WRAPPED(dcd_fabric_connect);
@@ -30,7 +31,8 @@ struct rig rig;
 static void (*serving)(void);
 static const struct dcd_fabric_handler *receiver;
 static uint64_t now = DCP_SECOND;
-static size_t mappings, job_count;
+static size_t mapping_count, job_count;
+static void *mappings[256];
 static int descriptors;
 static uv_work_t *jobs[MOST_JOBS];
 
@@ -87,21 +89,25 @@ void rig_turn(unsigned milliseconds) {
 
 /* ---- Memory: sanitizers do not watch the ends of a mapping, so each gets a moat. */
 
-void *__wrap_mmap64(void *at, size_t size, int access, int flags, int fd, off64_t offset) {
-    char *moat = __real_mmap64(at, size + 2 * GUARD_BYTES, PROT_NONE,
-                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (moat == MAP_FAILED)
-        return moat;
-    void *base = __real_mmap64(moat + GUARD_BYTES, size, access, flags | MAP_FIXED, fd, offset);
-    mappings++;
-    if (base == MAP_FAILED)
-        __wrap_munmap(moat + GUARD_BYTES, size);
-    return base;
+dc_status __wrap_dcp_shared_map(int fd, uint64_t size, char **base, struct dcp_error *error) {
+    DCP_TRY(__real_dcp_shared_map(fd, size, base, error));
+    char *moat = mmap(NULL, size + 2 * GUARD_BYTES, PROT_NONE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    REQUIRE(moat != MAP_FAILED && mapping_count < DCP_LENGTH(mappings));
+    *base = mremap(*base, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, moat + GUARD_BYTES);
+    REQUIRE(*base != MAP_FAILED);
+    mappings[mapping_count++] = *base;
+    return DC_OK;
 }
 
 int __wrap_munmap(void *base, size_t size) {
-    mappings--;
-    return __real_munmap((char *)base - GUARD_BYTES, size + 2 * GUARD_BYTES);
+    for (size_t i = 0; i < mapping_count; i++) {
+        if (mappings[i] == base) {
+            mappings[i] = mappings[--mapping_count];
+            return __real_munmap((char *)base - GUARD_BYTES, size + 2 * GUARD_BYTES);
+        }
+    }
+    return __real_munmap(base, size);
 }
 
 /* ---- The fabric */
@@ -172,12 +178,12 @@ void rig_begin(void) {
 
 void rig_end(void) {
     const struct dcd *dcd = rig.dcd;
-    for (int i = 0; i < 40 && (i == 0 || mappings || job_count); i++)
+    for (int i = 0; i < 40 && (i == 0 || mapping_count || job_count); i++)
         rig_turn(250);
     REQUIRE(dcp_list_empty(&dcd->clients));
     REQUIRE(dcp_list_empty(&dcd->joins));
     REQUIRE(dcp_list_empty(&dcd->groups));
-    REQUIRE(mappings == 0);
+    REQUIRE(mapping_count == 0);
     REQUIRE(free_descriptors() <= descriptors);
 }
 
@@ -216,7 +222,7 @@ int rig_serve(void (*body)(void)) {
     REQUIRE(file != NULL);
     fprintf(file,
             "socket: %s/dcd.sock\nworkers: 2\nlog_level: error\nper_user: {groups: 12}\n"
-            "network: {devices: [lo], transports: [tcp]}\n"
+            "history: {size: 16KiB}\nnetwork: {devices: [lo], transports: [tcp]}\n"
             "cluster:\n  node: node0\n  nodes:\n",
             folder);
     for (int node = 0; node < RIG_NODES; node++)

@@ -63,9 +63,13 @@ void act_replace_client(struct scene *scene, struct input *input);
 void peer_connect(struct peer *peer);
 void peer_link(struct peer *peer);
 void peer_send(struct peer *peer, uint32_t type, const void *body, size_t size);
+
+/* Sends back, a little changed, a frame that the daemon has sent: the latest, or an older one. */
+void peer_echo(struct peer *peer, size_t age, struct input *input);
 void peer_close(struct peer *peer);
 
 void act_gossip(struct scene *scene, struct input *input);
+void act_echo(struct scene *scene, struct input *input);
 void act_replace_peer(struct scene *scene, struct input *input);
 void act_answer_parcel(struct scene *scene, struct input *input);
 
@@ -73,5 +77,14 @@ void act_answer_parcel(struct scene *scene, struct input *input);
 
 void act_post(struct scene *scene, struct input *input);
 void act_scribble_on_board(struct scene *scene, struct input *input);
+
+/* ---- inspect.c */
+
+void agenda_clear(void);
+
+void act_list_queue(struct scene *scene, struct input *input);
+void act_write_journal(struct scene *scene, struct input *input);
+void act_inspect(struct scene *scene, struct input *input);
+void act_report_waiting(struct scene *scene, struct input *input);
 
 #endif

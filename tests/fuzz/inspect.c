@@ -1,0 +1,95 @@
+/* What ranks publish about themselves, and the requests that make the daemon read it. */
+#include "proto/engine/agenda.h"
+#include "proto/engine/journal.h"
+#include "tests/fuzz/scene.h"
+
+#include <unistd.h>
+
+#define QUEUES 4
+#define ITEMS 3
+
+static void write_agenda(size_t offset, const void *bytes, size_t size) {
+    REQUIRE(pwrite(client_memory(), bytes, size, (off_t)offset) == (ssize_t)size);
+}
+
+void agenda_clear(void) {
+    static const char zeros[offsetof(struct dcp_agenda, queues[QUEUES])];
+    write_agenda(0, zeros, sizeof zeros);
+}
+
+static struct dcp_item draft_item(const struct scene *scene, uint32_t rank, struct input *input) {
+    bool pair = rarely(input, 2);
+    struct dcp_item item = {.group = scene->clients[rank].group,
+                            .channel = scene_channel(scene, pair),
+                            .kind = pair ? DC_OP_SEND : DC_OP_BARRIER,
+                            .type = DC_INT32};
+    item.end = pair ? DCP_PAIR_END(item.channel, 0) != rank : rank;
+    item.sequence = item.awaited = choose(input, 4);
+    item.state = (uint8_t)(DCP_ITEM_POSTED - choose(input, 3));
+    return item;
+}
+
+/* The clients' arenas are one memfd, so each sees all queues, and items say whose they are. */
+void act_list_queue(struct scene *scene, struct input *input) {
+    uint32_t index = (uint32_t)choose(input, QUEUES), used = QUEUES;
+    struct dcp_item items[ITEMS];
+    struct dcp_queue queue = {.role = DCP_QUEUE_STREAM + (unsigned)choose(input, 3),
+                              .stream = index,
+                              .listing = {.since = dcp_now(), .whole = 1, .sole = 1}};
+    queue.listing.hold = (uint8_t)(DCP_HOLD_OPERATIONS + choose(input, 3));
+    queue.listing.awaited_stream = (uint32_t)choose(input, QUEUES);
+    queue.listing.count = 1 + (uint32_t)choose(input, ITEMS);
+    for (size_t i = 0; i < ITEMS; i++)
+        items[i] = draft_item(scene, index % scene->local_ranks, input);
+    scribble(input, &queue, sizeof queue);
+    scribble(input, items, sizeof items);
+    scribble(input, &used, sizeof used);
+    write_agenda(offsetof(struct dcp_agenda, used), &used, sizeof used);
+    write_agenda(offsetof(struct dcp_agenda, queues) + index * sizeof queue, &queue, sizeof queue);
+    write_agenda(offsetof(struct dcp_agenda, items) + index * sizeof(items[0]) * DCP_AGENDA_ITEMS,
+                 items, sizeof items);
+}
+
+void act_write_journal(struct scene *scene, struct input *input) {
+    const struct dcd_channel *channel =
+        dcd_channel_find(rig.dcd, scene->epoch, scene_channel(scene, rarely(input, 4)));
+    if (!channel)
+        return;
+    const struct dcp_board *board = &channel->engine.board;
+    struct dcp_journal *journal = &board->journals[choose(input, board->seat_count)];
+    struct dcp_record record = {.signature = {DC_OP_ALL_REDUCE, DC_INT32, DC_SUM}, .label = "sum"};
+    uint64_t sequence = choose(input, 4);
+    struct dcp_entry *entry = dcp_journal_open(journal, sequence, &record, 8, 0, dcp_now());
+    if (!rarely(input, 4)) {
+        entry->started = dcp_now();
+        dcp_journal_close(journal, entry, rarely(input, 4), dcp_now());
+    }
+    scribble(input, &journal->lines[sequence], sizeof *journal->lines);
+    scribble(input, journal->labels[sequence], sizeof *journal->labels);
+    scribble(input, &journal->totals, sizeof journal->totals);
+}
+
+void act_inspect(struct scene *scene, struct input *input) {
+    static const char *const topics[] = {"why", "status",   "streams", "metrics",
+                                         "ops", "lateness", "history", "trace"};
+    struct dcp_inspect inspect = {.last = 8};
+    snprintf(inspect.topic, sizeof inspect.topic, "%s", topics[choose(input, DCP_LENGTH(topics))]);
+    scribble(input, &inspect, sizeof inspect);
+    struct client *client = &scene->clients[CLIENTS - 1];
+    client_open(client);
+    client_send(client, DCP_INSPECT, &inspect, sizeof inspect, -1);
+    rig_turn(0);
+    /* A peer that repeats the daemon's question gets an answer, which it can then give itself. */
+    for (size_t i = 0; i < 2 * DCP_LENGTH(scene->peers) && !rarely(input, 8); i++)
+        peer_echo(&scene->peers[i / 2], 0, input);
+}
+
+void act_report_waiting(struct scene *scene, struct input *input) {
+    struct client *client = &scene->clients[choose(input, scene->local_ranks)];
+    struct dcp_waiting waiting = {.address.group = client->group, .waited = 2 * DCP_SECOND};
+    waiting.address.channel = scene_channel(scene, rarely(input, 2));
+    waiting.sequence = choose(input, 4);
+    waiting.expired = rarely(input, 2);
+    client_send(client, DCP_WAITING, &waiting, sizeof waiting, -1);
+    rig_turn(0);
+}
