@@ -5,6 +5,14 @@
 
 #include "proto/base/types.h"
 
+/* One step may follow another by way of a second process, which ThreadSanitizer cannot see. */
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define TELL_SANITIZER(order, run) __tsan_##order((run)->channel)
+#else
+#define TELL_SANITIZER(order, run) ((void)0)
+#endif
+
 #define OWNER_SHIFT 32
 #define TAG_SHIFT 42
 
@@ -94,6 +102,7 @@ static bool try_claim(struct dcp_run *run, struct dcp_claim *claim, uint64_t adm
         !atomic_compare_exchange_strong(place, &word,
                                         claim_word(run->sequence, run->owner, claim->round)))
         return false;
+    TELL_SANITIZER(acquire, run);
     /* Pairs with dcp_channel_straggler: either we see the halt, or the halter sees this claim. */
     if (!dcp_channel_halted(run->channel))
         return true;
@@ -136,6 +145,7 @@ bool dcp_run_claim(struct dcp_run *run, unsigned reach, struct dcp_claim *claim)
 }
 
 void dcp_run_release(struct dcp_run *run, const struct dcp_claim *claim, bool done) {
+    TELL_SANITIZER(release, run);
     atomic_store(word_of(run, claim->phase, claim->lane),
                  claim_word(run->sequence, 0, claim->round + done));
     dcp_channel_wake(run->channel, run->owner != DCP_DAEMON_OWNER && dcp_run_needs_daemon(run));
