@@ -186,6 +186,10 @@ static dc_status shake_hands(struct dcp_connection *connection, const char *toke
     struct dcp_call call = {DCP_HELLO,       &body, sizeof body.hello + length, NULL, welcome,
                             sizeof *welcome, NULL};
     DCP_TRY(dcp_call(connection, &call, error));
+    if (welcome->version < DCP_VERSION_OLDEST || welcome->version > DCP_VERSION_NEWEST)
+        return dcp_fail(error, DC_ERR_VERSION,
+                        "the daemon chose protocol version %u, and the library speaks %d to %d",
+                        welcome->version, DCP_VERSION_OLDEST, DCP_VERSION_NEWEST);
     dcp_text_sanitize(welcome->node, sizeof welcome->node);
     welcome->admin_socket[sizeof welcome->admin_socket - 1] = '\0';
     return DC_OK;

@@ -23,7 +23,9 @@ def test_both_ends_name_the_transports_and_why_a_peer_is_missing(sandbox):
     cluster.daemons[1].config["cluster"]["key_file"] = write_key(cluster.folder / "other-key")
     cluster.start()
     for node in range(2):
-        eventually(lambda n=node: "another key" in examine(cluster, n)["peer"]["finding"], "a cause")
+        eventually(
+            lambda n=node: "another key" in examine(cluster, n)["peer"]["finding"], "a cause"
+        )
     network = examine(cluster)["network"]
     assert (network["state"], network["finding"]) == ("warning", "UCX has no RDMA, only tcp/lo")
 
