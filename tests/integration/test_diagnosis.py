@@ -48,7 +48,11 @@ def test_why_names_the_rank_that_never_enters_operation_7(cluster: Cluster) -> N
         assert expected.items() <= wait.items()
         assert (wait["sequence"], wait["arrived"], wait["missing"]) == (7, [0, 1, 2], [3])
         (suspect,) = wait["suspects"]
-        assert (suspect["pid"], suspect["node"], suspect["process"]) == (job[3].pid, last, "running")
+        assert (suspect["pid"], suspect["node"], suspect["process"]) == (
+            job[3].pid,
+            last,
+            "running",
+        )
 
     job[3].suspend()
     text = dcctl_on(cluster).run("why").stdout
@@ -72,7 +76,7 @@ def test_why_puts_the_end_of_a_chain_first_and_the_timeout_follows_it(cluster: C
         "rank 0 arrived; missing: rank 1",
         f"rank 1 (pid {job[1].pid} on node0) is waiting in send/recv from rank 2 to rank 1",
         'of group "back"',
-        f"rank 2 (pid {job[2].pid} on {cluster.daemons[-1].name}) is running, but has not submitted",
+        f"where rank 2 (pid {job[2].pid} on {cluster.daemons[-1].name}) is running, but has not",
     )
     assert reported.rank == 1
     job[2].resume()
@@ -142,7 +146,8 @@ def test_a_certain_deadlock_fails_early_with_its_cycle(
     job = cluster.launch(scenario(name, argument), ranks, timeout=NO_TIMEOUT)
     ring = " -> ".join(str(rank % ranks) for rank in range(ranks + 1))
     steps = [
-        rf"rank {rank} \(pid {job[rank].pid} on node{node}\) waits in [^;]* for rank {(rank + 1) % ranks}"
+        rf"rank {rank} \(pid {job[rank].pid} on node{node}\) waits in [^;]* "
+        f"for rank {(rank + 1) % ranks}"
         for rank, node in enumerate(cluster.place(ranks))
     ]
     for rank in job:
@@ -159,6 +164,15 @@ def test_a_cycle_is_found_through_nodes_that_share_no_group(start_cluster: Start
     job.finish()
     (message,) = {m for rank in job for m in re.findall(r"only time out: deadlock.*", rank.stdout)}
     assert all(f"pid {rank.pid} on node{node}" in message for node, rank in enumerate(job))
+
+
+def test_a_cycle_is_found_after_the_first_node_has_gone(start_cluster: StartCluster) -> None:
+    need_lone_threads()
+    command = scenario("two_send_first_after_rank_0_has_left")
+    job = start_cluster(3).launch(command, 3, timeout=NO_TIMEOUT)
+    for rank in job.without(0):
+        failure(rank, "DC_ERR_TIMEOUT", "deadlock, rank 1 -> 2 -> 1")
+    job.finish()
 
 
 def test_only_the_operation_that_would_time_out_first_fails(cluster: Cluster) -> None:

@@ -51,11 +51,18 @@ def samples(text: str) -> dict[str, float]:
 
 def test_streams_and_ops_show_what_is_queued(cluster: Cluster) -> None:
     dcctl = dcctl_on(cluster)
-    assert (dcctl.run("streams").stdout, dcctl.run("ops").stdout) == ("No streams.\n", "No operations.\n")
+    assert (dcctl.run("streams").stdout, dcctl.run("ops").stdout) == (
+        "No streams.\n",
+        "No operations.\n",
+    )
     job = cluster.launch(scenario("streams_behind_a_late_rank"), 2, job="train")
     job[1].reach("late")
     first = 'all_reduce "layer 0" (operation 1) of group "world"'
-    expected = [("1", 0, 3, 1, first), ("2", 3, 1, 0, "stream 1"), ("thread", 0, 0, None, "stream 2")]
+    expected = [
+        ("1", 0, 3, 1, first),
+        ("2", 3, 1, 0, "stream 1"),
+        ("thread", 0, 0, None, "stream 2"),
+    ]
 
     def streams() -> list[tuple[object, ...]]:
         keys = ("name", "priority", "queued", "completed", "waiting")
@@ -97,7 +104,9 @@ def test_history_outlives_a_killed_job(cluster: Cluster) -> None:
         assert f"rank 3 (pid {job[3].pid} " in group["failure"]
         assert [member["pid"] for member in group["members"]] == [rank.pid for rank in job]
         *done, last = group["operations"]
-        assert [(o["sequence"], o["state"], o["bytes"]) for o in done] == [(n, "done", 132) for n in range(7)]
+        assert [(o["sequence"], o["state"], o["bytes"]) for o in done] == [
+            (n, "done", 132) for n in range(7)
+        ]
         assert (last["label"], last["state"], last["missing"]) == ("loss", "failed", [3])
         assert began < done[0]["time"] < last["time"] < time.time()
         daemon.process.expect(rf"rank 3 \(pid {job[3].pid} ")
@@ -143,7 +152,9 @@ def test_trace_has_a_track_for_each_rank_and_stream(cluster: Cluster) -> None:
     names = {(e["name"], e["tid"]): e["args"].get("name") for e in events if e["ph"] == "M"}
     tracks = defaultdict(list)
     for event in (event for event in events if event["ph"] == "X"):
-        tracks[names["process_name", event["pid"]], names["thread_name", event["tid"]]].append(event)
+        tracks[names["process_name", event["pid"]], names["thread_name", event["tid"]]].append(
+            event
+        )
 
     for track in tracks.values():
         spans = [nanoseconds(event) for event in track if event["cat"] == "operation"]
@@ -231,7 +242,9 @@ def test_http_endpoint(sandbox: Sandbox, node: Cluster) -> None:
     assert response.headers["Content-Type"].startswith("text/plain; version=0.0.4")
     assert samples(text)['dcd_operations_total{kind="all_reduce"}'] == 2
     assert samples(text).keys() == samples(dcctl_on(serving).run("metrics").stdout).keys()
-    assert [ask(*a)[0].status for a in (("HEAD", "/metrics"), ("GET", "/"), ("PUT", "/metrics"))] == [200, 404, 405]
+    assert [
+        ask(*a)[0].status for a in (("HEAD", "/metrics"), ("GET", "/"), ("PUT", "/metrics"))
+    ] == [200, 404, 405]
     assert idlers[0].recv(1) == b""
     idlers[-1].sendall(b"x" * 8192)
     assert idlers[-1].recv(12) == b"HTTP/1.1 431"

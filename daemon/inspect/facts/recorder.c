@@ -84,21 +84,32 @@ static struct shelf *find_shelf(struct dcd_inspection *inspection, uint32_t uid,
     return shelf;
 }
 
+static struct shelf *fullest_shelf(struct dcd_inspection *inspection) {
+    struct shelf *fullest = DCP_FIRST(struct shelf, &inspection->shelves);
+    DCP_EACH (struct shelf, shelf, &inspection->shelves)
+        if (shelf->size > fullest->size)
+            fullest = shelf;
+    return fullest;
+}
+
 static void shrink_to(struct dcd_inspection *inspection, size_t size) {
+    struct dcp_list dropped;
+    dcp_list_init(&dropped);
     while (inspection->archived > size) {
-        struct shelf *fullest = DCP_FIRST(struct shelf, &inspection->shelves);
-        DCP_EACH (struct shelf, shelf, &inspection->shelves)
-            if (shelf->size > fullest->size)
-                fullest = shelf;
-        struct record *oldest = DCP_CONTAINER(fullest->records.previous, struct record, link);
-        fullest->size -= sizeof *oldest + oldest->size;
+        struct shelf *shelf = fullest_shelf(inspection);
+        struct record *oldest = DCP_CONTAINER(shelf->records.previous, struct record, link);
+        shelf->size -= sizeof *oldest + oldest->size;
         inspection->archived -= sizeof *oldest + oldest->size;
         dcp_list_remove(&oldest->link);
-        free(oldest);
-        if (dcp_list_empty(&fullest->records)) {
-            dcp_list_remove(&fullest->link);
-            free(fullest);
-        }
+        dcp_list_append(&dropped, &oldest->link);
+    }
+    DCP_EACH (struct record, record, &dropped)
+        free(record);
+    DCP_EACH (struct shelf, shelf, &inspection->shelves) {
+        if (shelf->size)
+            continue;
+        dcp_list_remove(&shelf->link);
+        free(shelf);
     }
 }
 

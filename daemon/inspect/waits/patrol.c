@@ -170,7 +170,9 @@ void dcd_patrol_note_wait(struct dcd_group *group, uint64_t waited) {
     uint32_t first = dcd_this_host(dcd);
     DCP_EACH (struct dcd_group, other, &dcd->groups) {
         uint32_t host = dcd_group_host(other, 0);
-        if (host >= first || other->failed || !dcd_peer_is_up(dcd, host))
+        /* Once its ranks have left, a node knows the job no more. */
+        if (host >= first || other->failed || other->ranks[0].departure ||
+            !dcd_peer_is_up(dcd, host))
             continue;
         struct dcd_job its = dcd_job_of(other);
         if (dcd_job_equal(&its, &job))

@@ -102,6 +102,11 @@ DRIVEN(everyone_sends_first) {
            world);
 }
 
+DRIVEN(two_send_first_after_rank_0_has_left) {
+    if (rank > 0)
+        report(dc_send(poisoned(SHARED, MIB), MIB, DC_INT32, 3 - rank, world, NULL), world);
+}
+
 /* Small sends return at once, until their channel is full. */
 DRIVEN(small_sends_fill_their_channels) {
     dc_status status = DC_OK;
@@ -179,9 +184,10 @@ static void *receive_when_told(void *values) {
 DRIVEN(another_thread_breaks_the_cycle) {
     int32_t *received = poisoned(SHARED, MIB);
     pthread_t thread;
-    CHECK(rank != 0 || pthread_create(&thread, NULL, receive_when_told, received) == 0);
+    bool threaded = rank == 0;
+    CHECK(!threaded || pthread_create(&thread, NULL, receive_when_told, received) == 0);
     OK(dc_send(patterned(SHARED, MIB, rank), MIB, DC_INT32, 1 - rank, world, NULL));
-    if (rank == 0)
+    if (threaded)
         pthread_join(thread, NULL);
     else
         OK(dc_recv(received, MIB, DC_INT32, 0, world, NULL));
