@@ -126,35 +126,36 @@ def test_a_silent_daemon_is_named_and_nothing_is_guessed(start_cluster: StartClu
     assert "the daemon of node1 did not answer" in asked.stderr
 
 
-@pytest.mark.parametrize(
-    ("name", "argument", "ranks"),
-    [
-        ("everyone_sends_first", "", 2),
-        ("everyone_sends_first", "", 5),
-        ("small_sends_fill_their_channels", "", 2),
-        ("opposite_orders_blocking", "", 2),
-        ("opposite_orders_queued", "", 2),
-        ("opposite_orders_queued", "events", 2),
-        ("opposite_orders_synchronised", "", 2),
-    ],
-)
+# The jobs of a list run side by side, since each mostly waits.
+BLOCKING_DEADLOCKS = [
+    ("everyone_sends_first", "", 2),
+    ("everyone_sends_first", "", 5),
+    ("small_sends_fill_their_channels", "", 2),
+    ("opposite_orders_blocking", "", 2),
+    ("opposite_orders_synchronised", "", 2),
+]
+QUEUED_DEADLOCKS = [("opposite_orders_queued", "", 2), ("opposite_orders_queued", "events", 2)]
+
+
+@pytest.mark.parametrize("cases", [BLOCKING_DEADLOCKS, QUEUED_DEADLOCKS], ids=["blocking", "queued"])
 def test_a_certain_deadlock_fails_early_with_its_cycle(
-    cluster: Cluster, name: str, argument: str, ranks: int
+    cluster: Cluster, cases: list[tuple[str, str, int]]
 ) -> None:
-    if "queued" not in name:
+    if cases is BLOCKING_DEADLOCKS:
         need_lone_threads()
-    job = cluster.launch(scenario(name, argument), ranks, timeout=NO_TIMEOUT)
-    ring = " -> ".join(str(rank % ranks) for rank in range(ranks + 1))
-    steps = [
-        rf"rank {rank} \(pid {job[rank].pid} on node{node}\) waits in [^;]* "
-        f"for rank {(rank + 1) % ranks}"
-        for rank, node in enumerate(cluster.place(ranks))
-    ]
-    for rank in job:
-        reported = failure(rank, "DC_ERR_TIMEOUT", f"only time out: deadlock, rank {ring}: ")
-        assert re.search("; ".join(steps), reported.message), reported
-    job.finish()
-    cluster.daemons[0].process.expect(f"deadlock, rank {ring}")
+    jobs = [cluster.launch(scenario(*case), ranks, timeout=NO_TIMEOUT) for *case, ranks in cases]
+    for job in jobs:
+        ring = " -> ".join(str(rank % len(job)) for rank in range(len(job) + 1))
+        steps = "; ".join(
+            rf"rank {rank} \(pid {job[rank].pid} on node{node}\) waits in [^;]* "
+            f"for rank {(rank + 1) % len(job)}"
+            for rank, node in enumerate(cluster.place(len(job)))
+        )
+        for rank in job:
+            reported = failure(rank, "DC_ERR_TIMEOUT", f"only time out: deadlock, rank {ring}: ")
+            assert re.search(steps, reported.message), reported
+        job.finish()
+        cluster.daemons[0].process.expect(steps)
 
 
 def test_a_cycle_is_found_through_nodes_that_share_no_group(start_cluster: StartCluster) -> None:
@@ -182,30 +183,28 @@ def test_only_the_operation_that_would_time_out_first_fails(cluster: Cluster) ->
     job.finish()
 
 
-def test_a_cycle_that_another_thread_may_break_is_only_reported(cluster: Cluster) -> None:
+def test_a_cycle_that_may_yet_be_broken_is_only_reported(cluster: Cluster) -> None:
+    timed = cluster.launch(scenario("timed_wait_is_no_deadlock"), 2)
     job = cluster.launch(scenario("another_thread_breaks_the_cycle"), 2, job="ring")
+    timed.finish()
     dcctl = dcctl_on(cluster, -1)
     (cycle,) = await_why(dcctl, lambda a: a["cycles"])["cycles"]
     assert [(step["rank"], step["waits_for"]) for step in cycle["steps"]] == [(0, 1), (1, 0)]
-    cluster.daemons[0].process.expect(r"possible deadlock, rank 0 -> 1 -> 0")
+    cluster.daemons[0].process.expect(r'job "ring": possible deadlock, rank 0 -> 1 -> 0')
     assert dcctl.run("why").stdout.startswith('Possible deadlock in job "ring": rank 0 -> 1 -> 0\n')
     job[0].resume()
     job.finish()
 
 
-def test_a_wait_with_an_end_of_its_own_is_no_deadlock(cluster: Cluster) -> None:
-    cluster.run(scenario("timed_wait_is_no_deadlock"), 2)
-
-
-@pytest.mark.parametrize("name", ["everyone_sends_first", "opposite_orders_blocking"])
-def test_the_timeout_prints_a_cycle_that_was_not_certain(cluster: Cluster, name: str) -> None:
-    job = cluster.launch(scenario(name, "threaded"), 2, timeout=3)
-    for rank in job:
-        failure(rank, "DC_ERR_TIMEOUT", "timed out after")
-    job.finish()
-    # Of two groups, the first to fail names the cycle, and the log has both.
-    cycle = f"possible deadlock, rank 0 -> 1 -> 0: .*pid {job[0].pid} .*pid {job[1].pid} "
-    cluster.daemons[0].process.expect(f"timed out after .*{cycle}")
+def test_the_timeout_prints_a_cycle_that_was_not_certain(cluster: Cluster) -> None:
+    names = ["everyone_sends_first", "opposite_orders_blocking"]
+    for job in [cluster.launch(scenario(name, "threaded"), 2, timeout=3) for name in names]:
+        for rank in job:
+            failure(rank, "DC_ERR_TIMEOUT", "timed out after")
+        job.finish()
+        # Of two groups, the first to fail names the cycle, and the log has both.
+        cycle = f"possible deadlock, rank 0 -> 1 -> 0: .*pid {job[0].pid} .*pid {job[1].pid} "
+        cluster.daemons[0].process.expect(f"timed out after .*{cycle}")
 
 
 def test_labels_stay_text(node: Cluster) -> None:
