@@ -90,6 +90,9 @@ def check_cluster(machines, shared):
     (shared / "dcd.yaml").write_text(settings)
     first.run(keygen.replace("sudo ", "").splitlines()[0])
     (shared / "cluster.key").write_text(first.run("cat /etc/dcd/cluster.key"))
+    # More failed starts than systemd would put up with by default.
+    first.run("cp /mnt/dcd.yaml /etc/dcd; for _ in 1 2 3 4 5 6; do ! systemctl restart dcd; done")
+    assert "cluster.key: Permission denied" in first.run("journalctl --sync; journalctl -u dcd")
     for machine in machines:
         machine.run(f"cp /mnt/dcd.yaml /mnt/cluster.key /etc/dcd; {activate.replace('sudo ', '')}")
     for machine in machines:
