@@ -6,6 +6,7 @@
 #include <sched.h>
 
 #define COOLING_TIME (500 * DCP_MICROSECOND)
+#define LONGEST_RUN (40 * DCP_MICROSECOND)
 
 static void set_awake(struct dcd_channel *channel) {
     const struct dcp_board *board = &channel->engine.board;
@@ -27,8 +28,8 @@ static bool poll_channel(struct dcd_channel *channel, uint64_t now) {
     return moved;
 }
 
-static void on_turn(uv_idle_t *idle) {
-    struct dcd *dcd = DCP_CONTAINER(idle, struct dcd, poller);
+/* False once there is nothing more to poll for. */
+static bool take_turn(struct dcd *dcd) {
     bool moved = dcd->fabric && dcd_fabric_progress(dcd->fabric);
     moved |= dcd_devices_poll(dcd->devices);
     uint64_t now = dcp_now();
@@ -45,6 +46,18 @@ static void on_turn(uv_idle_t *idle) {
     else if (now < dcd->last_activity + COOLING_TIME || !dcp_list_empty(&dcd->hot))
         sched_yield();
     else if (!dcd->fabric || dcd_fabric_sleep(dcd->fabric))
+        return false;
+    return true;
+}
+
+/* A turn of libuv's loop costs a system call, as much again as one of ours. */
+static void on_turn(uv_idle_t *idle) {
+    struct dcd *dcd = DCP_CONTAINER(idle, struct dcd, poller);
+    uint64_t end = dcp_now() + LONGEST_RUN;
+    bool more = take_turn(dcd);
+    while (more && dcp_now() < end)
+        more = take_turn(dcd);
+    if (!more)
         uv_idle_stop(idle);
 }
 

@@ -61,6 +61,9 @@ struct dcp_operand dcp_scratch_operand(const struct dcp_builder *builder, int64_
 
 void dcp_route_flow(struct dcp_flow_sink *sink, const struct dcp_flow *flow);
 
+/* After the last flow. */
+void dcp_lend_inputs(struct dcp_builder *builder);
+
 /* May overwrite the draft's operands. */
 void dcp_assign(struct dcp_builder *builder, struct dcp_draft draft);
 

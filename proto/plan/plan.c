@@ -1,5 +1,6 @@
 #include "proto/base/types.h"
 #include "proto/plan/builder.h"
+#include "proto/plan/bulletin.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +11,7 @@
 #define DEVICE_ROUND_BYTES (2 * DCP_MIB)
 #define EARLY_BYTES (64 * DCP_KIB)
 #define EARLY_TOTAL DCP_MIB
+#define STATED_BYTES (4 * DCP_KIB) /* which the cost model never slices */
 /* Above this much on the node, outputs would only push the inputs out of the cache. */
 #define STREAMING_BYTES (32 * DCP_MIB)
 #define MAX_ROUNDS ((uint64_t)1 << 31)
@@ -41,6 +43,16 @@ int64_t dcp_builder_reserve(uint64_t *used, uint64_t bytes) {
     return (int64_t)offset;
 }
 
+/* The bulletin can carry data only if a node has the same for all others. */
+static bool fits_bulletin(const struct dcp_kind *kind, const struct dcp_placement *placement,
+                          uint64_t bytes) {
+    uint64_t seats = 0;
+    for (uint32_t node = 0; node < placement->nodes; node++)
+        seats = dcp_max(seats, dcp_seats_on(placement, node));
+    return !kind->many[DCP_IN] && kind->holders[DCP_OUT] != DCP_ROOT && bytes <= STATED_BYTES &&
+           bytes * seats * placement->nodes <= EARLY_TOTAL;
+}
+
 bool dcp_plan_is_early(const struct dcp_operation *operation) {
     const struct dcp_signature *signature = &operation->records[0]->signature;
     const struct dcp_kind *kind = dcp_kind(signature->kind);
@@ -48,7 +60,10 @@ bool dcp_plan_is_early(const struct dcp_operation *operation) {
     if (!dcp_kind_is_uniform(kind) || signature->count > EARLY_BYTES)
         return false;
     uint64_t blocks = kind->many[DCP_IN] || kind->many[DCP_OUT] ? ranks : 1;
-    uint64_t bytes = blocks * dcp_round_up(signature->count * dcp_type_size(signature->type), 8);
+    uint64_t block = dcp_round_up(signature->count * dcp_type_size(signature->type), 8);
+    if (dcp_needs_bulletin(operation->placement->nodes))
+        return fits_bulletin(kind, operation->placement, block);
+    uint64_t bytes = blocks * block;
     return bytes <= EARLY_BYTES && bytes * ranks * operation->placement->nodes <= EARLY_TOTAL;
 }
 
@@ -67,8 +82,10 @@ static bool is_all_on_devices(const struct dcp_record *record) {
 
 /* A device takes everything in one launch, unless the network or temporary memory forces more. */
 static uint64_t rounds_for(const struct dcp_operation *operation, const struct dcp_record *record) {
+    /* A round is cut into a message for each node, and small messages are slow. */
     if (!is_all_on_devices(record))
-        return dcp_divide_up(bytes_of(record), ROUND_BYTES);
+        return dcp_divide_up(bytes_of(record),
+                             ROUND_BYTES * dcp_min(operation->placement->nodes, 8));
     return operation->placement->nodes > 1 ? dcp_divide_up(bytes_of(record), DEVICE_ROUND_BYTES)
                                            : 1;
 }
@@ -133,6 +150,8 @@ static dc_status lower(struct dcp_builder *builder, struct dcp_error *error) {
         dcp_kind(operation->records[0]->signature.kind)->flows(operation, &builder->sink, error);
     plan->operands = builder->operands.items;
     plan->boxes = builder->boxes.items;
+    if (status == DC_OK && !builder->out_of_memory)
+        dcp_lend_inputs(builder);
     if (status == DC_OK && (builder->out_of_memory || !sort_moves_by_step(builder)))
         status = dcp_fail_memory(error);
     free(builder->moves.items);

@@ -67,6 +67,9 @@ struct dcp_step {
 /* The bytes that go to or come from one node, in one hop of each round. */
 struct dcp_mailbox {
     uint64_t offset, size;
+    /* An outbox may stand for the chunks of a shared input, which then needs no copy. */
+    uint64_t lent_count; /* elements in all rounds, or 0 */
+    uint32_t lent_operand;
 };
 
 struct dcp_plan {

@@ -37,8 +37,10 @@ static void print_hop(const struct dcp_plan *plan, unsigned hop, FILE *out) {
         uint64_t sent = dcp_plan_mailbox(plan, hop, DCP_OUT, node)->size;
         uint64_t received = dcp_plan_mailbox(plan, hop, DCP_IN, node)->size;
         if (sent || received)
-            fprintf(out, "  node %u: send %" PRIu64 " B, receive %" PRIu64 " B\n", node, sent,
-                    received);
+            fprintf(out, "  node %u: send %" PRIu64 " B, receive %" PRIu64 " B%s\n", node, sent,
+                    received,
+                    dcp_plan_mailbox(plan, hop, DCP_OUT, node)->lent_count ? ", sent from the input"
+                                                                           : "");
     }
 }
 

@@ -3,8 +3,7 @@
  * many target nodes, one of them for each slice, which then relays the result to the others. */
 #include "proto/base/types.h"
 #include "proto/plan/builder.h"
-
-#define SPREAD_BYTES (16 * DCP_KIB)
+#include "proto/plan/cost.h"
 
 struct route {
     struct dcp_builder *builder;
@@ -266,8 +265,9 @@ void dcp_route_flow(struct dcp_flow_sink *sink, const struct dcp_flow *flow) {
     choose_partials(&route);
 
     uint32_t targets = route.node_count[DCP_OUT];
-    bool spread = targets > 2 && (flow->lone || route.node_count[DCP_IN] > 1) &&
-                  flow->count * dcp_type_size(route.type) > SPREAD_BYTES;
+    bool spread = (flow->lone || route.node_count[DCP_IN] > 1) &&
+                  dcp_cheaper_travel(route.node_count[DCP_IN], targets,
+                                     flow->count * dcp_type_size(route.type)) == DCP_SLICED;
     uint32_t slices = spread ? choose_relays(&route) : 1;
     uint64_t chunk = dcp_plan_chunk(builder->plan, flow->count);
     route.width = dcp_divide_up(chunk, slices);
