@@ -6,6 +6,7 @@
 #include "daemon/group/drain.h"
 #include "daemon/group/gossip.h"
 #include "daemon/inspect/inspection.h"
+#include "daemon/service/cpus.h"
 #include "daemon/service/reload.h"
 #include "daemon/service/systemd.h"
 #include "proto/base/units.h"
@@ -147,7 +148,9 @@ static void prepare_process(struct dcd *dcd) {
         setrlimit(RLIMIT_NOFILE, &files);
     }
     signal(SIGPIPE, SIG_IGN);
-    dcd->workers = dcd->config.workers ? (unsigned)dcd->config.workers : uv_available_parallelism();
+    uint64_t cpus =
+        dcp_min(uv_available_parallelism(), dcd_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup"));
+    dcd->workers = (unsigned)(dcd->config.workers ? dcd->config.workers : cpus);
     /* Two more than the tiles can occupy, for unmapping and name lookups. */
     char threads[16];
     snprintf(threads, sizeof threads, "%u", dcd->workers + 2);

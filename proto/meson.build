@@ -33,6 +33,7 @@ proto_sources = files(
   'plan/print.c',
   'plan/record.c',
   'plan/route.c',
+  'plan/sketch.c',
   'wire/connection.c',
   'wire/shared.c',
   'wire/socket.c',

@@ -27,6 +27,10 @@ test('config',
     dependencies: [proto, cmocka, daemon_config_deps]),
   suite: 'unit')
 
+test('cpus',
+  executable('cpus_test', 'unit/cpus_test.c', '../daemon/service/cpus.c', dependencies: [proto, cmocka]),
+  suite: 'unit')
+
 test('log',
   executable('log_test', 'unit/log_test.c', '../daemon/service/log.c',
     dependencies: [proto, cmocka, daemon_service_deps]),

@@ -24,7 +24,7 @@ void dcp_board_measure(struct dcp_board *board, uint64_t channel, uint32_t ranks
     bool pair = DCP_IS_PAIR(channel);
     *board = (struct dcp_board){.seat_count = seats,
                                 .depth = pair ? DCP_MAX_DEPTH : 8,
-                                .scratch_round = (pair ? 2 : 8) * DCP_MIB};
+                                .scratch_round = DCP_SCRATCH_ROUND / (pair ? 4 : 1)};
     board->size = scratch_offset(board, ranks) + board->scratch_round * DCP_PIPELINE * board->depth;
 }
 

@@ -16,6 +16,7 @@
 #define DCP_PIPELINE 4
 #define DCP_STAGING_ROUND DCP_MIB /* of each rank's staging block */
 #define DCP_STAGING_SIZE (DCP_PIPELINE * DCP_STAGING_ROUND)
+#define DCP_SCRATCH_ROUND (8 * DCP_MIB) /* of a collective */
 #define DCP_HOPS 2
 
 /* No output is written before DCP_EXCHANGE has ended, which takes the nodes' agreement. */

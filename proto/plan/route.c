@@ -272,7 +272,7 @@ void dcp_route_flow(struct dcp_flow_sink *sink, const struct dcp_flow *flow) {
     uint64_t chunk = dcp_plan_chunk(builder->plan, flow->count);
     route.width = dcp_divide_up(chunk, slices);
     if (spread && route.width >= 1024)
-        route.width = dcp_round_up(route.width, 64);
+        route.width = dcp_round_up(route.width, 16);
     route.folders = builder->nodes[DCP_OUT];
     route.folder_count = spread ? 1 : targets;
     for (; route.low < chunk; route.low = route.high, route.folders++) {

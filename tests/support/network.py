@@ -5,6 +5,8 @@ Each namespace lasts as long as the process that holds it, and nothing leads out
 
 import functools
 import subprocess
+import sys
+from pathlib import Path
 
 from support.cluster import Cluster
 from support.process import eventually
@@ -78,6 +80,21 @@ class Network:
             fabric = {"transports": ["tcp"], "ports": DATA_PORTS}
             daemon.move_to(host, {"cluster": settings, "network": fabric})
         return cluster
+
+    def delay(self, seconds: float) -> None:
+        """Holds up every packet in the router."""
+        line = [*self.router.enter, sys.executable, Path(__file__).with_name("delay_line.py")]
+        self._sandbox.spawn([*line, "line", seconds], name="line").reach("attached")
+        trust = "for f in /proc/sys/net/ipv4/conf/*/rp_filter; do echo 0 >$f; done"
+        subprocess.run([*self.router.enter, "sh", "-c", trust], check=True)
+        self.router.ip(
+            "link set line mtu 9000 txqueuelen 10000 up",
+            "route add default dev line table 100",
+            *(f"rule add iif port{n} priority 10 table 100" for n in range(len(self.hosts))),
+        )
+        for n, host in enumerate(self.hosts):
+            self.router.ip(f"link set port{n} mtu 9000")
+            host.ip(f"link set {self.INTERFACE} mtu 9000")
 
     def cut(self, paths: list[tuple[int, int]], ports: str | None = None) -> None:
         """Drops in silence what goes from one host to another; with `ports`, only their share."""

@@ -1,62 +1,15 @@
 /* Plans are checked without running them, at sizes that no test could start. */
-#include "proto/plan/plan.h"
+#include "proto/plan/bulletin.h"
+#include "proto/plan/cost.h"
+#include "proto/plan/sketch.h"
 #include "tests/unit/unit.h"
 
 #include <stdlib.h>
 
-#define SCRATCH (8 * DCP_MIB)
-
-struct simple_record {
-    struct dcp_record head;
-    struct dcp_buffer buffers[DCP_SIDES];
-};
-
-/* An even operation on ranks that fill their nodes in blocks. */
-struct job {
-    struct dcp_signature signature;
-    uint32_t ranks, seats;
-    enum dcp_space space;
-    bool own_devices; /* each seat has the device of its number */
-    struct dcp_topology topology;
-};
-
-static struct simple_record record_for(const struct job *job, uint32_t rank) {
-    struct simple_record record = {.head.signature = job->signature};
-    uint32_t used = 0;
-    int32_t device = job->own_devices ? (int32_t)(rank % job->seats) : 0;
-    for (enum dcp_side side = DCP_IN; side < DCP_SIDES; side++) {
-        uint64_t blocks = dcp_kind_blocks(&job->signature, side, rank, job->ranks);
-        record.head.buffers[side] = blocks > 0;
-        if (blocks)
-            record.buffers[used++] =
-                (struct dcp_buffer){.space = job->space,
-                                    .device = job->space == DCP_ON_DEVICE ? device : DCP_ON_HOST,
-                                    .count = blocks * job->signature.count};
-    }
-    return record;
-}
-
-static struct dcp_plan plan_for(const struct job *job, uint32_t node, uint64_t rounds) {
-    uint32_t *hosts = calloc(job->ranks, sizeof *hosts);
-    for (uint32_t rank = 0; rank < job->ranks; rank++)
-        hosts[rank] = rank / job->seats;
-    struct dcp_placement placement;
-    struct dcp_error error;
-    assert_int_equal(dcp_placement_init(&placement, hosts, job->ranks, node, &error), DC_OK);
-    struct simple_record storage[8];
-    const struct dcp_record *records[8];
-    for (uint32_t seat = 0; seat < job->seats; seat++) {
-        uint32_t rank = dcp_rank_at(&placement, seat);
-        storage[seat] = record_for(job, rank);
-        records[seat] = &storage[seat].head;
-        assert_true(
-            dcp_record_is_valid(records[seat], dcp_record_size(records[seat]), rank, job->ranks));
-    }
-    struct dcp_operation operation = {&placement, records, false, job->topology};
+static struct dcp_plan plan_for(const struct dcp_sketch *job, uint32_t node, uint64_t rounds) {
     struct dcp_plan plan;
-    assert_int_equal(dcp_plan_build(&plan, &operation, rounds, SCRATCH, &error), DC_OK);
-    dcp_placement_free(&placement);
-    free(hosts);
+    struct dcp_error error;
+    assert_int_equal(dcp_sketch_plan(job, node, rounds, &plan, NULL, &error), DC_OK);
     return plan;
 }
 
@@ -68,66 +21,119 @@ static uint64_t bytes_sent(const struct dcp_plan *plan) {
     return bytes;
 }
 
-/* Checks that every send among a sample of nodes has its receive, and that none sends more than 5%
- * above `optimum`. */
-static void check_traffic(const struct job *job, uint64_t optimum) {
-    uint32_t nodes = job->ranks / job->seats;
-    const uint32_t sample[] = {0, 1, nodes / 2, nodes - 1};
-    struct dcp_plan plans[DCP_LENGTH(sample)];
-    uint64_t rounds = 0;
-    for (size_t i = 0; i < DCP_LENGTH(sample); i++) {
-        plans[i] = plan_for(job, sample[i], 0);
-        rounds = dcp_max(rounds, plans[i].rounds);
-        dcp_plan_free(&plans[i]);
+/* A step waits only for earlier phases and rounds, and mail goes from a phase to the same one. So
+ * there is no cycle if whatever a move reads from the scratch was put there in an earlier phase. */
+static void check_order(const struct dcp_plan *plan) {
+    for (uint32_t step = 0; step < DCP_PHASES * plan->lanes; step++) {
+        const struct dcp_move *moves = &plan->moves[plan->steps[step].first];
+        for (const struct dcp_move *move = moves; move < moves + plan->steps[step].moves; move++) {
+            for (uint32_t i = 0; i < move->sources + move->targets; i++) {
+                const struct dcp_operand *operand = &plan->operands[move->operands + i];
+                if (operand->store != DCP_SCRATCH || !operand->buffer)
+                    continue;
+                unsigned box = (operand->buffer - 1) / plan->nodes, phase = step / plan->lanes;
+                unsigned mailed = dcp_hop_phase(box / DCP_SIDES);
+                if (box % DCP_SIDES == DCP_IN)
+                    assert_true(i < move->sources && phase > mailed);
+                else
+                    assert_true(i < move->sources || phase < mailed);
+            }
+        }
     }
-    uint64_t most = 0;
-    for (size_t i = 0; i < DCP_LENGTH(sample); i++) {
-        plans[i] = plan_for(job, sample[i], rounds);
-        most = dcp_max(most, bytes_sent(&plans[i]));
-    }
-    assert_in_range(most, optimum - optimum / 20, optimum + optimum / 20);
-    for (size_t a = 0; a < DCP_LENGTH(sample); a++)
-        for (size_t b = 0; b < DCP_LENGTH(sample); b++)
-            for (unsigned hop = 0; hop < DCP_HOPS; hop++)
-                assert_int_equal(dcp_plan_mailbox(&plans[a], hop, DCP_OUT, sample[b])->size,
-                                 dcp_plan_mailbox(&plans[b], hop, DCP_IN, sample[a])->size);
-    for (size_t i = 0; i < DCP_LENGTH(sample); i++)
-        dcp_plan_free(&plans[i]);
 }
 
-static struct job float_job(dc_op_kind kind, uint64_t count, uint32_t ranks, uint32_t seats,
-                            enum dcp_space space) {
-    return (struct job){.signature = {.kind = kind,
-                                      .type = DC_FLOAT32,
-                                      .reduction = dcp_kind(kind)->reduces ? DC_SUM : 0,
-                                      .count = count},
-                        .ranks = ranks,
-                        .seats = seats,
-                        .space = space};
+/* Plans every `stride`th node. Checks that each send among them has its receive, and that none
+ * sends more than 5% above `optimum`. */
+static void check_traffic(const struct dcp_sketch *job, uint64_t optimum, size_t stride) {
+    size_t nodes = job->ranks / job->seats;
+    uint64_t rounds = 0, most = 0;
+    for (uint32_t node = 0; node < nodes; node += 73) {
+        struct dcp_plan plan = plan_for(job, node, 0);
+        rounds = dcp_max(rounds, plan.rounds);
+        dcp_plan_free(&plan);
+    }
+    uint64_t *balance = calloc(DCP_HOPS * nodes * nodes, sizeof *balance);
+    for (uint32_t node = 0; node < nodes; node += stride) {
+        struct dcp_plan plan = plan_for(job, node, rounds);
+        most = dcp_max(most, bytes_sent(&plan));
+        check_order(&plan);
+        for (unsigned hop = 0; hop < DCP_HOPS; hop++) {
+            for (uint32_t other = 0; other < nodes; other += stride) {
+                balance[(hop * nodes + node) * nodes + other] +=
+                    dcp_plan_mailbox(&plan, hop, DCP_OUT, other)->size;
+                balance[(hop * nodes + other) * nodes + node] -=
+                    dcp_plan_mailbox(&plan, hop, DCP_IN, other)->size;
+            }
+        }
+        dcp_plan_free(&plan);
+    }
+    assert_in_range(most, optimum - optimum / 20, optimum + optimum / 20);
+    for (size_t i = 0; i < DCP_HOPS * nodes * nodes; i++)
+        assert_int_equal(balance[i], 0);
+    free(balance);
+}
+
+static struct dcp_sketch float_job(dc_op_kind kind, uint64_t count, uint32_t ranks, uint32_t seats,
+                                   enum dcp_space space) {
+    return (struct dcp_sketch){.signature = {.kind = kind,
+                                             .type = DC_FLOAT32,
+                                             .reduction = dcp_kind(kind)->reduces ? DC_SUM : 0,
+                                             .count = count},
+                               .ranks = ranks,
+                               .seats = seats,
+                               .space = space};
 }
 
 TEST(all_reduce_on_512_nodes_sends_twice_the_buffer) {
-    struct job job = float_job(DC_OP_ALL_REDUCE, 64 * DCP_MIB, 4096, 8, DCP_PRIVATE);
-    check_traffic(&job, 256 * DCP_MIB * 2 * 511 / 512);
+    struct dcp_sketch job = float_job(DC_OP_ALL_REDUCE, 64 * DCP_MIB, 4096, 8, DCP_PRIVATE);
+    check_traffic(&job, 256 * DCP_MIB * 2 * 511 / 512, 1);
 }
 
 TEST(broadcast_on_512_nodes_leaves_the_root_once) {
-    struct job job = float_job(DC_OP_BROADCAST, 64 * DCP_MIB, 4096, 8, DCP_SHARED);
-    check_traffic(&job, 256 * DCP_MIB);
+    struct dcp_sketch job = float_job(DC_OP_BROADCAST, 64 * DCP_MIB, 4096, 8, DCP_SHARED);
+    check_traffic(&job, 256 * DCP_MIB, 1);
 }
 
 TEST(gathers_and_scatters_cross_each_link_once) {
     const uint64_t count = 64 * DCP_KIB, remote_blocks = 4096 - 8;
-    struct job job = float_job(DC_OP_ALL_GATHER, count, 4096, 8, DCP_SHARED);
-    check_traffic(&job, 4 * count * remote_blocks);
+    struct dcp_sketch job = float_job(DC_OP_ALL_GATHER, count, 4096, 8, DCP_SHARED);
+    check_traffic(&job, 4 * count * remote_blocks, 73);
     job = float_job(DC_OP_REDUCE_SCATTER, count, 4096, 8, DCP_SHARED);
-    check_traffic(&job, 4 * count * remote_blocks);
+    check_traffic(&job, 4 * count * remote_blocks, 73);
     job = float_job(DC_OP_ALL_TO_ALL, count, 4096, 8, DCP_PRIVATE);
-    check_traffic(&job, 4 * count * remote_blocks * 8);
+    check_traffic(&job, 4 * count * remote_blocks * 8, 73);
+}
+
+TEST(the_bulletin_tells_everyone_once_in_logarithmic_stages) {
+    for (uint32_t nodes = 1; nodes <= DCP_MAX_NODES; nodes++) {
+        /* All nodes act alike, so one hears from behind what it sends ahead. */
+        uint32_t heard = 1, stages = 0, reach = 1;
+        struct dcp_bundle bundle;
+        for (uint32_t index = 0; dcp_bulletin_bundle(nodes, index, &bundle); index++) {
+            assert_true(bundle.count <= bundle.needed && bundle.needed <= heard);
+            assert_int_equal(bundle.ahead, heard);
+            heard += bundle.count;
+            stages += bundle.ahead == bundle.needed;
+        }
+        assert_int_equal(heard, nodes);
+        for (; reach < nodes; reach *= DCP_BULLETIN_RADIX)
+            stages--;
+        assert_int_equal(stages, 0);
+    }
+}
+
+TEST(what_rides_on_the_bulletin_is_never_sliced) {
+    for (uint32_t nodes = 1; nodes <= DCP_MAX_NODES; nodes++) {
+        assert_int_equal(dcp_cheaper_travel(nodes, nodes, 4 * DCP_KIB), DCP_GATHERED);
+        assert_int_equal(dcp_cheaper_travel(1, nodes, 4 * DCP_KIB), DCP_GATHERED);
+        assert_int_equal(dcp_cheaper_travel(nodes, nodes, DCP_MIB),
+                         nodes > 2 ? DCP_SLICED : DCP_GATHERED);
+    }
 }
 
 TEST(temporary_memory_does_not_grow_with_the_message) {
-    struct job small = float_job(DC_OP_ALL_REDUCE, 4 * DCP_MIB, 8, 4, DCP_PRIVATE), large = small;
+    struct dcp_sketch small = float_job(DC_OP_ALL_REDUCE, 4 * DCP_MIB, 8, 4, DCP_PRIVATE),
+                      large = small;
     large.signature.count = 256 * DCP_GIB;
     struct dcp_plan plans[] = {plan_for(&small, 0, 0), plan_for(&large, 0, 0)};
     assert_true(plans[0].staging > 0 && plans[0].scratch > 0);
@@ -137,7 +143,7 @@ TEST(temporary_memory_does_not_grow_with_the_message) {
     dcp_plan_free(&plans[1]);
 }
 
-static void check_printed(struct job job, const char *expected) {
+static void check_printed(struct dcp_sketch job, const char *expected) {
     struct dcp_plan plan = plan_for(&job, 0, 0);
     char *text = NULL;
     size_t size = 0;
@@ -167,7 +173,7 @@ TEST(one_device_takes_all_ranks_in_one_launch) {
 }
 
 TEST(peers_each_reduce_a_slice) {
-    struct job job = float_job(DC_OP_ALL_REDUCE, DCP_MIB, 2, 2, DCP_ON_DEVICE);
+    struct dcp_sketch job = float_job(DC_OP_ALL_REDUCE, DCP_MIB, 2, 2, DCP_ON_DEVICE);
     job.own_devices = true;
     job.topology = (struct dcp_topology){.island = {1, 1}};
     check_printed(
@@ -192,9 +198,9 @@ TEST(a_lone_rank_is_copied_to_the_host_once_and_folded_there) {
 }
 
 TEST(a_record_that_reaches_past_its_buffer_is_invalid) {
-    struct job job = float_job(DC_OP_ALL_TO_ALL, 10, 4, 4, DCP_SHARED);
-    const struct simple_record good = record_for(&job, 0);
-    struct simple_record bad[] = {good, good, good, good, good, good, good};
+    struct dcp_sketch job = float_job(DC_OP_ALL_TO_ALL, 10, 4, 4, DCP_SHARED);
+    const struct dcp_sketched_record good = dcp_sketch_record(&job, 0);
+    struct dcp_sketched_record bad[] = {good, good, good, good, good, good, good};
     bad[0].buffers[DCP_OUT].count--;
     bad[1].head.signature.count = UINT64_MAX / 2 + 11; /* four times this wraps to 40 */
     bad[2].buffers[DCP_IN].box = (struct dcp_box){1, {41}, {1}};
@@ -212,6 +218,8 @@ int main(void) {
         cmocka_unit_test(all_reduce_on_512_nodes_sends_twice_the_buffer),
         cmocka_unit_test(broadcast_on_512_nodes_leaves_the_root_once),
         cmocka_unit_test(gathers_and_scatters_cross_each_link_once),
+        cmocka_unit_test(the_bulletin_tells_everyone_once_in_logarithmic_stages),
+        cmocka_unit_test(what_rides_on_the_bulletin_is_never_sliced),
         cmocka_unit_test(temporary_memory_does_not_grow_with_the_message),
         cmocka_unit_test(shared_buffers_are_reduced_in_one_pass),
         cmocka_unit_test(one_device_takes_all_ranks_in_one_launch),

@@ -1,0 +1,182 @@
+#include "client/dcctl/bench/sweep.h"
+#include "client/dcctl/cli/table.h"
+#include "client/dcctl/commands/list.h"
+#include "proto/base/units.h"
+#include "proto/plan/bulletin.h"
+#include "proto/plan/cost.h"
+#include "proto/plan/sketch.h"
+
+#include <inttypes.h>
+
+static const struct {
+    const char *name;
+    dc_op_kind kind;
+} operations[] = {{"all-reduce", DC_OP_ALL_REDUCE},
+                  {"broadcast", DC_OP_BROADCAST},
+                  {"all-gather", DC_OP_ALL_GATHER},
+                  {"reduce-scatter", DC_OP_REDUCE_SCATTER},
+                  {"all-to-all", DC_OP_ALL_TO_ALL}};
+static const char *const travels[] = {[DCP_GATHERED] = "gathered", [DCP_SLICED] = "sliced"};
+
+static uint64_t nodes = 2, seats = 1;
+static const char *size = "1M";
+static unsigned memory = DCCTL_DC_ALLOC;
+static bool steps, json;
+
+static const struct dcctl_option options[] = {
+    {"nodes", 0, DCCTL_COUNT, "K", "Number of nodes (default 2)", .target = &nodes,
+     .most = DCP_MAX_NODES},
+    {"per-node", 0, DCCTL_COUNT, "N", "Ranks on each node (default 1)", .target = &seats,
+     .most = DCP_MAX_SEATS},
+    {"size", 's', DCCTL_TEXT, "SIZE", "Of a rank's larger buffer of float32 (default 1M)",
+     .target = &size},
+    {"memory", 'm', DCCTL_CHOICE, "KIND", "Where buffers come from (default dc_alloc)",
+     .target = &memory, .choices = dcctl_memory_name},
+    {"steps", 0, DCCTL_FLAG, NULL, "Also print the first node's steps", .target = &steps},
+    {"json", 0, DCCTL_FLAG, NULL, "Print JSON", .target = &json},
+    {0},
+};
+
+static const char *operation_name(unsigned number) {
+    return number - 1 < DCP_LENGTH(operations) ? operations[number - 1].name : NULL;
+}
+
+/* The first node's part. */
+struct summary {
+    uint64_t stages, bundles; /* of the agreement */
+    bool early;
+    uint64_t rounds, messages, bytes;
+    bool has_choice; /* one flow has the links to itself */
+    struct dcp_cost costs[DCP_LENGTH(travels)];
+    enum dcp_travel travel;
+};
+
+static struct summary summarise(const struct dcp_sketch *sketch, const struct dcp_plan *plan,
+                                bool early) {
+    const struct dcp_kind *kind = &dcp_kinds[sketch->signature.kind];
+    struct summary summary = {.early = early,
+                              .rounds = plan->rounds,
+                              .has_choice =
+                                  nodes > 1 && !kind->many[DCP_IN] && !kind->many[DCP_OUT]};
+    for (struct dcp_bundle bundle;
+         dcp_bulletin_bundle(plan->nodes, (uint32_t)summary.bundles, &bundle); summary.bundles++)
+        summary.stages += bundle.ahead == bundle.needed;
+    for (unsigned hop = 0; hop < DCP_HOPS; hop++) {
+        for (uint32_t node = 0; node < plan->nodes; node++) {
+            uint64_t bytes = dcp_plan_mailbox(plan, hop, DCP_OUT, node)->size;
+            summary.messages += bytes && (hop || !early) ? plan->rounds : 0;
+            summary.bytes += bytes * plan->rounds;
+        }
+    }
+    uint32_t sources = kind->reduces ? plan->nodes : 1;
+    uint64_t bytes = sketch->signature.count * sizeof(float);
+    for (enum dcp_travel travel = 0; travel < DCP_LENGTH(travels); travel++)
+        summary.costs[travel] = dcp_cost_of(travel, sources, plan->nodes, bytes);
+    summary.travel = dcp_cheaper_travel(sources, plan->nodes, bytes);
+    return summary;
+}
+
+static void print_json(const struct summary *summary) {
+    cJSON *all = dcctl_need(cJSON_CreateObject());
+    cJSON_AddNumberToObject(all, "agreement_stages", (double)summary->stages);
+    cJSON_AddNumberToObject(all, "agreement_messages", (double)summary->bundles);
+    cJSON_AddBoolToObject(all, "data_rides_on_agreement", summary->early);
+    cJSON_AddNumberToObject(all, "rounds", (double)summary->rounds);
+    cJSON_AddNumberToObject(all, "data_messages", (double)summary->messages);
+    cJSON_AddNumberToObject(all, "data_bytes", (double)summary->bytes);
+    cJSON *costs = cJSON_AddArrayToObject(all, "travels");
+    for (enum dcp_travel travel = 0; summary->has_choice && travel < DCP_LENGTH(travels);
+         travel++) {
+        const struct dcp_cost *cost = &summary->costs[travel];
+        cJSON *row = dcctl_need(cJSON_CreateObject());
+        cJSON_AddStringToObject(row, "name", travels[travel]);
+        cJSON_AddBoolToObject(row, "chosen", travel == summary->travel);
+        cJSON_AddNumberToObject(row, "hops", (double)cost->hops);
+        cJSON_AddNumberToObject(row, "messages", (double)cost->messages);
+        cJSON_AddNumberToObject(row, "bytes", (double)cost->bytes);
+        cJSON_AddNumberToObject(row, "seconds", (double)cost->nanoseconds / 1e9);
+        cJSON_AddItemToArray(costs, row);
+    }
+    dcctl_print_json(all);
+    cJSON_Delete(all);
+}
+
+static void print_costs(const struct summary *summary) {
+    struct dcctl_cell cells[DCP_LENGTH(travels) + 1][6] = {{{.text = "TRAVEL"},
+                                                            {.text = "HOPS"},
+                                                            {.text = "MESSAGES"},
+                                                            {.text = "BYTES"},
+                                                            {.text = "TIME"}}};
+    for (enum dcp_travel travel = 0; travel < DCP_LENGTH(travels); travel++) {
+        const struct dcp_cost *cost = &summary->costs[travel];
+        struct dcctl_cell *row = cells[travel + 1];
+        snprintf(row[0].text, sizeof row->text, "%s", travels[travel]);
+        snprintf(row[1].text, sizeof row->text, "%" PRIu64, cost->hops);
+        snprintf(row[2].text, sizeof row->text, "%" PRIu64, cost->messages);
+        snprintf(row[3].text, sizeof row->text, "%s", dcp_format_size(cost->bytes).text);
+        snprintf(row[4].text, sizeof row->text, "%s", dcp_format_duration(cost->nanoseconds).text);
+        snprintf(row[5].text, sizeof row->text, "%s", travel == summary->travel ? "chosen" : "");
+    }
+    printf("\nThe model: %d us a hop, %d us a message, %d GB/s.\n", DCP_HOP_NANOSECONDS / 1000,
+           DCP_MESSAGE_NANOSECONDS / 1000, DCP_BYTES_PER_NANOSECOND);
+    dcctl_table_print(stdout, cells[0], DCP_LENGTH(cells), DCP_LENGTH(cells[0]));
+}
+
+static void print_text(const struct summary *summary, const struct dcp_plan *plan) {
+    printf("Agreement: stages %" PRIu64 ", messages %" PRIu64 "%s\n", summary->stages,
+           summary->bundles, summary->early ? ", which carry the data" : "");
+    printf("Data: rounds %" PRIu64 ", messages %" PRIu64 ", %s for other nodes\n", summary->rounds,
+           summary->messages, dcp_format_size(summary->bytes).text);
+    if (summary->has_choice)
+        print_costs(summary);
+    if (steps) {
+        putchar('\n');
+        dcp_plan_print(plan, stdout);
+    }
+}
+
+static int run(const struct dcctl_arguments *arguments) {
+    struct dcp_error error;
+    uint64_t bytes = 0, ranks = nodes * seats;
+    if (dcp_parse_size(size, &bytes, &error) != DC_OK)
+        return dcctl_usage_error(&dcctl_plan_command, "--size: %s", error.text);
+    if (ranks > DCP_MAX_RANKS || bytes > DCP_MAX_BYTES)
+        return dcctl_usage_error(&dcctl_plan_command, "the limits are %d ranks and %s",
+                                 DCP_MAX_RANKS, dcp_format_size(DCP_MAX_BYTES).text);
+    dc_op_kind chosen = operations[arguments->choice - 1].kind;
+    const struct dcp_kind *kind = &dcp_kinds[chosen];
+    uint64_t blocks = kind->many[DCP_IN] || kind->many[DCP_OUT] ? ranks : 1;
+    struct dcp_sketch sketch = {
+        .signature = {.kind = (uint8_t)chosen,
+                      .type = DC_FLOAT32,
+                      .reduction = kind->reduces ? DC_SUM : 0,
+                      .count = dcp_divide_up(bytes, blocks * sizeof(float))},
+        .ranks = (uint32_t)ranks,
+        .seats = (uint32_t)seats,
+        .space = memory == DCCTL_DC_ALLOC ? DCP_SHARED : DCP_PRIVATE};
+    struct dcp_plan plan;
+    bool early = false;
+    if (dcp_sketch_plan(&sketch, 0, 0, &plan, &early, &error) != DC_OK)
+        return dcctl_report(&error);
+    struct summary summary = summarise(&sketch, &plan, early);
+    if (json)
+        print_json(&summary);
+    else
+        print_text(&summary, &plan);
+    dcp_plan_free(&plan);
+    return DCCTL_EXIT_OK;
+}
+
+const struct dcctl_command dcctl_plan_command = {
+    .name = "plan",
+    .summary = "Show how an operation would cross the network",
+    .details = "Prints the first node's part, and the cost model's choice where there is one. It "
+               "needs no daemon.",
+    .examples = "dcctl plan all-reduce --nodes 64 --per-node 8 --size 256M\n"
+                "dcctl plan all-gather --per-node 2 --memory malloc --steps",
+    .options = options,
+    .operands = DCCTL_ONE_CHOICE,
+    .operand = "OPERATION",
+    .choices = operation_name,
+    .run = run,
+};

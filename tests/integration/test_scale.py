@@ -1,0 +1,53 @@
+"""Many nodes, slow links, and what dcctl plan says of them."""
+
+import os
+
+import pytest
+from support.build import program
+from support.dcctl import Dcctl
+from support.network import Network, can_make_networks
+from support.process import PATIENCE
+from support.property import run_property
+from support.scenario import scenario
+
+
+def test_operations_match_the_reference_when_nodes_agree_in_stages(start_cluster):
+    run_property(start_cluster(9), program("property-host"), [4, 0, 8, 1, 7, 2, 6, 3, 5], 120)
+
+
+def test_a_mismatch_is_found_when_nodes_agree_in_stages(start_cluster):
+    start_cluster(11).run(scenario("one_of_many_disagrees"), [0, *range(11)])
+
+
+def test_128_ranks_on_32_nodes(start_cluster):
+    job = start_cluster(32).launch(scenario("collectives_of_every_route", 20_000), 128)
+    job.finish(4 * PATIENCE)
+
+
+@pytest.mark.skipif(
+    not (can_make_networks() and os.access("/dev/net/tun", os.W_OK)),
+    reason="needs network namespaces and a TUN device",
+)
+@pytest.mark.parametrize("placement", [[0, 1], [0, 1, 1, 2]], ids=["two_nodes", "three_nodes"])
+def test_many_more_rounds_than_the_pipeline_holds_cross_slow_links(sandbox, placement):
+    network = Network(sandbox, max(placement) + 1)
+    network.delay(0.003)
+    command = scenario("collectives_of_every_route", 2_500_001)
+    network.cluster().start().run(command, placement)
+
+
+@pytest.mark.parametrize(("size", "chosen"), [("8", "gathered"), ("256M", "sliced")])
+def test_plan_chooses_by_size(sandbox, size, chosen):
+    plan = Dcctl(sandbox).json("plan", "all-reduce", "--nodes", 512, "--per-node", 8, "-s", size)
+    assert (plan["agreement_stages"], plan["agreement_messages"]) == (3, 21)
+    assert [travel["name"] for travel in plan["travels"] if travel["chosen"]] == [chosen]
+    if chosen == "gathered":
+        assert plan["data_rides_on_agreement"] and plan["data_messages"] == 0
+    else:
+        assert plan["data_bytes"] == pytest.approx(2 * (256 << 20) * 511 / 512, rel=0.05)
+
+
+def test_plan_prints_steps_and_refuses_what_is_past_the_limits(sandbox):
+    dcctl = Dcctl(sandbox)
+    assert "sent from the input" in dcctl.run("plan", "all-reduce", "--steps").stdout
+    assert "limits" in dcctl.run("plan", "broadcast", "--size", "4096T", status=2).stderr

@@ -1,0 +1,101 @@
+/* What changes with many nodes, slow links and large messages. */
+#include "tests/programs/scenario/scenario.h"
+
+#include <string.h>
+
+static void check_sums(enum memory memory, size_t count) {
+    int32_t *sums = poisoned(memory, count + 1);
+    OK(dc_all_reduce(patterned(memory, count, rank), sums, count, DC_INT32, DC_SUM, world, NULL));
+    CHECK(is_sum_of_patterns(sums, count, ranks) && sums[count] == POISON);
+}
+
+static void check_gathered(enum memory memory, size_t count) {
+    int32_t *all = poisoned(memory, count * ranks);
+    OK(dc_all_gather(patterned(memory, count, rank), all, count, DC_INT32, world, NULL));
+    for (int peer = 0; peer < ranks; peer++)
+        CHECK(is_pattern(all + peer * count, count, peer));
+}
+
+static void check_broadcast(enum memory memory, size_t count, int root) {
+    int32_t *values = rank == root ? patterned(memory, count, root) : poisoned(memory, count);
+    OK(dc_broadcast(values, values, count, DC_INT32, root, world, NULL));
+    CHECK(is_pattern(values, count, root));
+}
+
+/* Rank r sends (r + peer) % 3 elements to each peer, each the number of that pair. */
+static void check_uneven(enum memory memory) {
+    size_t counts[256], total = 0;
+    int32_t *in = poisoned(memory, 2 * (size_t)ranks), *out = poisoned(memory, 2 * (size_t)ranks);
+    CHECK((size_t)ranks <= LENGTH(counts));
+    for (int peer = 0; peer < ranks; peer++) {
+        counts[peer] = (size_t)(rank + peer) % 3;
+        for (size_t i = 0; i < counts[peer]; i++)
+            in[total++] = rank * ranks + peer;
+    }
+    OK(dc_all_to_all_v(in, counts, NULL, out, counts, NULL, DC_INT32, world, NULL));
+    for (int peer = 0; peer < ranks; out += counts[peer++])
+        CHECK(is_all(out, counts[peer], peer * ranks + rank));
+}
+
+/* The argument is the largest count. */
+DRIVEN(collectives_of_every_route) {
+    size_t largest = strtoul(argument, NULL, 10);
+    const size_t counts[] = {1, 200, 1025, largest};
+    enum memory memory = rank % 3 ? SHARED : HEAP;
+    for (size_t i = 0; i < LENGTH(counts); i++) {
+        check_sums(memory, counts[i]);
+        check_gathered(memory, counts[i] / ranks + 1);
+        check_broadcast(memory, counts[i], ranks / 2);
+    }
+    check_uneven(memory);
+    meet();
+}
+
+/* The last rank's kind is even or uneven where the others' is not, so they agree by other routes.
+ */
+DRIVEN(one_of_many_disagrees) {
+    size_t counts[256] = {0};
+    for (int uneven = 0; uneven < 2; uneven++) {
+        dc_group *group = new_group(text("round %d", uneven));
+        dc_status status = uneven == (rank == ranks - 1)
+                               ? dc_all_gather_v(NULL, 0, NULL, counts, NULL, DC_INT32, group, NULL)
+                               : dc_barrier(group, NULL);
+        CHECK(status == DC_ERR_MISMATCH && strstr(dc_last_error(), "all_gather_v"));
+    }
+    dc_group *group = new_group("counts");
+    int32_t *values = poisoned(HEAP, 3);
+    CHECK(dc_all_reduce(values, values, rank == ranks - 1 ? 2 : 3, DC_INT32, DC_SUM, group, NULL) ==
+          DC_ERR_MISMATCH);
+    CHECK(outcome_of(group).rank >= 0 && is_all(values, 3, POISON));
+    check_usable(world);
+}
+
+/* Between nodes such a buffer is sent from where it lies, perhaps after its rank has given up. */
+SCENARIO(a_sender_that_gives_up_may_reuse_its_buffer, 2) {
+    const size_t count = MIB / 2;
+    int32_t *values = poisoned(SHARED, count);
+    dc_stream *stream = new_stream();
+    for (int trial = 0; trial < 40; trial++) {
+        dc_group *group = new_group("trial");
+        fill_pattern(values, count, rank ? -1 : trial);
+        meet();
+        if (rank == 0) {
+            OK(dc_send(values, count, DC_INT32, 1, group, stream));
+            nap(trial * 40e-6);
+            OK(dc_group_abort(group, "on purpose"));
+            dc_status status = dc_stream_sync(context, stream);
+            CHECK(status == DC_OK || status == DC_ERR_ABORTED);
+            if (status != DC_OK && strstr(dc_last_error(), "may still write"))
+                values = poisoned(SHARED, count);
+            else
+                for (size_t i = count; i >= KIB; i -= KIB)
+                    values[i - 1] = POISON;
+        } else {
+            dc_status status = dc_recv(values, count, DC_INT32, 0, group, NULL);
+            CHECK(status == DC_ERR_ABORTED ||
+                  (status == DC_OK && is_pattern(values, count, trial)));
+        }
+        meet();
+        OK(dc_group_destroy(group));
+    }
+}

@@ -1,0 +1,22 @@
+"""Usage: delay_line.py DEVICE SECONDS. Returns each packet of a TUN device to it, that much later."""
+
+import collections
+import fcntl
+import os
+import select
+import struct
+import sys
+import time
+
+TUNSETIFF, IFF_TUN, IFF_NO_PI = 0x400454CA, 0x1, 0x1000
+
+device, delay = os.open("/dev/net/tun", os.O_RDWR), float(sys.argv[2])
+fcntl.ioctl(device, TUNSETIFF, struct.pack("16sH22x", sys.argv[1].encode(), IFF_TUN | IFF_NO_PI))
+print("at attached", flush=True)
+line = collections.deque()
+while True:
+    while line and line[0][0] <= time.monotonic():
+        os.write(device, line.popleft()[1])
+    patience = max(line[0][0] - time.monotonic(), 0) if line else None
+    if select.select([device], [], [], patience)[0]:
+        line.append((time.monotonic() + delay, os.read(device, 65536)))
