@@ -241,7 +241,7 @@ typedef struct dc_op {
     dc_operand in;
     dc_operand out;
     size_t parts;      /* DC_OP_ALL_TO_ALL_V: blocks per rank, indexed rank * parts + part */
-    const char *label; /* optional; shown in errors */
+    const char *label; /* optional; shown in errors, by dcctl and in traces */
 } dc_op;
 
 /* Starts `count` operations together, on groups of one context; the stream moves on when all have

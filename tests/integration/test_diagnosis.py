@@ -137,7 +137,9 @@ BLOCKING_DEADLOCKS = [
 QUEUED_DEADLOCKS = [("opposite_orders_queued", "", 2), ("opposite_orders_queued", "events", 2)]
 
 
-@pytest.mark.parametrize("cases", [BLOCKING_DEADLOCKS, QUEUED_DEADLOCKS], ids=["blocking", "queued"])
+@pytest.mark.parametrize(
+    "cases", [BLOCKING_DEADLOCKS, QUEUED_DEADLOCKS], ids=["blocking", "queued"]
+)
 def test_a_certain_deadlock_fails_early_with_its_cycle(
     cluster: Cluster, cases: list[tuple[str, str, int]]
 ) -> None:
@@ -191,7 +193,12 @@ def test_a_cycle_that_may_yet_be_broken_is_only_reported(cluster: Cluster) -> No
     (cycle,) = await_why(dcctl, lambda a: a["cycles"])["cycles"]
     assert [(step["rank"], step["waits_for"]) for step in cycle["steps"]] == [(0, 1), (1, 0)]
     cluster.daemons[0].process.expect(r'job "ring": possible deadlock, rank 0 -> 1 -> 0')
-    assert dcctl.run("why").stdout.startswith('Possible deadlock in job "ring": rank 0 -> 1 -> 0\n')
+    text = dcctl.run("why").stdout
+    assert text.startswith('Possible deadlock in job "ring": rank 0 -> 1 -> 0\n')
+    assert (text.count("Waiting for"), dcctl.run("why", "--all").stdout.count("Waiting for")) == (
+        0,
+        2,
+    )
     job[0].resume()
     job.finish()
 

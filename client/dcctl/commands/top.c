@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define SHORTEST_INTERVAL (10 * DCP_MILLISECOND)
+#define SECTION_ROWS 8 /* so that one long list does not push the others off the screen */
 
 static uint64_t interval = DCP_SECOND;
 static uint64_t frames = UINT64_MAX;
@@ -83,9 +84,15 @@ static char *render(const struct frame *frame, const cJSON *state) {
     FILE *out = dcctl_need(open_memstream(&text, &size));
     dcctl_print_summary(out, state);
     dcctl_heading(out, views[0]->title);
-    for (size_t i = 0; i < DCP_LENGTH(views); i++)
-        (i == 0 ? dcctl_view_print
-                : dcctl_view_print_section)(out, views[i], dcctl_item(frame->lists, views[i]->key));
+    dcctl_view_print(out, views[0], dcctl_item(frame->lists, views[0]->key));
+    for (size_t i = 1; i < DCP_LENGTH(views); i++) {
+        cJSON *rows = dcctl_need(cJSON_Duplicate(dcctl_item(frame->lists, views[i]->key), true));
+        size_t cut = dcctl_rows_cut(rows, SECTION_ROWS);
+        dcctl_view_print_section(out, views[i], rows);
+        if (cut)
+            fprintf(out, "... and %zu more\n", cut);
+        cJSON_Delete(rows);
+    }
     fclose(out);
     return dcctl_need(text);
 }

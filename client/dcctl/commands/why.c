@@ -3,6 +3,8 @@
 #include "client/dcctl/state/view.h"
 #include "proto/base/units.h"
 
+#include <string.h>
+
 #define SHOWN_WAITS 8
 #define SHOWN_SUSPECTS 8
 #define SHOWN_STEPS 16
@@ -87,9 +89,15 @@ static void print_wait(const cJSON *wait) {
     cJSON_Delete(suspects);
 }
 
+/* A cycle has said all about a wait that lacks only its next rank. */
+static bool is_told_by_cycle(const cJSON *wait) {
+    const cJSON *suspects = dcctl_item(wait, "suspects");
+    return cJSON_IsTrue(dcctl_item(wait, "in_cycle")) && cJSON_GetArraySize(suspects) == 1 &&
+           strcmp(dcctl_text(suspects->child, "process"), "running") == 0;
+}
+
 static void print_answer(const cJSON *answer) {
-    size_t cut = 0;
-    cJSON *waits = shorten(dcctl_item(answer, "waits"), SHOWN_WAITS, &cut);
+    size_t shown = 0, cut = 0;
     DCCTL_EACH (failure, dcctl_item(answer, "failures")) {
         print_title("Failed: ", failure);
         putchar('\n');
@@ -102,14 +110,19 @@ static void print_answer(const cJSON *answer) {
         putchar('\n');
         print_line("Waiting: ", dcctl_text(join, "summary"));
     }
-    DCCTL_EACH (wait, waits)
-        print_wait(wait);
+    DCCTL_EACH (wait, dcctl_item(answer, "waits")) {
+        if (!all && is_told_by_cycle(wait))
+            continue;
+        if (all || shown++ < SHOWN_WAITS)
+            print_wait(wait);
+        else
+            cut++;
+    }
     if (cut)
         begin_paragraph();
     print_rest(cut, "waiting operation");
     if (!paragraphs)
         puts("Nothing is waiting.");
-    cJSON_Delete(waits);
 }
 
 static int why(const struct dcctl_arguments *arguments) {

@@ -41,6 +41,7 @@ static cJSON *describe_wait(const struct dcd_graph *graph, const struct dcd_wait
     dcd_json_operation(item, &wait->key, wait->named->kind, wait->named->label);
     dcd_json_seconds(item, "waited_seconds", wait->waited);
     dcd_json_text(item, "summary", roll);
+    cJSON_AddBoolToObject(item, "in_cycle", wait->cycle != NULL);
     add_ranks(item, "arrived", wait->key.channel, wait->presence, wait->ends, DCD_IS_THERE);
     add_ranks(item, "missing", wait->key.channel, wait->presence, wait->ends, DCD_IS_MISSING);
     add_ranks(item, "unheard", wait->key.channel, wait->presence, wait->ends, DCD_IS_UNHEARD);
