@@ -1,6 +1,7 @@
 """Many nodes, slow links, and what dcctl plan says of them."""
 
 import os
+import time
 
 import pytest
 from support.build import program
@@ -34,6 +35,25 @@ def test_many_more_rounds_than_the_pipeline_holds_cross_slow_links(sandbox, plac
     network.delay(0.003)
     command = scenario("collectives_of_every_route", 2_500_001)
     network.cluster().start().run(command, placement)
+
+
+@pytest.mark.skipif(not can_make_networks(), reason="needs network namespaces")
+def test_data_that_outruns_the_news_of_its_senders_abort_is_not_a_success(sandbox):
+    network = Network(sandbox, 2)
+    cluster = network.cluster().start()
+    job = cluster.launch(scenario("sender_gives_up_and_reuses_its_buffer"), 2)
+    job[1].reach("receiving")
+    job[0].reach("ready")
+    cluster.daemons[1].process.suspend()
+    network.cut([(0, 1)], "7440")
+    job[0].resume()
+    job[0].reach("overwritten")
+    cluster.daemons[1].process.proceed()
+    time.sleep(0.3)  # for the data to arrive
+    network.heal([(0, 1)], "7440")
+    job[1].finish()
+    job[0].resume()
+    job.finish()
 
 
 @pytest.mark.parametrize(("size", "chosen"), [("8", "gathered"), ("256M", "sliced")])

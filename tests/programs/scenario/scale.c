@@ -71,31 +71,23 @@ DRIVEN(one_of_many_disagrees) {
 }
 
 /* Between nodes such a buffer is sent from where it lies, perhaps after its rank has given up. */
-SCENARIO(a_sender_that_gives_up_may_reuse_its_buffer, 2) {
-    const size_t count = MIB / 2;
-    int32_t *values = poisoned(SHARED, count);
+DRIVEN(sender_gives_up_and_reuses_its_buffer) {
+    const size_t count = MIB / 4;
+    int32_t *values = patterned(SHARED, count, rank);
     dc_stream *stream = new_stream();
-    for (int trial = 0; trial < 40; trial++) {
-        dc_group *group = new_group("trial");
-        fill_pattern(values, count, rank ? -1 : trial);
-        meet();
-        if (rank == 0) {
-            OK(dc_send(values, count, DC_INT32, 1, group, stream));
-            nap(trial * 40e-6);
-            OK(dc_group_abort(group, "on purpose"));
-            dc_status status = dc_stream_sync(context, stream);
-            CHECK(status == DC_OK || status == DC_ERR_ABORTED);
-            if (status != DC_OK && strstr(dc_last_error(), "may still write"))
-                values = poisoned(SHARED, count);
-            else
-                for (size_t i = count; i >= KIB; i -= KIB)
-                    values[i - 1] = POISON;
-        } else {
-            dc_status status = dc_recv(values, count, DC_INT32, 0, group, NULL);
-            CHECK(status == DC_ERR_ABORTED ||
-                  (status == DC_OK && is_pattern(values, count, trial)));
-        }
-        meet();
-        OK(dc_group_destroy(group));
+    meet();
+    if (rank == 1) {
+        OK(dc_recv(values, count, DC_INT32, 0, world, stream));
+        nap(0.1);
+        announce("receiving");
+        CHECK(dc_stream_sync(context, stream) == DC_ERR_ABORTED);
+        return;
     }
+    pause_at("ready");
+    OK(dc_send(values, count, DC_INT32, 1, world, stream));
+    nap(0.1);
+    OK(dc_group_abort(world, "on purpose"));
+    CHECK(dc_stream_sync(context, stream) == DC_ERR_ABORTED);
+    fill_pattern(values, count, 2);
+    pause_at("overwritten");
 }
