@@ -181,6 +181,9 @@ void dcd_group_fail(struct dcd_group *group, const struct dcp_error *error) {
         return;
     struct dcd_verdict verdict = {group->epoch, *error};
     record_failure(group, error);
+    /* Or this could overtake the start on its way from rank 0's node, and fail a sound join. */
+    if (group->phase == DCD_STARTED)
+        dcd_group_send(group, DCD_START, &group->epoch, sizeof group->epoch);
     dcd_group_send(group, DCD_FAIL, &verdict, sizeof verdict);
 }
 
