@@ -10,6 +10,7 @@ def test_uneven(start_cluster):
     job.without(3).finish()
 """
 
+import os
 import signal
 
 import pytest
@@ -18,6 +19,10 @@ pytest.register_assert_rewrite("support")
 
 from support.cluster import Cluster  # noqa: E402
 from support.sandbox import Sandbox  # noqa: E402
+
+# GCC 12's leak checker guesses where UCX's thread-local storage lies, and with some layouts of the
+# heap crashes at exit.
+os.environ["ASAN_OPTIONS"] = f"intercept_tls_get_addr=0:{os.environ.get('ASAN_OPTIONS', '')}"
 
 # nohup and background jobs ignore these, and so would all that the tests start. A handler, in
 # contrast, ends at exec.

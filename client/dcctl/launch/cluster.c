@@ -277,8 +277,9 @@ bool dcctl_cluster_stop(struct dcctl_cluster *cluster) {
     close_notices(cluster);
     for (unsigned node = 0; node < cluster->nodes; node++) {
         if (cluster->daemons[node]) {
-            kill(cluster->daemons[node], serving ? SIGTERM : SIGKILL);
+            /* First, or it could cancel the stop with which a leak checker attaches at exit. */
             kill(cluster->daemons[node], SIGCONT);
+            kill(cluster->daemons[node], serving ? SIGTERM : SIGKILL);
         }
     }
     uint64_t deadline = dcp_now() + STOP_PATIENCE;

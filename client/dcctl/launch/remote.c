@@ -231,13 +231,15 @@ static dc_status take_order(const cJSON *order, struct dcctl_job *job, struct dc
 }
 
 int dcctl_remote_obey(void) {
-    /* Static, since the keeper exits below this frame. */
-    static cJSON *order;
-    static struct dcp_hosts hosts;
-    static struct dcctl_job job;
+    cJSON *order = read_order();
+    struct dcp_hosts hosts = {0};
+    struct dcctl_job job;
     struct dcctl_part part;
     struct dcp_error error;
-    order = read_order();
-    return take_order(order, &job, &hosts, &part, &error) == DC_OK ? dcctl_part_run(&part, &job)
-                                                                   : dcctl_report(&error);
+    int code = take_order(order, &job, &hosts, &part, &error) == DC_OK ? dcctl_part_run(&part, &job)
+                                                                       : dcctl_report(&error);
+    free(job.command);
+    dcp_hosts_free(&hosts);
+    cJSON_Delete(order);
+    return code;
 }

@@ -89,30 +89,40 @@ static dc_status publish(const struct dcctl_ticket *ticket, const char *file,
     return status;
 }
 
-/* Signals are blocked from before the ticket is written, so the hub always gets to remove it. */
-static dc_status start_hub(struct dcctl_hub *hub, pid_t *pid, struct dcp_error *error) {
-    DCP_TRY(dcctl_hub_open(hub, error));
-    snprintf(hub->ticket.address, sizeof hub->ticket.address, "%s", hub->hosts->names[0]);
-    sigset_t signals, mask;
+/* The hub writes the ticket itself, so that nothing but SIGKILL keeps it from removing it. */
+static int run_hub(struct dcctl_hub *hub, pid_t parent) {
+    sigset_t signals;
     dcctl_choose_signals(&signals);
-    sigprocmask(SIG_BLOCK, &signals, &mask);
-    fflush(NULL);
-    dc_status status = publish(&hub->ticket, hub->ticket_file, error);
-    *pid = status == DC_OK ? fork() : 0;
-    if (*pid < 0) {
-        status = dcp_fail_errno(error, "starting the job");
-        unlink(hub->ticket_file);
-    } else if (*pid == 0 && status == DC_OK) {
-        prctl(PR_SET_NAME, "dcctl-hub");
-        prctl(PR_SET_PDEATHSIG, SIGTERM);
-        _exit(dcctl_hub_serve(hub));
-    }
-    sigprocmask(SIG_SETMASK, &mask, NULL);
-    close(hub->listener);
-    return status;
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    prctl(PR_SET_NAME, "dcctl-hub");
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    if (getppid() != parent)
+        return 0;
+    struct dcp_error error;
+    return publish(&hub->ticket, hub->ticket_file, &error) == DC_OK ? dcctl_hub_serve(hub)
+                                                                    : dcctl_report(&error);
 }
 
-/* ---- Every node ---- */
+static dc_status start_hub(struct dcctl_hub *hub, struct dcctl_part *part, pid_t *pid,
+                           struct dcp_error *error) {
+    DCP_TRY(dcctl_hub_open(hub, error));
+    snprintf(hub->ticket.address, sizeof hub->ticket.address, "%s", hub->hosts->names[0]);
+    part->ticket = hub->ticket;
+    DCP_TRY(dcctl_tcp_connect(part->ticket.address, part->ticket.port, &part->link, error));
+    pid_t parent = getpid();
+    fflush(NULL);
+    *pid = fork();
+    if (*pid < 0)
+        return dcp_fail_errno(error, "starting the job");
+    if (*pid == 0) {
+        close(part->link);
+        _exit(run_hub(hub, parent));
+    }
+    close(hub->listener);
+    return DC_OK;
+}
+
+/* ---- The other nodes ---- */
 
 static dc_status read_ticket(const struct meeting_place *place, struct dcctl_ticket *ticket,
                              struct dcp_error *error) {
@@ -162,14 +172,13 @@ int dcctl_slurm_run(const struct dcctl_job *job, const struct dcp_hosts *hosts) 
     struct dcp_error error;
     pid_t hub_pid = 0;
     if (find_this_host(&part, &error) != DC_OK ||
-        choose_place(job, hosts->names[0], &place, &error) != DC_OK ||
-        (part.host == 0 && start_hub(&hub, &hub_pid, &error) != DC_OK))
+        choose_place(job, hosts->names[0], &place, &error) != DC_OK)
         return dcctl_report(&error);
-    int code = find_hub(&part, &place, job->start_timeout, &error) == DC_OK
-                   ? dcctl_part_run(&part, job)
-                   : dcctl_report(&error);
+    dc_status status = part.host == 0 ? start_hub(&hub, &part, &hub_pid, &error)
+                                      : find_hub(&part, &place, job->start_timeout, &error);
+    int code = status == DC_OK ? dcctl_part_run(&part, job) : dcctl_report(&error);
     /* SIGTERM ends only a hub that still gathers. Otherwise the other nodes need it to the end. */
-    if (hub_pid && waitpid(hub_pid, NULL, WNOHANG) == 0 && kill(hub_pid, SIGTERM) == 0)
+    if (hub_pid > 0 && waitpid(hub_pid, NULL, WNOHANG) == 0 && kill(hub_pid, SIGTERM) == 0)
         waitpid(hub_pid, NULL, 0);
     return code;
 }
