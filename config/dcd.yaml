@@ -30,12 +30,17 @@ per_user:
   # Connections that one user may hold. Each context is one. From 1 to 16777216.
   #connections: 4096
 
-  # Groups that one user may hold on this node. From 1 to 16777216.
+  # Groups that one user may hold on this node. Each pair of ranks that exchanges messages
+  # counts as one more. From 1 to 16777216.
   #groups: 16384
 
   # Memory that the daemon maps for one user. Arenas are sparse, so this counts address
   # space, not pages in use. From 1MiB to 1EiB.
   #mapped_bytes: 4TiB
+
+  # Memory of its own that the daemon spends on one user's operations: what passes between
+  # nodes or devices, and plans. From 1MiB to 1EiB.
+  #staged_bytes: 16GiB
 
 cluster:
   # This node's name, which must be among the nodes if there are any. By default the host

@@ -28,6 +28,8 @@ struct dcd {
     struct dcd_inspection *inspection;
 
     struct dcp_list clients, joins, groups;
+    struct dcp_list accounts;                          /* see client/quota.h */
+    uv_timer_t sweeper;                                /* see group/staging.h */
     struct dcd_channel *channels[DCD_CHANNEL_BUCKETS]; /* by epoch and id */
 
     /* See exec/poller.h. */

@@ -55,6 +55,7 @@ static void close_handles(struct process *process) {
     dcd_inspection_close(dcd);
     dcd_reload_close(&process->reload);
     uv_close((uv_handle_t *)&dcd->poller, NULL);
+    uv_close((uv_handle_t *)&dcd->sweeper, NULL);
     uv_close((uv_handle_t *)&process->wind_down, NULL);
     for (size_t i = 0; i < DCP_LENGTH(process->signals); i++)
         uv_close((uv_handle_t *)&process->signals[i], NULL);
@@ -182,6 +183,8 @@ static int serve(struct process *process) {
     dcp_list_init(&dcd->clients);
     dcp_list_init(&dcd->joins);
     dcp_list_init(&dcd->groups);
+    dcp_list_init(&dcd->accounts);
+    uv_timer_init(dcd->loop, &dcd->sweeper);
     dcd_poller_init(dcd);
     uv_timer_init(dcd->loop, &process->wind_down);
     for (size_t i = 0; i < DCP_LENGTH(stop_signals); i++) {

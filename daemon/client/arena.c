@@ -1,9 +1,11 @@
 #include "daemon/client/arena.h"
 
+#include "daemon/client/quota.h"
 #include "proto/wire/shared.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define SMALLEST_ARENA (4 * DCP_KIB)
 #define MOST_ARENAS 4096 /* of one client */
@@ -13,14 +15,45 @@ struct dcp_arena_info dcd_arena_info(const struct dcd_arena *arena) {
     return (struct dcp_arena_info){arena->id, arena->memory.size, arena->memory.device, 0};
 }
 
-void dcd_arena_release(struct dcd_arena *arena) {
-    if (--arena->references)
-        return;
+bool dcd_arena_is_committed(const struct dcd_arena *arena, uint64_t offset, uint64_t size) {
+    unsigned char resident[4096];
+    uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE), end = (offset + size) / page * page;
+    for (uint64_t at = dcp_round_up(offset, page); at < end; at += sizeof resident * page) {
+        uint64_t pages = dcp_min(sizeof resident, (end - at) / page), present = 0;
+        bool known = mincore(arena->memory.address + at, pages * page, resident) == 0;
+        while (known && present < pages && resident[present] & 1)
+            present++;
+        /* It may only be swapped out. This is exact, but can scan far beyond the range. */
+        if (present < pages)
+            return lseek(arena->fd, (off_t)at, SEEK_HOLE) >= (off_t)end;
+    }
+    return true;
+}
+
+/* The size counts only once it is known, which for a device is after the import. */
+static dc_status charge(const struct dcd_arena *arena, struct dcp_error *error) {
+    DCP_TRY(dcd_quota_take(arena->dcd, arena->uid, DCD_ARENAS, 1, error));
+    dc_status status =
+        dcd_quota_take(arena->dcd, arena->uid, DCD_MAPPED_BYTES, arena->memory.size, error);
+    if (status != DC_OK)
+        dcd_quota_give(arena->dcd, arena->uid, DCD_ARENAS, 1);
+    return status;
+}
+
+static void unmap(struct dcd_arena *arena) {
     if (arena->memory.device == DCP_ON_HOST)
         dcd_dispose(arena->dcd->loop, arena->fd, arena->memory.address, arena->memory.size);
     else
         dcd_device_unimport(arena->dcd->devices, &arena->memory);
     free(arena);
+}
+
+void dcd_arena_release(struct dcd_arena *arena) {
+    if (--arena->references)
+        return;
+    dcd_quota_give(arena->dcd, arena->uid, DCD_ARENAS, 1);
+    dcd_quota_give(arena->dcd, arena->uid, DCD_MAPPED_BYTES, arena->memory.size);
+    unmap(arena);
 }
 
 void dcd_arena_drop(struct dcd_arena *arena) {
@@ -46,9 +79,13 @@ struct dcd_arena *dcd_arena_find(const struct dcd_client *client, uint64_t id) {
 static void on_mapped(void *argument, const struct dcp_error *error) {
     struct dcd_arena *arena = argument;
     struct dcd_client *client = arena->client;
+    struct dcp_error refusal;
     if (error) {
         dcd_client_reply_error(client, error);
         free(arena);
+    } else if (charge(arena, &refusal) != DC_OK) {
+        dcd_client_reply_error(client, &refusal);
+        unmap(arena);
     } else {
         struct dcp_arena_info info = dcd_arena_info(arena);
         dcp_list_append(&client->arenas, &arena->link);
@@ -64,18 +101,12 @@ static void on_mapped(void *argument, const struct dcp_error *error) {
 
 static dc_status check_quota(const struct dcd_client *client, const struct dcp_arena_add *what,
                              struct dcp_error *error) {
-    uint64_t mapped = 0, limit = client->dcd->config.per_user.mapped_bytes;
     unsigned alike = 0;
     bool host = what->kind == DCP_ARENA_HOST;
-    DCP_EACH (struct dcd_client, other, &client->dcd->clients)
-        mapped += other->uid == client->uid ? other->mapped_bytes : 0;
     DCP_EACH (struct dcd_arena, arena, &client->arenas)
         alike += (arena->memory.device == DCP_ON_HOST) == host;
-    if (!dcp_within(mapped, what->size, limit))
-        return dcp_fail(error, DC_ERR_LIMIT,
-                        "%" PRIu64 " more bytes would take user %u past the daemon's "
-                        "per_user.mapped_bytes of %" PRIu64,
-                        what->size, client->uid, limit);
+    DCP_TRY(dcd_quota_check(client->dcd, client->uid, DCD_ARENAS, 1, error));
+    DCP_TRY(dcd_quota_check(client->dcd, client->uid, DCD_MAPPED_BYTES, what->size, error));
     if (alike >= (host ? MOST_HOST_ARENAS : MOST_ARENAS))
         return dcp_fail(error, DC_ERR_LIMIT, "a context shares at most %u such allocations", alike);
     return DC_OK;
@@ -115,6 +146,7 @@ void dcd_arena_add(struct dcd_client *client, const struct dcp_arena_add *what, 
     *arena = (struct dcd_arena){.client = client,
                                 .dcd = dcd,
                                 .id = ++dcd->last_id,
+                                .uid = client->uid,
                                 .references = 1,
                                 .fd = base ? fd : -1,
                                 .memory = {base, what->size, DCP_ON_HOST, NULL}};

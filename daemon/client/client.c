@@ -2,6 +2,7 @@
 
 #include "daemon/client/arena.h"
 #include "daemon/client/listener.h"
+#include "daemon/client/quota.h"
 #include "daemon/group/join.h"
 #include "proto/base/text.h"
 #include "proto/engine/bell.h"
@@ -9,7 +10,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -53,9 +53,10 @@ dc_status dcd_client_check_admin(const struct dcd_client *client, const char *wh
 
 static void on_closed(uv_handle_t *handle) {
     struct dcd_client *client = handle->data;
-    dcd_dispose(handle->loop,
-                handle == (uv_handle_t *)&client->socket_poll ? client->socket : client->pidfd,
-                NULL, 0);
+    if (handle == (uv_handle_t *)&client->socket_poll)
+        dcd_dispose_socket(handle->loop, client->socket);
+    else
+        close(client->pidfd);
     dcd_client_release(client);
 }
 
@@ -64,6 +65,7 @@ static void disconnect(struct dcd_client *client, enum dcd_leaving how) {
         return;
     client->closed = true;
     shutdown(client->socket, SHUT_RDWR);
+    dcd_quota_give(client->dcd, client->uid, DCD_CONNECTIONS, !client->admin);
     dcd_joins_cancel(client);
     /* Leaving one group can leave its successor too. */
     for (struct dcd_member *member; (member = DCP_FIRST(struct dcd_member, &client->members));)
@@ -108,15 +110,19 @@ static bool receive(struct dcd_client *client) {
         return false;
     struct dcp_header header = {0};
     _Alignas(8) char body[DCP_MESSAGE_SIZE];
-    int fd = -1;
+    /* With room for all that can come, since the kernel would close the rest on this thread. */
+    struct dcp_descriptors sent;
     ssize_t size =
-        dcp_socket_receive(client->socket, &header, body, sizeof body, &fd, MSG_DONTWAIT);
+        dcp_socket_receive_all(client->socket, &header, body, sizeof body, &sent, MSG_DONTWAIT);
     int number = errno;
     if (size < 0 && (number == EAGAIN || number == EINTR))
         return false;
-    bool served = size >= 0 && dcd_client_serve(client, header.type, body, (size_t)size, &fd);
-    if (fd >= 0)
-        dcd_dispose(client->dcd->loop, fd, NULL, 0);
+    int none = -1, *fd = sent.count ? sent.fds : &none;
+    bool served = size >= 0 && sent.count <= (header.type == DCP_ARENA_ADD) &&
+                  dcd_client_serve(client, header.type, body, (size_t)size, fd);
+    for (size_t i = 0; i < sent.count; i++)
+        if (sent.fds[i] >= 0)
+            dcd_dispose(client->dcd->loop, sent.fds[i], NULL, 0);
     bool broke_protocol = !served && (size >= 0 || number == EBADMSG);
     if (broke_protocol)
         dcd_log(DCD_WARNING, "disconnecting pid %u: its message of type %u breaks the protocol",
@@ -166,36 +172,28 @@ static void watch(struct dcd_client *client, uv_poll_t *poll, int fd, uv_poll_cb
     client->references++;
 }
 
-void dcd_client_refuse(int socket, const struct dcp_error *error) {
+void dcd_client_refuse(struct dcd *dcd, int socket, const struct dcp_error *error) {
     struct dcp_header header = {DCP_HELLO, (uint32_t)error->status};
     dcd_log(DCD_WARNING, "%s", error->text);
     dcp_socket_send(socket, header, error, sizeof *error, -1, MSG_DONTWAIT);
-    close(socket);
+    dcd_dispose_socket(dcd->loop, socket);
 }
 
-static dc_status admit(const struct dcd *dcd, int socket, bool admin, struct ucred *peer,
+static dc_status admit(struct dcd *dcd, int socket, bool admin, struct ucred *peer,
                        struct dcp_error *error) {
     socklen_t size = sizeof *peer;
     if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, peer, &size) < 0)
         return dcp_fail_errno(error, "reading a client's credentials");
-    uint64_t connections = 0;
-    DCP_EACH (struct dcd_client, other, &dcd->clients)
-        connections += other->uid == peer->uid && !other->closed;
-    if (!admin && connections >= dcd->config.per_user.connections)
-        return dcp_fail(error, DC_ERR_LIMIT,
-                        "user %u has %" PRIu64 " connections, the daemon's per_user.connections",
-                        peer->uid, connections);
-    return DC_OK;
+    return dcd_quota_take(dcd, peer->uid, DCD_CONNECTIONS, !admin, error);
 }
 
 void dcd_client_accept(struct dcd *dcd, int socket, bool admin) {
     struct ucred peer;
     struct dcp_error error;
-    struct dcd_client *client = NULL;
-    if (admit(dcd, socket, admin, &peer, &error) == DC_OK && !(client = malloc(sizeof *client)))
-        (void)dcp_fail_memory(&error);
-    if (!client) {
-        dcd_client_refuse(socket, &error);
+    struct dcd_client *client = malloc(sizeof *client);
+    if ((client ? admit(dcd, socket, admin, &peer, &error) : dcp_fail_memory(&error)) != DC_OK) {
+        free(client);
+        dcd_client_refuse(dcd, socket, &error);
         return;
     }
     *client = (struct dcd_client){.dcd = dcd,

@@ -32,7 +32,7 @@ struct dcd_client {
 
 /* Both take the socket. */
 void dcd_client_accept(struct dcd *dcd, int socket, bool admin);
-void dcd_client_refuse(int socket, const struct dcp_error *error);
+void dcd_client_refuse(struct dcd *dcd, int socket, const struct dcp_error *error);
 
 void dcd_clients_close(struct dcd *dcd);
 void dcd_client_release(struct dcd_client *client);

@@ -1,5 +1,9 @@
 #include "daemon/client/dispose.h"
 
+#include "proto/wire/socket.h"
+
+#include <errno.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -7,18 +11,35 @@
 struct disposal {
     uv_work_t work;
     int fd;
+    bool has_queue;
     void *base;
     size_t size;
 };
 
+/* Closing a lingering socket would hold the worker for as long as its sender likes. */
+static void close_at_once(int fd) {
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){0}, sizeof(struct linger));
+    close(fd);
+}
+
+static void empty_queue(int socket) {
+    for (bool more = true; more;) {
+        struct dcp_header header;
+        struct dcp_descriptors descriptors;
+        more = dcp_socket_receive_all(socket, &header, NULL, 0, &descriptors, MSG_DONTWAIT) >= 0 ||
+               errno == EBADMSG || descriptors.count;
+        for (size_t i = 0; i < descriptors.count; i++)
+            close_at_once(descriptors.fds[i]);
+    }
+}
+
 static void dispose(uv_work_t *work) {
     const struct disposal *disposal = (struct disposal *)work;
-    /* Closing a lingering socket would hold the worker for as long as its sender likes. */
     if (disposal->base)
         munmap(disposal->base, disposal->size);
-    else
-        setsockopt(disposal->fd, SOL_SOCKET, SO_LINGER, &(struct linger){0}, sizeof(struct linger));
-    close(disposal->fd);
+    if (disposal->has_queue)
+        empty_queue(disposal->fd);
+    close_at_once(disposal->fd);
 }
 
 static void on_disposed(uv_work_t *work, int status) {
@@ -26,12 +47,21 @@ static void on_disposed(uv_work_t *work, int status) {
     free(work);
 }
 
-void dcd_dispose(uv_loop_t *loop, int fd, void *base, size_t size) {
-    struct disposal now = {.fd = fd, .base = base, .size = size}, *later = malloc(sizeof *later);
+static void queue(uv_loop_t *loop, struct disposal now) {
+    struct disposal *later = malloc(sizeof *later);
     if (!later) {
         dispose(&now.work);
         return;
     }
     *later = now;
     uv_queue_work(loop, &later->work, dispose, on_disposed);
+}
+
+void dcd_dispose(uv_loop_t *loop, int fd, void *base, size_t size) {
+    queue(loop, (struct disposal){.fd = fd, .base = base, .size = size});
+}
+
+void dcd_dispose_socket(uv_loop_t *loop, int socket) {
+    shutdown(socket, SHUT_RDWR);
+    queue(loop, (struct disposal){.fd = socket, .has_queue = true});
 }

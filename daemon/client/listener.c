@@ -12,11 +12,13 @@
 #include <unistd.h>
 
 #define ACCEPTS_PER_TURN 32
+#define REST_MS 5
 #define ADMIN_MODE 0600
 #define USUAL_ENDING "/dcd/dcd.sock"
 
 struct dcd_listener {
     uv_poll_t poll;
+    uv_timer_t rest;
     struct dcd *dcd;
     bool admin;
     bool owns_folder;
@@ -25,14 +27,27 @@ struct dcd_listener {
     struct sockaddr_un path; /* to remove at the end; empty for an activated socket */
 };
 
+static void on_connection(uv_poll_t *poll, int status, int events);
+
+static void on_rested(uv_timer_t *timer) {
+    struct dcd_listener *listener = timer->data;
+    if (listener->spare < 0)
+        listener->spare = open("/", O_PATH | O_CLOEXEC);
+    uv_poll_start(&listener->poll, UV_READABLE, on_connection);
+}
+
+/* The spare comes back once a worker has closed the socket. Until then the loop would only spin. */
 static void refuse_for_descriptors(struct dcd_listener *listener) {
     struct dcp_error error;
     dcp_fail_errno(&error, "the daemon cannot accept another client");
-    close(listener->spare);
+    if (listener->spare >= 0)
+        close(listener->spare);
+    listener->spare = -1;
     int socket = accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (socket >= 0)
-        dcd_client_refuse(socket, &error);
-    listener->spare = open("/", O_PATH | O_CLOEXEC);
+        dcd_client_refuse(listener->dcd, socket, &error);
+    uv_poll_stop(&listener->poll);
+    uv_timer_start(&listener->rest, on_rested, REST_MS, 0);
 }
 
 static void on_connection(uv_poll_t *poll, int status, int events) {
@@ -97,12 +112,16 @@ static dc_status bind_path(struct dcd_listener *listener, const char *path, mode
 }
 
 static void free_listener(uv_handle_t *handle) {
-    struct dcd_listener *listener = DCP_CONTAINER(handle, struct dcd_listener, poll);
+    struct dcd_listener *listener = handle->data;
     if (listener->socket >= 0)
         close(listener->socket);
     if (listener->spare >= 0)
         close(listener->spare);
     free(listener);
+}
+
+static void on_poll_closed(uv_handle_t *handle) {
+    uv_close((uv_handle_t *)&DCP_CONTAINER(handle, struct dcd_listener, poll)->rest, free_listener);
 }
 
 static void close_listener(struct dcd_listener **slot) {
@@ -114,10 +133,11 @@ static void close_listener(struct dcd_listener **slot) {
         unlink(listener->path.sun_path);
     if (listener->path.sun_path[0] && listener->owns_folder)
         rmdir(dirname(listener->path.sun_path));
+    uv_timer_stop(&listener->rest);
     if (listener->poll.loop)
-        uv_close((uv_handle_t *)&listener->poll, free_listener);
+        uv_close((uv_handle_t *)&listener->poll, on_poll_closed);
     else
-        free_listener((uv_handle_t *)&listener->poll);
+        uv_close((uv_handle_t *)&listener->rest, free_listener);
 }
 
 static dc_status open_listener(struct dcd *dcd, struct dcd_listener **slot, int activated,
@@ -129,6 +149,8 @@ static dc_status open_listener(struct dcd *dcd, struct dcd_listener **slot, int 
                                       .admin = slot == &dcd->admin_listener,
                                       .socket = activated,
                                       .spare = open("/", O_PATH | O_CLOEXEC)};
+    uv_timer_init(dcd->loop, &listener->rest);
+    listener->rest.data = listener;
     mode_t mode = listener->admin ? ADMIN_MODE : (mode_t)dcd->config.socket_mode;
     if (activated < 0)
         DCP_TRY(bind_path(listener, path, mode, error));

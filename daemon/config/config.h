@@ -30,7 +30,7 @@ struct dcd_config {
     uint64_t workers;       /* threads for tiles; 0 follows the CPU affinity */
     uint64_t log_level;     /* enum dcd_log_level */
     struct {
-        uint64_t connections, groups, mapped_bytes;
+        uint64_t connections, groups, mapped_bytes, staged_bytes;
     } per_user;
     struct {
         char *node;             /* this node's name; set even without a cluster */

@@ -33,11 +33,17 @@ const struct dcd_option dcd_options[] = {
     {UNDER(per_user, connections, count), .fallback = "4096", .least = 1, .most = 1 << 24,
      .is_live = true, .help = "Connections that one user may hold. Each context is one."},
     {UNDER(per_user, groups, count), .fallback = "16384", .least = 1, .most = 1 << 24,
-     .is_live = true, .help = "Groups that one user may hold on this node."},
+     .is_live = true,
+     .help = "Groups that one user may hold on this node. Each pair of ranks that exchanges "
+             "messages counts as one more."},
     {UNDER(per_user, mapped_bytes, size), .fallback = "4TiB", .least = DCP_MIB,
      .most = DCP_GIB << 30, .is_live = true,
      .help = "Memory that the daemon maps for one user. Arenas are sparse, so this counts address "
              "space, not pages in use."},
+    {UNDER(per_user, staged_bytes, size), .fallback = "16GiB", .least = DCP_MIB,
+     .most = DCP_GIB << 30, .is_live = true,
+     .help = "Memory of its own that the daemon spends on one user's operations: what passes "
+             "between nodes or devices, and plans."},
 
     {UNDER(cluster, node, node), .example = "gpu01",
      .help = "This node's name, which must be among the nodes if there are any. By default the "

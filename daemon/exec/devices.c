@@ -1,6 +1,7 @@
 #include "daemon/exec/devices.h"
 
 #include "daemon/client/arena.h"
+#include "daemon/exec/chores.h"
 #include "daemon/exec/poller.h"
 #include "daemon/fabric/fabric.h"
 
@@ -54,8 +55,9 @@ static bool borrow(struct dcd_op *op, int32_t device) {
 static dc_status plan_without_pool(struct dcd_op *op, uint64_t rounds, struct dcp_error *error) {
     dcd_device_repay(&op->loan);
     op->registration = NULL;
+    op->without_pool = true;
     op->run.operation.topology.pool = 0;
-    return dcp_run_plan(&op->run, rounds, error);
+    return dcd_chore_plan(op, rounds, error);
 }
 
 dc_status dcd_op_plan(struct dcd_op *op, uint64_t rounds, struct dcp_error *error) {
@@ -64,15 +66,16 @@ dc_status dcd_op_plan(struct dcd_op *op, uint64_t rounds, struct dcp_error *erro
     uint64_t bytes = 0;
     /* With given rounds, the data rides on the agreement and so lands on the host. */
     int32_t device = rounds ? DCP_ON_HOST : common_device(operation, &bytes);
-    if (device == DCP_ON_HOST || bytes <= SMALL_BYTES || !suits_pool(op, device))
-        return dcp_run_plan(&op->run, rounds, error);
+    if (device == DCP_ON_HOST || bytes <= SMALL_BYTES || op->without_pool ||
+        !suits_pool(op, device))
+        return dcd_chore_plan(op, rounds, error);
     operation->topology.pool = (uint32_t)device + 1;
-    DCP_TRY(dcp_run_plan(&op->run, 0, error));
+    DCP_TRY(dcd_chore_plan(op, 0, error));
     return !op->run.plan->scratch || borrow(op, device) ? DC_OK : plan_without_pool(op, 0, error);
 }
 
 dc_status dcd_op_replan(struct dcd_op *op, uint64_t rounds, struct dcp_error *error) {
-    DCP_TRY(dcp_run_plan(&op->run, rounds, error));
+    DCP_TRY(dcd_chore_plan(op, rounds, error));
     /* Smaller chunks are cut differently, and may give this node a slice that it did not have. */
     bool outgrown =
         op->run.operation.topology.pool && DCP_PIPELINE * op->run.plan->scratch > op->loan.size;

@@ -4,7 +4,7 @@
 
 #include "daemon/exec/op.h"
 
-/* As dcp_run_plan, after settling the topology. The scratch is borrowed from a device's pool if
+/* As dcd_chore_plan, after settling the topology. The scratch is borrowed from a device's pool if
  * that keeps the data off the host. */
 dc_status dcd_op_plan(struct dcd_op *op, uint64_t rounds, struct dcp_error *error);
 

@@ -1,9 +1,11 @@
 #include "daemon/exec/op.h"
 
 #include "daemon/client/arena.h"
+#include "daemon/exec/chores.h"
 #include "daemon/exec/devices.h"
 #include "daemon/exec/exchange.h"
 #include "daemon/exec/poller.h"
+#include "daemon/group/staging.h"
 
 #include <stdlib.h>
 
@@ -13,26 +15,36 @@ void dcd_op_fail(struct dcd_op *op, const struct dcp_error *error) {
     dcd_channel_fail(op->channel, op->run.sequence, error);
 }
 
+dc_status dcd_op_hold(struct dcd_op *op, struct dcd_arena *arena, struct dcp_error *error) {
+    if (op->arena_count && op->arenas[op->arena_count - 1] == arena)
+        return DC_OK;
+    void *grown = realloc(op->arenas, (op->arena_count + 1) * sizeof(void *));
+    if (!grown)
+        return dcp_fail_memory(error);
+    op->arenas = grown;
+    op->arenas[op->arena_count++] = arena;
+    arena->references++;
+    return DC_OK;
+}
+
 dc_status dcd_op_map(struct dcp_channel *engine, void *user, uint32_t seat, uint64_t id,
                      struct dcp_mapping *mapping, struct dcp_error *error) {
     (void)engine;
     struct dcd_op *op = user;
     const struct dcd_member *member = dcd_channel_member_at(op->channel, seat);
-    struct dcd_arena *arena = member->client ? dcd_arena_find(member->client, id) : NULL;
+    struct dcd_arena *arena = NULL;
+    if (op->chore)
+        arena = dcd_chore_find_arena(op->chore, seat, id);
+    else if (member->client)
+        arena = dcd_arena_find(member->client, id);
     if (!arena) {
         dcp_error_set(error, DC_ERR_INVALID,
                       "rank %u names memory that it has not shared, or has freed", member->rank);
         error->rank = (int32_t)member->rank;
         return DC_ERR_INVALID;
     }
-    if (op->arena_count == 0 || op->arenas[op->arena_count - 1] != arena) {
-        void *grown = realloc(op->arenas, (op->arena_count + 1) * sizeof(void *));
-        if (!grown)
-            return dcp_fail_memory(error);
-        op->arenas = grown;
-        op->arenas[op->arena_count++] = arena;
-        arena->references++;
-    }
+    if (!op->chore)
+        DCP_TRY(dcd_op_hold(op, arena, error));
     *mapping =
         (struct dcp_mapping){arena->memory.address, arena->memory.size, arena->memory.device};
     return DC_OK;
@@ -66,12 +78,15 @@ struct dcd_op *dcd_op_get(struct dcd_channel *channel, uint64_t sequence) {
 
 static void free_op(struct dcd_op *op) {
     struct dcd_channel *channel = op->channel;
-    if (op->state != DCD_AWAITED)
-        channel->regions &= ~(1U << op->region);
     if (!channel->group->present)
         dcd_poller_reap(channel->group->dcd);
     dcd_exchange_free(op);
     dcp_run_close(&op->run);
+    dcd_chores_end(op);
+    if (op->state != DCD_AWAITED) {
+        dcd_staging_count_plans(channel);
+        channel->regions &= ~(1U << op->region);
+    }
     dcd_device_repay(&op->loan);
     for (size_t i = 0; i < op->arena_count; i++)
         dcd_arena_release(op->arenas[i]);
@@ -80,13 +95,24 @@ static void free_op(struct dcd_op *op) {
     free(op);
 }
 
+/* A device pins the whole region. */
+static uint64_t scratch_used(const struct dcd_op *op) {
+    const struct dcp_plan *plan = op->run.plan;
+    if (op->loan.slab || !plan->scratch)
+        return 0;
+    for (unsigned phase = 0; phase < DCP_PHASES; phase++)
+        if (dcp_plan_step(plan, phase, op->run.lane)->moves)
+            return DCP_PIPELINE * op->channel->engine.board.scratch_round;
+    return dcp_min(plan->rounds, DCP_PIPELINE) * plan->scratch;
+}
+
 /* Binds the plan and lets the ranks begin. */
-static dc_status start(struct dcd_op *op, uint64_t rounds, struct dcp_error *error) {
+static dc_status start(struct dcd_op *op, struct dcp_error *error) {
     struct dcp_run *run = &op->run;
     const struct dcp_board *board = &run->channel->board;
-    if (rounds != run->plan->rounds)
-        DCP_TRY(dcd_op_replan(op, rounds, error));
-    DCP_TRY(dcp_run_bind(run, error));
+    uint64_t rounds = run->plan->rounds;
+    DCP_TRY(dcd_chore_bind(op, error));
+    DCP_TRY(dcd_staging_use(op->channel, op->region, scratch_used(op), error));
     run->scratch = op->loan.slab ? op->loan.address : dcp_board_region(board, op->region);
     uint64_t bytes = 0;
     for (uint32_t seat = 0; seat < board->seat_count; seat++)
@@ -105,15 +131,31 @@ static dc_status start(struct dcd_op *op, uint64_t rounds, struct dcp_error *err
 }
 
 static dc_status open_op(struct dcd_op *op, struct dcp_error *error) {
-    op->state = DCD_AGREEING;
-    op->region = (uint32_t)__builtin_ctz(~op->channel->regions);
-    op->channel->regions |= 1U << op->region;
-    DCP_TRY(dcp_run_open(&op->run, error));
+    DCP_TRY(dcd_chore_open(op, error));
     bool early = op->exchange && dcp_plan_is_early(&op->run.operation);
     DCP_TRY(dcd_op_plan(op, early, error));
+    op->own_rounds = op->run.plan->rounds;
     if (op->exchange)
         dcd_exchange_open(op, early);
-    return early || !op->exchange ? start(op, op->run.plan->rounds, error) : DC_OK;
+    op->state = early || !op->exchange ? DCD_BINDING : DCD_AGREEING;
+    return DC_OK;
+}
+
+/* Takes it as far as the other nodes and the workers allow. */
+static dc_status prepare(struct dcd_op *op, bool *moved, struct dcp_error *error) {
+    uint64_t rounds = 0;
+    if (op->state == DCD_OPENING)
+        DCP_TRY(open_op(op, error));
+    if (op->state == DCD_BINDING)
+        DCP_TRY(start(op, error));
+    if (op->exchange)
+        DCP_TRY(dcd_exchange_agree(op, &rounds, moved, error));
+    if (op->state != DCD_AGREEING)
+        return DC_OK;
+    if (rounds != op->own_rounds)
+        DCP_TRY(dcd_op_replan(op, rounds, error));
+    op->state = DCD_BINDING;
+    return start(op, error);
 }
 
 /* Whether all local ranks have posted this operation, and it needs the daemon. */
@@ -146,9 +188,14 @@ static bool take_up(struct dcd_channel *channel) {
         moved = true;
         struct dcp_error error;
         struct dcd_op *op = dcd_op_get(channel, stamp - 1);
-        dc_status status = op ? open_op(op, &error) : dcp_fail_memory(&error);
-        if (status != DC_OK)
+        if (!op) {
+            (void)dcp_fail_memory(&error);
             dcd_channel_fail(channel, stamp - 1, &error);
+            continue;
+        }
+        op->state = DCD_OPENING;
+        op->region = (uint32_t)__builtin_ctz(~channel->regions);
+        channel->regions |= 1U << op->region;
     }
     return moved;
 }
@@ -156,10 +203,7 @@ static bool take_up(struct dcd_channel *channel) {
 static bool advance(struct dcd_op *op) {
     struct dcp_error error;
     bool moved = false;
-    uint64_t rounds = 0;
-    dc_status status = op->exchange ? dcd_exchange_agree(op, &rounds, &moved, &error) : DC_OK;
-    if (status == DC_OK && op->state == DCD_AGREEING)
-        status = start(op, rounds, &error);
+    dc_status status = op->chore ? DC_PENDING : prepare(op, &moved, &error);
     if (status != DC_OK && status != DC_PENDING) {
         dcd_op_fail(op, &error);
         return true;

@@ -8,9 +8,16 @@
 #include "proto/engine/run.h"
 
 enum dcd_op_state {
-    DCD_AWAITED,  /* only other nodes have it so far */
-    DCD_AGREEING, /* the local ranks have posted it */
+    DCD_AWAITED, /* only other nodes have it so far */
+    DCD_OPENING, /* the local ranks have posted it */
+    DCD_AGREEING,
+    DCD_BINDING, /* its plan is final */
     DCD_RUNNING,
+};
+
+struct dcd_chore_order {
+    uint32_t task, pool;
+    uint64_t rounds;
 };
 
 struct dcd_op {
@@ -28,6 +35,13 @@ struct dcd_op {
     struct dcd_exchange *exchange;         /* NULL on one node */
     struct dcd_loan loan;                  /* its scratch, if that is on a device */
     struct dcd_registration *registration; /* of the loan, with the fabric */
+    bool without_pool;                     /* none had room for it */
+    uint64_t own_rounds;                   /* of its first plan */
+    /* For chores.c. */
+    bool heavy;
+    struct dcd_chore *chore; /* while a worker has `run` */
+    struct dcd_chore_order done;
+    uint64_t staged;
 };
 
 /* Finds the operation, or makes it for another node's sake. NULL if there is no memory. */
@@ -38,6 +52,9 @@ struct dcd_op *dcd_op_find(const struct dcd_channel *channel, uint64_t sequence)
 bool dcd_ops_advance(struct dcd_channel *channel);
 
 void dcd_op_fail(struct dcd_op *op, const struct dcp_error *error);
+
+/* Keeps the arena mapped until the operation ends. */
+dc_status dcd_op_hold(struct dcd_op *op, struct dcd_arena *arena, struct dcp_error *error);
 
 /* For dcp_channel_ops. */
 dc_status dcd_op_map(struct dcp_channel *engine, void *user, uint32_t seat, uint64_t arena,

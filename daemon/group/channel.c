@@ -1,6 +1,7 @@
 #include "daemon/client/arena.h"
+#include "daemon/client/quota.h"
 #include "daemon/exec/op.h"
-#include "daemon/group/join.h"
+#include "daemon/group/staging.h"
 #include "proto/wire/shared.h"
 
 #include <inttypes.h>
@@ -50,6 +51,15 @@ static dc_status make_board(struct dcd_channel *channel, struct dcp_error *error
     return DC_OK;
 }
 
+static dc_status open_engine(struct dcd_channel *channel, uint64_t id, struct dcp_error *error) {
+    static const struct dcp_channel_ops ops = {dcd_op_map, wake};
+    DCP_TRY(dcp_channel_init(&channel->engine, id, &channel->group->roster, &ops, error));
+    dc_status status = make_board(channel, error);
+    if (status != DC_OK)
+        dcp_channel_free(&channel->engine);
+    return status;
+}
+
 static bool is_valid_id(const struct dcd_group *group, uint64_t id) {
     uint32_t from = DCP_PAIR_END(id, 0), to = DCP_PAIR_END(id, 1);
     id &= ~DCP_CAPTURED(0, DCP_MAX_CAPTURES);
@@ -59,22 +69,19 @@ static bool is_valid_id(const struct dcd_group *group, uint64_t id) {
 
 dc_status dcd_channel_get(struct dcd_group *group, uint64_t id, struct dcd_channel **result,
                           struct dcp_error *error) {
-    static const struct dcp_channel_ops ops = {dcd_op_map, wake};
     struct dcd *dcd = group->dcd;
     *result = dcd_channel_find(dcd, group->epoch, id);
     if (*result)
         return DC_OK;
     if (!is_valid_id(group, id))
         return dcp_fail(error, DC_ERR_INVALID, "the group has no channel %#" PRIx64, id);
-    if (id != DCP_COLLECTIVES)
-        DCP_TRY(dcd_check_group_quota(dcd, group->uid, error));
     struct dcd_channel *channel = calloc(1, sizeof *channel);
     if (!channel)
         return dcp_fail_memory(error);
     channel->group = group;
-    dc_status status = dcp_channel_init(&channel->engine, id, &group->roster, &ops, error);
-    if (status == DC_OK && (status = make_board(channel, error)) != DC_OK)
-        dcp_channel_free(&channel->engine);
+    dc_status status = dcd_quota_take(dcd, group->uid, DCD_BOARDS, 1, error);
+    if (status == DC_OK && (status = open_engine(channel, id, error)) != DC_OK)
+        dcd_quota_give(dcd, group->uid, DCD_BOARDS, 1);
     if (status != DC_OK) {
         free(channel);
         return status;
@@ -100,6 +107,8 @@ void dcd_channel_unlist(struct dcd_channel *channel) {
 
 void dcd_channel_free(struct dcd_channel *channel) {
     const struct dcp_board *board = &channel->engine.board;
+    dcd_staging_discharge(channel);
+    dcd_quota_give(channel->group->dcd, channel->group->uid, DCD_BOARDS, 1);
     dcd_dispose(channel->group->dcd->loop, channel->fd, board->header, board->size);
     dcp_channel_free(&channel->engine);
     dcp_list_remove(&channel->link);

@@ -20,6 +20,9 @@ struct dcd_channel {
     uint64_t seen[DCP_MAX_DEPTH]; /* by slot: the latest stamp that was taken up */
     uint32_t regions;             /* a bit for each one of the scratch that is in use */
     struct dcp_window window;
+    struct {
+        uint64_t scratch[DCP_MAX_DEPTH], plans;
+    } staged;    /* for staging.c */
     bool pinned; /* a device has used its scratch */
 };
 

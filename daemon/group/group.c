@@ -246,7 +246,7 @@ void dcd_groups_stop(struct dcd *dcd, const char *cause) {
 
 static bool has_work(const struct dcd_group *group) {
     DCP_EACH (struct dcd_channel, channel, &group->channels)
-        if (!dcp_list_empty(&channel->ops))
+        if (!dcp_list_empty(&channel->ops) || channel->regions)
             return true;
     return false;
 }

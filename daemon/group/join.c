@@ -1,11 +1,11 @@
 #include "daemon/group/join.h"
 
+#include "daemon/client/quota.h"
 #include "daemon/cluster/cluster.h"
 #include "daemon/group/drain.h"
 #include "daemon/group/ranges.h"
 #include "proto/base/text.h"
 
-#include <inttypes.h>
 #include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,6 +47,7 @@ static void stop_waiting(struct dcd *dcd, struct dcd_join *join) {
 
 static void forget(struct dcd *dcd, struct dcd_join *join) {
     stop_waiting(dcd, join);
+    dcd_quota_give(dcd, join->announcement.uid, DCD_JOINS, join->client != NULL);
     dcp_list_remove(&join->link);
     free(join);
 }
@@ -248,18 +249,6 @@ static void try_to_form(struct dcd *dcd, const struct dcd_join *one) {
 
 /* ---- Clients */
 
-dc_status dcd_check_group_quota(const struct dcd *dcd, uint32_t uid, struct dcp_error *error) {
-    uint64_t used = 0;
-    DCP_EACH (struct dcd_group, group, &dcd->groups)
-        used += group->uid == uid && !group->ending ? group->channel_count : 0;
-    if (used >= dcd->config.per_user.groups)
-        return dcp_fail(error, DC_ERR_LIMIT,
-                        "user %u has %" PRIu64
-                        " groups and sending pairs, the daemon's per_user.groups",
-                        uid, used);
-    return DC_OK;
-}
-
 static dc_status add(struct dcd *dcd, uint32_t host, const struct dcd_announcement *announcement,
                      struct dcd_join **result, struct dcp_error *error) {
     const struct dcp_join *request = &announcement->join;
@@ -281,16 +270,9 @@ static dc_status add(struct dcd *dcd, uint32_t host, const struct dcd_announceme
 dc_status dcd_join_request(struct dcd_client *client, const struct dcp_join *request,
                            struct dcp_error *error) {
     struct dcd *dcd = client->dcd;
-    uint64_t pending = 0;
-    DCP_EACH (struct dcd_join, other, &dcd->joins)
-        pending += other->client && other->client->uid == client->uid;
-    if (pending >= dcd->config.per_user.connections)
-        return dcp_fail(error, DC_ERR_LIMIT,
-                        "user %u has %" PRIu64 " joins waiting, the daemon's per_user.connections",
-                        client->uid, pending);
     if (!client->bell)
         return dcp_fail(error, DC_ERR_INVALID, "a context needs its first arena before it joins");
-    DCP_TRY(dcd_check_group_quota(dcd, client->uid, error));
+    DCP_TRY(dcd_quota_check(dcd, client->uid, DCD_BOARDS, 1, error));
     DCP_TRY(dcd_drain_admit(client, request->job, error));
 
     struct timespec now;
@@ -300,7 +282,11 @@ dc_status dcd_join_request(struct dcd_client *client, const struct dcp_join *req
         client->uid,    client->pid,
         client->token,  *request};
     struct dcd_join *join = NULL;
-    DCP_TRY(add(dcd, dcd_this_host(dcd), &announcement, &join, error));
+    DCP_TRY(dcd_quota_take(dcd, client->uid, DCD_JOINS, 1, error));
+    if (add(dcd, dcd_this_host(dcd), &announcement, &join, error) != DC_OK) {
+        dcd_quota_give(dcd, client->uid, DCD_JOINS, 1);
+        return (dc_status)error->status;
+    }
     join->client = client;
     if (is_announced(join))
         dcd_peers_send(dcd, DCD_ANNOUNCE, &announcement, sizeof announcement);

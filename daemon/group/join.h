@@ -30,9 +30,6 @@ void dcd_join_report_ready(struct dcd_group *group);
 void dcd_join_fail_absent(struct dcd_group *group, uint32_t rank, const char *how);
 void dcd_join_admit(struct dcd_member *member);
 
-/* Whether the user may have one more board: a group's, or a pair's. */
-dc_status dcd_check_group_quota(const struct dcd *dcd, uint32_t uid, struct dcp_error *error);
-
 /* What other nodes say. */
 void dcd_joins_gain_host(struct dcd *dcd, uint32_t host);
 void dcd_joins_lose_host(struct dcd *dcd, uint32_t host);

@@ -1,7 +1,6 @@
 #include "proto/engine/channel.h"
 
 #include "proto/base/text.h"
-#include "proto/engine/run.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -30,8 +29,7 @@ dc_status dcp_channel_init(struct dcp_channel *channel, uint64_t id,
 }
 
 void dcp_channel_free(struct dcp_channel *channel) {
-    for (size_t i = 0; i < DCP_CACHED_PLANS; i++)
-        dcp_cached_plan_free(channel->cache[i]);
+    dcp_channel_forget_plans(channel);
     if (DCP_IS_PAIR(channel->id))
         dcp_placement_free(&channel->placement);
 }

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #define DCP_CACHED_PLANS 16
+#define DCP_CACHED_BYTES (64 * DCP_MIB)
 #define DCP_TITLE_SIZE 192
 #define DCP_WHAT_SIZE 160
 
@@ -44,6 +45,7 @@ struct dcp_channel {
     struct dcp_board board;
     pthread_mutex_t cache_lock;
     struct dcp_cached_plan *cache[DCP_CACHED_PLANS]; /* idle plans, the latest first */
+    _Atomic uint64_t cached_bytes;                   /* changed under the lock */
 };
 
 /* Operations end in any order; a seat publishes the point up to which all have. */
@@ -59,6 +61,7 @@ dc_status dcp_channel_init(struct dcp_channel *channel, uint64_t id,
                            const struct dcp_roster *roster, const struct dcp_channel_ops *ops,
                            struct dcp_error *error);
 void dcp_channel_free(struct dcp_channel *channel);
+void dcp_channel_forget_plans(struct dcp_channel *channel);
 
 /* The group's number for a rank of the channel. */
 static inline uint32_t dcp_channel_member(const struct dcp_channel *channel, uint32_t rank) {

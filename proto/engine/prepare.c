@@ -11,6 +11,7 @@ struct dcp_cached_plan {
     struct dcp_plan plan;
     bool chosen; /* its rounds are this node's own choice */
     uint32_t seats;
+    uint64_t bytes; /* with its records */
     struct dcp_topology topology;
     const struct dcp_record **records; /* those that it was made from, once its run has closed */
 };
@@ -45,7 +46,9 @@ static dc_status copy_record(struct dcp_run *run, uint32_t seat, const struct dc
     struct dcp_slot *slot = dcp_board_slot(&run->channel->board, seat, run->sequence);
     uint32_t size = *(volatile uint32_t *)&slot->record_size;
     char *source = slot->record;
-    if (size < sizeof **record || size > MAX_RECORD_SIZE)
+    run->record_bytes += size;
+    if (size < sizeof **record || size > MAX_RECORD_SIZE ||
+        (run->record_limit && run->record_bytes > run->record_limit))
         return fail_malformed(run, seat, error);
     if (size > sizeof slot->record)
         DCP_TRY(resolve(run, seat, slot->record_at, DCP_ON_HOST, 0, size, &source, error));
@@ -101,7 +104,7 @@ static void free_records(const struct dcp_record *const *records, uint32_t seats
     free((void *)records);
 }
 
-void dcp_cached_plan_free(struct dcp_cached_plan *cached) {
+static void free_cached(struct dcp_cached_plan *cached) {
     if (!cached)
         return;
     dcp_plan_free(&cached->plan);
@@ -121,6 +124,27 @@ static bool suits(const struct dcp_cached_plan *cached, const struct dcp_run *ru
     return true;
 }
 
+static void add_bytes(struct dcp_channel *channel, uint64_t bytes) {
+    bytes += atomic_load_explicit(&channel->cached_bytes, memory_order_relaxed);
+    atomic_store_explicit(&channel->cached_bytes, bytes, memory_order_relaxed);
+}
+
+/* Drops the oldest plans, until there are at most `plans` and they take at most `bytes`. */
+static void evict(struct dcp_channel *channel, size_t plans, uint64_t bytes) {
+    for (size_t i = DCP_CACHED_PLANS; i-- > 0 && (i >= plans || channel->cached_bytes > bytes);) {
+        if (channel->cache[i])
+            add_bytes(channel, 0 - channel->cache[i]->bytes);
+        free_cached(channel->cache[i]);
+        channel->cache[i] = NULL;
+    }
+}
+
+void dcp_channel_forget_plans(struct dcp_channel *channel) {
+    pthread_mutex_lock(&channel->cache_lock);
+    evict(channel, 0, 0);
+    pthread_mutex_unlock(&channel->cache_lock);
+}
+
 /* A plan in use is out of the cache, so that no other thread can evict it. */
 static struct dcp_cached_plan *take_plan(struct dcp_run *run, uint64_t rounds) {
     struct dcp_cached_plan **cache = run->channel->cache, *found = NULL;
@@ -133,6 +157,8 @@ static struct dcp_cached_plan *take_plan(struct dcp_run *run, uint64_t rounds) {
         if (found && !cache[i])
             break;
     }
+    if (found)
+        add_bytes(run->channel, 0 - found->bytes);
     pthread_mutex_unlock(&run->channel->cache_lock);
     return found;
 }
@@ -141,20 +167,21 @@ static void return_plan(struct dcp_run *run) {
     struct dcp_cached_plan **cache = run->channel->cache, *moving = run->cached;
     if (!moving)
         return;
-    if (!moving->records) {
-        dcp_cached_plan_free(moving);
-        moving = NULL;
+    run->cached = NULL;
+    run->plan = NULL;
+    if (!moving->records || moving->bytes > DCP_CACHED_BYTES) {
+        free_cached(moving);
+        return;
     }
     pthread_mutex_lock(&run->channel->cache_lock);
+    evict(run->channel, DCP_CACHED_PLANS - 1, DCP_CACHED_BYTES - moving->bytes);
+    add_bytes(run->channel, moving->bytes);
     for (size_t i = 0; i < DCP_CACHED_PLANS && moving; i++) {
         struct dcp_cached_plan *next = cache[i];
         cache[i] = moving;
         moving = next;
     }
     pthread_mutex_unlock(&run->channel->cache_lock);
-    dcp_cached_plan_free(moving);
-    run->cached = NULL;
-    run->plan = NULL;
 }
 
 dc_status dcp_run_plan(struct dcp_run *run, uint64_t rounds, struct dcp_error *error) {
@@ -173,6 +200,7 @@ dc_status dcp_run_plan(struct dcp_run *run, uint64_t rounds, struct dcp_error *e
             free(cached);
             return status;
         }
+        cached->bytes = sizeof *cached + dcp_plan_bytes(&cached->plan) + run->record_bytes;
     }
     run->cached = cached;
     run->plan = &cached->plan;

@@ -14,7 +14,9 @@ struct dcp_run {
     uint64_t sequence;
     uint32_t lane; /* this process's own */
     uint32_t owner;
+    uint64_t record_limit; /* on record_bytes, or 0 */
     /* From dcp_run_open. */
+    uint64_t record_bytes;
     struct dcp_operation operation; /* private copies of the records */
     uint32_t flags;                 /* of all records together */
     /* From dcp_run_plan. */
@@ -43,7 +45,6 @@ void dcp_run_close(struct dcp_run *run);
 
 /* Finds or builds the plan, for `rounds` as in dcp_plan_build. Replaces any earlier one. */
 dc_status dcp_run_plan(struct dcp_run *run, uint64_t rounds, struct dcp_error *error);
-void dcp_cached_plan_free(struct dcp_cached_plan *cached);
 
 /* Maps the buffers, and checks each against its arena. */
 dc_status dcp_run_bind(struct dcp_run *run, struct dcp_error *error);

@@ -2,6 +2,7 @@
 #include "proto/plan/builder.h"
 #include "proto/plan/bulletin.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -220,6 +221,12 @@ dc_status dcp_plan_build(struct dcp_plan *plan, const struct dcp_operation *oper
     return dcp_fail(error, DC_ERR_LIMIT,
                     "the operation has more blocks than the staging memory can carry at once; "
                     "split it into several");
+}
+
+uint64_t dcp_plan_bytes(const struct dcp_plan *plan) {
+    return malloc_usable_size(plan->steps) + malloc_usable_size(plan->mailboxes) +
+           malloc_usable_size(plan->moves) + malloc_usable_size(plan->operands) +
+           malloc_usable_size(plan->boxes);
 }
 
 void dcp_plan_free(struct dcp_plan *plan) {

@@ -113,6 +113,9 @@ bool dcp_plan_is_early(const struct dcp_operation *operation);
 dc_status dcp_plan_build(struct dcp_plan *plan, const struct dcp_operation *operation,
                          uint64_t rounds, uint64_t scratch_limit, struct dcp_error *error);
 void dcp_plan_free(struct dcp_plan *plan);
+
+/* The heap that it takes. */
+uint64_t dcp_plan_bytes(const struct dcp_plan *plan);
 void dcp_plan_print(const struct dcp_plan *plan, FILE *out);
 
 #endif

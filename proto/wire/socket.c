@@ -41,41 +41,35 @@ int dcp_socket_send(int socket, struct dcp_header header, const void *body, size
     return 0;
 }
 
-/* The control buffer's padding has room for a second descriptor, which must not leak. */
-static int take_descriptor(struct msghdr *message) {
-    struct cmsghdr *control = CMSG_FIRSTHDR(message);
-    if (!control || control->cmsg_level != SOL_SOCKET || control->cmsg_type != SCM_RIGHTS)
+ssize_t dcp_socket_receive_all(int socket, struct dcp_header *header, void *body, size_t capacity,
+                               struct dcp_descriptors *descriptors, int flags) {
+    struct iovec parts[] = {{header, sizeof *header}, {body, capacity}};
+    _Alignas(struct cmsghdr) char room[CMSG_SPACE(sizeof descriptors->fds)];
+    struct msghdr message = {
+        .msg_iov = parts, .msg_iovlen = 2, .msg_control = room, .msg_controllen = sizeof room};
+    descriptors->count = 0;
+    ssize_t size = recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC);
+    if (size < 0)
         return -1;
-    int first = -1;
-    for (size_t i = 0; CMSG_LEN((i + 1) * sizeof(int)) <= control->cmsg_len; i++) {
-        int fd = -1;
-        memcpy(&fd, CMSG_DATA(control) + i * sizeof fd, sizeof fd);
-        if (i == 0)
-            first = fd;
-        else
-            close(fd);
+    const struct cmsghdr *control = CMSG_FIRSTHDR(&message);
+    if (control && control->cmsg_level == SOL_SOCKET && control->cmsg_type == SCM_RIGHTS) {
+        descriptors->count = (control->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+        memcpy(descriptors->fds, CMSG_DATA(control), descriptors->count * sizeof(int));
     }
-    return first;
+    if ((size_t)size >= sizeof *header && !(message.msg_flags & MSG_TRUNC))
+        return size - (ssize_t)sizeof *header;
+    errno = size == 0 ? ECONNRESET : EBADMSG;
+    return -1;
 }
 
 ssize_t dcp_socket_receive(int socket, struct dcp_header *header, void *body, size_t capacity,
                            int *fd, int flags) {
-    struct iovec parts[] = {{header, sizeof *header}, {body, capacity}};
-    union control control;
-    struct msghdr message = {.msg_iov = parts,
-                             .msg_iovlen = 2,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof control};
-    *fd = -1;
-    ssize_t size = recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC);
-    if (size < 0)
-        return -1;
-    *fd = take_descriptor(&message);
-    if ((size_t)size >= sizeof *header && !(message.msg_flags & MSG_TRUNC))
-        return size - (ssize_t)sizeof *header;
-    if (*fd >= 0)
-        close(*fd);
-    *fd = -1;
-    errno = size == 0 ? ECONNRESET : EBADMSG;
-    return -1;
+    struct dcp_descriptors descriptors;
+    ssize_t size = dcp_socket_receive_all(socket, header, body, capacity, &descriptors, flags);
+    int number = errno;
+    *fd = size >= 0 && descriptors.count ? descriptors.fds[0] : -1;
+    for (size_t i = *fd >= 0; i < descriptors.count; i++)
+        close(descriptors.fds[i]);
+    errno = number;
+    return size;
 }

@@ -22,4 +22,13 @@ int dcp_socket_send(int socket, struct dcp_header header, const void *body, size
 ssize_t dcp_socket_receive(int socket, struct dcp_header *header, void *body, size_t capacity,
                            int *fd, int flags);
 
+struct dcp_descriptors {
+    size_t count;
+    int fds[253]; /* the most that a packet can carry */
+};
+
+/* The same, but gives the caller every descriptor that came, also after an error. */
+ssize_t dcp_socket_receive_all(int socket, struct dcp_header *header, void *body, size_t capacity,
+                               struct dcp_descriptors *descriptors, int flags);
+
 #endif

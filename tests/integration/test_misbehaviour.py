@@ -5,6 +5,7 @@ import signal
 import socket
 import struct
 
+import pytest
 from support.build import BUILD
 from support.process import eventually
 from support.scenario import scenario
@@ -31,7 +32,8 @@ def test_scribbling_on_a_board_harms_only_its_group(cluster):
         cluster.run(scenario("scribble_on_the_board"), 2, env={"DC_SUBMIT": "socket"})
 
 
-def test_descriptor_that_is_slow_to_close_stalls_nobody(node):
+@pytest.mark.parametrize("place", ["only", "surplus", "unread"])
+def test_descriptor_that_is_slow_to_close_stalls_nobody(node, place):
     """The last close of a lingering socket waits for its reader, and here the daemon makes it."""
     daemon = node.daemons[0]
     with (
@@ -46,6 +48,9 @@ def test_descriptor_that_is_slow_to_close_stalls_nobody(node):
                 while True:
                     lingering.send(bytes(1 << 20), socket.MSG_DONTWAIT)
             daemon.process.suspend()
-            socket.send_fds(client, [bytes(8)], [lingering.fileno()])
+            if place == "unread":
+                client.send(bytes(8))
+            others = [never_reads.fileno()] * (5 if place == "surplus" else 0)
+            socket.send_fds(client, [bytes(8)], [*others, lingering.fileno()])
         daemon.process.proceed()
         node.run(scenario("second_run"), 2)

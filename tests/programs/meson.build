@@ -15,7 +15,7 @@ executable('property-host', 'property/host.c', dependencies: property_dep)
 executable('config_reference', 'config_reference.c', daemon_config_sources,
   dependencies: [proto, daemon_config_deps])
 
-executable('scenarios', 'scenario/administration.c', 'scenario/shrink.c',
+executable('scenarios', 'scenario/administration.c', 'scenario/limits.c', 'scenario/shrink.c',
   files('scenario/arithmetic.c', 'scenario/diagnosis.c', 'scenario/experts.c',
     'scenario/faults.c', 'scenario/groups.c',
     'scenario/main.c', 'scenario/messages.c', 'scenario/mismatches.c', 'scenario/refusals.c',

@@ -89,6 +89,11 @@ TEST(all_reduce_on_512_nodes_sends_twice_the_buffer) {
     check_traffic(&job, 256 * DCP_MIB * 2 * 511 / 512, 1);
 }
 
+TEST(a_tebibyte_on_1024_nodes_is_within_the_limits) {
+    struct dcp_sketch job = float_job(DC_OP_ALL_REDUCE, 256 * DCP_GIB, 8192, 8, DCP_PRIVATE);
+    check_traffic(&job, 1024 * DCP_GIB * 2 * 1023 / 1024, 255);
+}
+
 TEST(broadcast_on_512_nodes_leaves_the_root_once) {
     struct dcp_sketch job = float_job(DC_OP_BROADCAST, 64 * DCP_MIB, 4096, 8, DCP_SHARED);
     check_traffic(&job, 256 * DCP_MIB, 1);
@@ -216,6 +221,7 @@ TEST(a_record_that_reaches_past_its_buffer_is_invalid) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(all_reduce_on_512_nodes_sends_twice_the_buffer),
+        cmocka_unit_test(a_tebibyte_on_1024_nodes_is_within_the_limits),
         cmocka_unit_test(broadcast_on_512_nodes_leaves_the_root_once),
         cmocka_unit_test(gathers_and_scatters_cross_each_link_once),
         cmocka_unit_test(the_bulletin_tells_everyone_once_in_logarithmic_stages),

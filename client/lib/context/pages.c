@@ -35,8 +35,14 @@ static void make_huge(char *start, size_t size) {
 bool dcc_pages_commit(char *start, size_t size) {
     if (size >= DCP_HUGE_PAGE)
         make_huge(start, size);
-    /* Kernels before 5.14 answer EINVAL. */
-    return advise(start, size, MADV_POPULATE_WRITE) == 0 || errno == EINVAL;
+    if (advise(start, size, MADV_POPULATE_WRITE) == 0)
+        return true;
+    if (errno != EINVAL)
+        return false;
+    /* Kernels before 5.14 know no such advice. */
+    for (size_t at = 0; at < size; at += (size_t)sysconf(_SC_PAGESIZE))
+        ((volatile char *)start)[at] = 0;
+    return true;
 }
 
 void dcc_pages_return(char *start, size_t size) {

@@ -1,0 +1,27 @@
+/* What each user holds of the daemon, and how much they may. */
+#ifndef DCD_QUOTA_H
+#define DCD_QUOTA_H
+
+#include "daemon/daemon.h"
+
+enum dcd_resource {
+    DCD_CONNECTIONS,
+    DCD_JOINS,
+    DCD_BOARDS,
+    DCD_ARENAS,
+    DCD_MAPPED_BYTES,
+    DCD_STAGED_BYTES,
+    DCD_RESOURCES
+};
+
+/* Connections, boards and arenas also take descriptors and mappings. Of those, a user may hold
+ * three times what is still free, so that some are always left for the next user. */
+dc_status dcd_quota_check(const struct dcd *dcd, uint32_t uid, enum dcd_resource resource,
+                          uint64_t amount, struct dcp_error *error);
+
+/* Checks, and then holds the amount until it is given back. */
+dc_status dcd_quota_take(struct dcd *dcd, uint32_t uid, enum dcd_resource resource, uint64_t amount,
+                         struct dcp_error *error);
+void dcd_quota_give(struct dcd *dcd, uint32_t uid, enum dcd_resource resource, uint64_t amount);
+
+#endif

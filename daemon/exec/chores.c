@@ -1,0 +1,196 @@
+#include "daemon/exec/chores.h"
+
+#include "daemon/client/arena.h"
+#include "daemon/client/quota.h"
+#include "daemon/exec/poller.h"
+#include "daemon/group/staging.h"
+#include "proto/base/types.h"
+#include "proto/base/units.h"
+
+#include <stdlib.h>
+
+/* Of all local ranks together. */
+#define LOOP_RECORD_BYTES (64 * DCP_KIB)
+#define MOST_RECORD_BYTES (128 * DCP_MIB)
+#define LOOP_PAIRS 16384 /* of a local rank and any other */
+
+enum task {
+    OPEN = 1,
+    PLAN,
+    BIND
+};
+
+struct holding {
+    uint64_t id;
+    uint32_t seat;
+    bool used;
+    struct dcd_arena *arena;
+};
+
+/* The loop keeps away from the operation's run while this exists. */
+struct dcd_chore {
+    uv_work_t work;
+    struct dcd_op *op;
+    struct dcd_chore_order order;
+    struct dcp_error error;
+    size_t count;
+    struct holding holdings[]; /* every arena of the local ranks, sorted */
+};
+
+static int compare_holdings(const void *first, const void *second) {
+    const struct holding *a = first, *b = second;
+    if (a->id != b->id)
+        return a->id < b->id ? -1 : 1;
+    return (a->seat > b->seat) - (a->seat < b->seat);
+}
+
+struct dcd_arena *dcd_chore_find_arena(struct dcd_chore *chore, uint32_t seat, uint64_t id) {
+    struct holding key = {.id = id, .seat = seat};
+    struct holding *found =
+        bsearch(&key, chore->holdings, chore->count, sizeof key, compare_holdings);
+    if (found)
+        found->used = true;
+    return found ? found->arena : NULL;
+}
+
+/* Whoever first touches a page pays for it, and that must be its owner rather than the daemon. */
+static dc_status check_committed(struct dcd_chore *chore, uint32_t seat, struct dcp_error *error) {
+    const struct dcp_record *record = chore->op->run.operation.records[seat];
+    for (uint32_t i = 0; i < record->buffers[DCP_IN] + record->buffers[DCP_OUT]; i++) {
+        const struct dcp_buffer *buffer = &dcp_record_buffers(record, DCP_IN)[i];
+        int64_t low = 0, high = 0;
+        dcp_buffer_span(buffer, dcp_type_size(record->signature.type), &low, &high);
+        if (buffer->space != DCP_SHARED ||
+            dcd_arena_is_committed(dcd_chore_find_arena(chore, seat, buffer->arena),
+                                   buffer->origin + (uint64_t)low, (uint64_t)(high - low)))
+            continue;
+        const struct dcp_channel *channel = chore->op->run.channel;
+        uint32_t rank = dcp_channel_member(channel, dcp_rank_at(&channel->placement, seat));
+        dcp_error_set(error, DC_ERR_INVALID,
+                      "rank %u leaves the daemon to work on pages that it has not committed; write "
+                      "to the buffer first",
+                      rank);
+        error->rank = (int32_t)rank;
+        return DC_ERR_INVALID;
+    }
+    return DC_OK;
+}
+
+static dc_status perform(struct dcp_run *run, struct dcd_chore_order order,
+                         struct dcp_error *error) {
+    if (order.task == PLAN)
+        return dcp_run_plan(run, order.rounds, error);
+    return order.task == OPEN ? dcp_run_open(run, error) : dcp_run_bind(run, error);
+}
+
+static void work(uv_work_t *request) {
+    struct dcd_chore *chore = (struct dcd_chore *)request;
+    struct dcp_run *run = &chore->op->run;
+    dc_status status = perform(run, chore->order, &chore->error);
+    bool checks = chore->order.task == BIND && run->flags & DCP_DELEGATED;
+    for (uint32_t seat = 0; checks && status == DC_OK && seat < run->lane; seat++)
+        status = check_committed(chore, seat, &chore->error);
+    chore->error.status = status;
+}
+
+static dc_status charge(struct dcd_op *op, uint64_t bytes, struct dcp_error *error) {
+    DCP_TRY(dcd_staging_take(op->channel->group, bytes, error));
+    op->staged += bytes;
+    return DC_OK;
+}
+
+static void on_done(uv_work_t *request, int cancelled) {
+    (void)cancelled;
+    struct dcd_chore *chore = (struct dcd_chore *)request;
+    struct dcd_op *op = chore->op;
+    struct dcp_error *error = &chore->error;
+    dc_status status = (dc_status)error->status;
+    op->chore = NULL;
+    for (size_t i = 0; i < chore->count; i++) {
+        if (status == DC_OK && chore->holdings[i].used)
+            status = dcd_op_hold(op, chore->holdings[i].arena, error);
+        dcd_arena_release(chore->holdings[i].arena);
+    }
+    if (status == DC_OK && chore->order.task == PLAN)
+        status = charge(op, dcp_plan_bytes(op->run.plan), error);
+    if (status != DC_OK)
+        dcd_op_fail(op, error);
+    op->done = chore->order;
+    op->in_flight--;
+    dcd_poller_touch(op->channel);
+    free(chore);
+}
+
+/* Counts the local ranks' arenas, and with room for them holds them too. */
+static size_t hold_arenas(const struct dcd_op *op, struct holding *holdings) {
+    size_t count = 0;
+    for (uint32_t seat = 0; seat < op->run.lane; seat++) {
+        const struct dcd_client *client = dcd_channel_member_at(op->channel, seat)->client;
+        if (!client)
+            continue;
+        DCP_EACH (struct dcd_arena, arena, &client->arenas) {
+            if (holdings) {
+                holdings[count] = (struct holding){arena->id, seat, false, arena};
+                arena->references++;
+            }
+            count++;
+        }
+    }
+    return count;
+}
+
+static dc_status carry_out(struct dcd_op *op, struct dcd_chore_order order, bool aside,
+                           struct dcp_error *error) {
+    if (op->done.task == order.task && op->done.rounds == order.rounds &&
+        op->done.pool == order.pool)
+        return DC_OK;
+    if (!aside)
+        return perform(&op->run, order, error);
+    size_t count = order.task == PLAN ? 0 : hold_arenas(op, NULL);
+    struct dcd_chore *chore = op->chore = malloc(sizeof *chore + count * sizeof *chore->holdings);
+    if (!chore)
+        return dcp_fail_memory(error);
+    *chore = (struct dcd_chore){.op = op, .order = order, .count = count};
+    if (count)
+        hold_arenas(op, chore->holdings);
+    qsort(chore->holdings, count, sizeof *chore->holdings, compare_holdings);
+    op->in_flight++;
+    uv_queue_work(op->channel->group->dcd->loop, &chore->work, work, on_done);
+    return DC_PENDING;
+}
+
+dc_status dcd_chore_open(struct dcd_op *op, struct dcp_error *error) {
+    const struct dcp_channel *engine = &op->channel->engine;
+    if (op->run.operation.records)
+        return DC_OK;
+    uint64_t bytes = 0;
+    for (uint32_t seat = 0; seat < engine->placement.seats; seat++)
+        bytes += dcp_board_slot(&engine->board, seat, op->run.sequence)->record_size;
+    if (bytes > MOST_RECORD_BYTES)
+        return dcp_fail(error, DC_ERR_LIMIT,
+                        "its lists of buffers and blocks take %s on one node, and the limit is %s; "
+                        "split it into several",
+                        dcp_format_size(bytes).text, dcp_format_size(MOST_RECORD_BYTES).text);
+    /* The ranks can still change the sizes. */
+    op->run.record_limit = dcp_max(bytes, 1);
+    op->heavy = bytes > LOOP_RECORD_BYTES ||
+                (uint64_t)engine->placement.ranks * engine->placement.seats > LOOP_PAIRS;
+    if (op->heavy)
+        DCP_TRY(charge(op, bytes, error));
+    return carry_out(op, (struct dcd_chore_order){.task = OPEN}, op->heavy, error);
+}
+
+dc_status dcd_chore_plan(struct dcd_op *op, uint64_t rounds, struct dcp_error *error) {
+    struct dcd_chore_order order = {PLAN, op->run.operation.topology.pool, rounds};
+    return carry_out(op, order, op->heavy, error);
+}
+
+dc_status dcd_chore_bind(struct dcd_op *op, struct dcp_error *error) {
+    bool checks = op->run.flags & DCP_DELEGATED && op->run.plan->rounds > 1;
+    return carry_out(op, (struct dcd_chore_order){.task = BIND}, op->heavy || checks, error);
+}
+
+void dcd_chores_end(struct dcd_op *op) {
+    const struct dcd_group *group = op->channel->group;
+    dcd_quota_give(group->dcd, group->uid, DCD_STAGED_BYTES, op->staged);
+}
