@@ -37,7 +37,7 @@ struct dcp_seat {
     alignas(DCP_LINE) _Atomic uint64_t retired; /* every earlier operation is finished with */
     alignas(DCP_LINE) atomic_uint asleep;       /* whoever clears it rings the bell */
     uint64_t bell;                              /* the arena that starts with it */
-    atomic_int cpu;                             /* where it last posted, plus 1 */
+    atomic_int cpu;                             /* where it last waited, plus 1 */
 };
 
 /* How the daemon lets the ranks start an operation in which it has a part. */

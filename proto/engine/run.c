@@ -33,6 +33,7 @@ static _Atomic uint64_t *word_of(const struct dcp_run *run, unsigned phase, uint
 }
 
 void dcp_slot_reset_claims(struct dcp_slot *slot, uint64_t sequence) {
+#pragma GCC unroll 8
     for (unsigned phase = 0; phase < DCP_PHASES; phase++)
         atomic_store_explicit(&slot->claims[phase], claim_word(sequence, 0, 0),
                               memory_order_relaxed);

@@ -204,16 +204,18 @@ dc_status dcc_memory_hold(dc_context *context, const char *start, uint64_t size,
     return status;
 }
 
-static inline struct dcc_allocation *holder_of(const struct dcc_arena *arena, const char *start,
-                                               uint64_t size) {
-    struct dcc_allocation *found = owned_at(arena, start);
+static inline struct dcc_allocation *holder_of(struct dcc_arena *arena, enum dcp_side side,
+                                               const char *start, uint64_t size) {
+    struct dcc_allocation *found = arena->recent[side];
+    if (!found || (uint64_t)(start - found->start) >= found->size)
+        found = arena->recent[side] = owned_at(arena, start);
     return found && size <= found->size - (uint64_t)(start - found->start) ? found : NULL;
 }
 
 bool dcc_memory_hold_output(dc_context *context, const char *in, uint64_t in_size, const char *out,
                             uint64_t out_size, struct dcc_allocation **output) {
-    const struct dcc_arena *from = in_size ? arena_of(&context->memory, in) : NULL;
-    const struct dcc_arena *to = out_size ? arena_of(&context->memory, out) : NULL;
+    struct dcc_arena *from = in_size ? arena_of(&context->memory, in) : NULL;
+    struct dcc_arena *to = out_size ? arena_of(&context->memory, out) : NULL;
     struct dcp_error unused;
     *output = NULL;
     if (in_size && !from) {
@@ -225,8 +227,8 @@ bool dcc_memory_hold_output(dc_context *context, const char *in, uint64_t in_siz
     bool good = true;
     if (from || to) {
         pthread_mutex_lock(&context->memory.lock);
-        good = (!from || holder_of(from, in, in_size)) &&
-               (!to || (*output = holder_of(to, out, out_size)));
+        good = (!from || holder_of(from, DCP_IN, in, in_size)) &&
+               (!to || (*output = holder_of(to, DCP_OUT, out, out_size)));
         if (*output)
             dcc_memory_share(*output);
         pthread_mutex_unlock(&context->memory.lock);
@@ -310,8 +312,10 @@ dc_status dc_free(dc_context *context, void *memory) {
     pthread_mutex_lock(&context->memory.lock);
     struct dcc_allocation *found = arena ? owned_at(arena, memory) : NULL;
     bool known = found && found->start == memory;
-    if (known)
+    if (known) {
         found->owned = false;
+        arena->recent[DCP_IN] = arena->recent[DCP_OUT] = NULL;
+    }
     pthread_mutex_unlock(&context->memory.lock);
     if (!known)
         return dcc_invalid("dc_free: %p is not from this context's dc_alloc, or was already freed",

@@ -24,6 +24,7 @@ struct dcc_arena {
     struct dcp_arena_info info;
     struct dcc_allocation **allocations; /* by address */
     size_t count, capacity;
+    struct dcc_allocation *recent[DCP_SIDES]; /* owned ones that a small operation used */
 };
 
 struct dcc_memory {

@@ -29,11 +29,6 @@ static inline struct dcp_entry *dcc_seat_announce(struct dcc_channel *channel,
                                                   const struct dcp_record *record, uint64_t bytes,
                                                   uint32_t stream) {
     struct dcp_channel *engine = &channel->engine;
-    struct dcp_seat *seat = &engine->board.seats[end->seat];
-    /* Stored only when it changes, so that the others' copies of the line stay valid. */
-    int cpu = sched_getcpu() + 1;
-    if (atomic_load_explicit(&seat->cpu, memory_order_relaxed) != cpu)
-        atomic_store_explicit(&seat->cpu, cpu, memory_order_relaxed);
     struct dcp_entry *entry = dcp_journal_open(&engine->board.journals[end->seat], sequence, record,
                                                bytes, stream, dcp_now());
     atomic_thread_fence(memory_order_seq_cst);
@@ -45,6 +40,9 @@ static inline struct dcp_entry *dcc_seat_announce(struct dcc_channel *channel,
 static inline bool dcc_seat_is_crowded(const struct dcc_channel *channel, uint32_t own) {
     const struct dcp_board *board = &channel->engine.board;
     int cpu = sched_getcpu() + 1;
+    /* Stored only when it changes, so that the others' copies of the line stay valid. */
+    if (atomic_load_explicit(&board->seats[own].cpu, memory_order_relaxed) != cpu)
+        atomic_store_explicit(&board->seats[own].cpu, cpu, memory_order_relaxed);
     for (uint32_t seat = 0; seat < board->seat_count; seat++)
         if (seat != own &&
             atomic_load_explicit(&board->seats[seat].cpu, memory_order_relaxed) == cpu)
