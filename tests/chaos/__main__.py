@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import signal
 import statistics
 import sys
 import time
@@ -13,7 +14,7 @@ from support.process import eventually
 from support.sandbox import Sandbox
 
 from chaos.episode import Episode, draw
-from chaos.faults import LASTING, SUDDEN
+from chaos.faults import LASTING, SUDDEN, Fault
 from chaos.holdings import Holdings
 from chaos.jobs import TICK, Violation, World
 
@@ -23,17 +24,19 @@ def read_arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--heartbeat", type=float, default=1)
+    names = [kind.name for kind in SUDDEN | LASTING]
+    parser.add_argument("--only", action="append", choices=names)
     parser.add_argument("--json", type=Path)
     parser.add_argument("--program", default="chaos-rank", help=argparse.SUPPRESS)
     return parser.parse_args()
 
 
-def episodes(world: World) -> Iterator[Episode]:
+def episodes(world: World, kinds: dict[type[Fault], int]) -> Iterator[Episode]:
     """First each kind of fault alone, so that a short run meets them all."""
-    for kind in SUDDEN | LASTING:
+    for kind in kinds:
         yield Episode(world, [kind(world)])
     while True:
-        yield Episode(world, draw(world, world.chance.choice([1, 1, 1, 2, 3, 4])))
+        yield Episode(world, draw(world, kinds, world.chance.choice([1, 1, 1, 2, 3, 4])))
 
 
 def end_jobs(world: World) -> None:
@@ -59,7 +62,7 @@ def await_holdings(world: World, baseline: dict[str, Holdings] | None) -> dict[s
     return seen[-1]
 
 
-def run(world: World, faults: int) -> dict:
+def run(world: World, kinds: dict[type[Fault], int], faults: int) -> dict:
     world.start_jobs()
     time.sleep(10 * TICK)  # for every kind of operation to have been used
     world.await_work(world.spared)
@@ -68,7 +71,7 @@ def run(world: World, faults: int) -> dict:
     world.start_jobs()
     injected: Counter[str] = Counter()
     detection, recovery = defaultdict(list), []
-    for episode in episodes(world):
+    for episode in episodes(world, kinds):
         print(f"{time.monotonic():.3f} {episode}", file=sys.stderr, flush=True)
         episode.run()
         injected.update(fault.name for fault in episode.faults)
@@ -114,13 +117,17 @@ def print_figures(figures: dict) -> None:
 
 def main() -> int:
     arguments = read_arguments()
+    kinds = SUDDEN | LASTING
+    if arguments.only:
+        kinds = {kind: weight for kind, weight in kinds.items() if kind.name in arguments.only}
     sandbox = Sandbox()
     try:
         world = World(sandbox, arguments.seed, arguments.heartbeat, arguments.program)
-        figures = run(world, arguments.faults)
+        figures = run(world, kinds, arguments.faults)
     except AssertionError as violation:
-        live = [process for process in sandbox.processes if process.status is None]
-        print(*(process.describe() for process in live), sep="\n", file=sys.stderr)
+        for process in sandbox.processes:
+            if process.status not in (0, -signal.SIGKILL):
+                print(process.describe(), file=sys.stderr)
         print(f"seed {arguments.seed}: {violation}")
         return 1
     finally:

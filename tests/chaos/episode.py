@@ -2,13 +2,12 @@
 
 import time
 
-from chaos.faults import LASTING, SUDDEN, Fault, Hiccup, KillRank
+from chaos.faults import LASTING, Fault, Hiccup, KillRank
 from chaos.jobs import PLACEMENTS, TICK, Failure, Rank, Violation, World
 
 
-def draw(world: World, count: int) -> list[Fault]:
+def draw(world: World, weights: dict[type[Fault], int], count: int) -> list[Fault]:
     """Up to `count` faults on different targets, with at most one hiccup."""
-    weights = LASTING | SUDDEN
     faults: dict[object, Fault] = {}
     for kind in world.chance.choices(list(weights), list(weights.values()), k=count):
         fault = kind(world)

@@ -28,7 +28,7 @@ class Namespace:
         holder = sandbox.spawn(["unshare", "--net", "--mount", "sh", "-c", hold], name=name)
         holder.reach("home")
         self.pid = holder.pid
-        self.enter = ["nsenter", f"--target={self.pid}", "--net", "--mount"]  # before a command
+        self.enter = ["nsenter", f"--target={self.pid}", "--net", "--mount", "--wd=."]
 
     def ip(self, *commands: str) -> str:
         batch = [*self.enter, "ip", "-batch", "-"]
