@@ -35,6 +35,7 @@ dcd = executable('dcd',
   'exec/poller.c',
   'exec/steps.c',
   'fabric/fabric.c',
+  'fabric/goodbye.c',
   'fabric/library.c',
   'group/abort.c',
   'group/ballot.c',
@@ -50,4 +51,5 @@ dcd = executable('dcd',
   'group/watch.c',
   daemon_config_sources, daemon_device_sources, daemon_inspect_sources, daemon_service_sources,
   dependencies: daemon_deps,
+  link_args: '-Wl,--export-dynamic-symbol=ucs_socket_send', # see fabric/goodbye.h
   install: true)

@@ -1,5 +1,8 @@
 """Daemons on hosts with interfaces of their own: names, devices and links that fail."""
 
+import subprocess
+import time
+
 import pytest
 from support.network import DATA_PORTS, Network, can_make_networks
 from support.scenario import failure, scenario
@@ -68,3 +71,20 @@ def test_small_send_that_is_lost_with_its_daemon_fails_the_receive(network):
     job[0].finish()
     cluster.daemons[0].stop()
     failure(job[1], "DC_ERR_PEER", "rank 0", "before its data arrived", timeout=15)
+
+
+def test_partition_during_bulk_transfers_leaves_the_daemons_serving(network):
+    """Small socket buffers, so that they are full when the daemons give the connection up."""
+    for host in network.hosts:
+        limit = "echo 4096 16384 16384 >/proc/sys/net/ipv4/tcp_wmem"
+        subprocess.run([*host.enter, "sh", "-c", limit], check=True)
+    cluster = network.cluster(heartbeat="1s").start()
+    job = cluster.launch(scenario("reduce_until_failure"), 2)
+    job.reach("running")
+    time.sleep(0.1)
+    network.cut([(0, 1), (1, 0)])
+    for node, rank in enumerate(job):
+        failure(rank, "DC_ERR_PEER", f"node{1 - node}", timeout=15)
+        cluster.launch(scenario("second_run"), [node, node]).finish(timeout=15)
+    network.heal([(0, 1), (1, 0)])
+    cluster.run(scenario("second_run"), 2)
