@@ -156,6 +156,44 @@
       <return type-id="95e97e5e" />
     </function-type>
   </abi-instr>
+  <abi-instr address-size="64" path="../client/lib/context/errors.c" language="LANG_C11">
+    <enum-decl name="dc_type" id="9e3cd876">
+      <underlying-type type-id="9cac1fee" />
+      <enumerator name="DC_FLOAT32" value="1" />
+      <enumerator name="DC_FLOAT64" value="2" />
+      <enumerator name="DC_FLOAT16" value="3" />
+      <enumerator name="DC_BFLOAT16" value="4" />
+      <enumerator name="DC_FLOAT8_E4M3" value="5" />
+      <enumerator name="DC_FLOAT8_E5M2" value="6" />
+      <enumerator name="DC_INT8" value="7" />
+      <enumerator name="DC_UINT8" value="8" />
+      <enumerator name="DC_INT16" value="9" />
+      <enumerator name="DC_INT32" value="10" />
+      <enumerator name="DC_UINT32" value="11" />
+      <enumerator name="DC_INT64" value="12" />
+      <enumerator name="DC_UINT64" value="13" />
+      <enumerator name="DC_BOOL" value="14" />
+    </enum-decl>
+    <typedef-decl name="dc_type" type-id="9e3cd876" id="4f74edba" />
+    <function-decl name="dc_last_error" mangled-name="dc_last_error" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_last_error@@DCCLIENT_1">
+      <return type-id="80f4b756" />
+    </function-decl>
+    <function-decl name="dc_status_name" mangled-name="dc_status_name" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_status_name@@DCCLIENT_1">
+      <parameter type-id="f42c8ca4" />
+      <return type-id="80f4b756" />
+    </function-decl>
+    <function-decl name="dc_version" mangled-name="dc_version" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_version@@DCCLIENT_1">
+      <return type-id="80f4b756" />
+    </function-decl>
+    <function-decl name="dc_type_size" mangled-name="dc_type_size" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_type_size@@DCCLIENT_1">
+      <parameter type-id="4f74edba" />
+      <return type-id="b59d7dce" />
+    </function-decl>
+    <function-decl name="dc_type_name" mangled-name="dc_type_name" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_type_name@@DCCLIENT_1">
+      <parameter type-id="4f74edba" />
+      <return type-id="80f4b756" />
+    </function-decl>
+  </abi-instr>
   <abi-instr address-size="64" path="../client/lib/context/memory.c" language="LANG_C11">
     <pointer-type-def type-id="eaa32e2f" size-in-bits="64" id="63e171df" />
     <function-decl name="dc_alloc" mangled-name="dc_alloc" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_alloc@@DCCLIENT_1">
@@ -436,6 +474,140 @@
     </function-decl>
     <class-decl name="dcp_shape" is-struct="yes" visibility="default" is-declaration-only="yes" id="c7951426" />
     <class-decl name="dcp_layout" is-struct="yes" visibility="default" is-declaration-only="yes" id="9f215dff" />
+  </abi-instr>
+  <abi-instr address-size="64" path="../client/lib/mesh/layout.c" language="LANG_C11">
+    <enum-decl name="dc_direction" id="5b693edb">
+      <underlying-type type-id="9cac1fee" />
+      <enumerator name="DC_FORWARD" value="0" />
+      <enumerator name="DC_REVERSE" value="1" />
+    </enum-decl>
+    <enum-decl name="dc_rule" id="7faac180">
+      <underlying-type type-id="9cac1fee" />
+      <enumerator name="DC_RULE_DATA_PARALLEL" value="1" />
+      <enumerator name="DC_RULE_REPLICATED" value="2" />
+    </enum-decl>
+    <typedef-decl name="dc_direction" type-id="5b693edb" id="ff47177f" />
+    <typedef-decl name="dc_rule" type-id="7faac180" id="3c487e0c" />
+    <qualified-type-def type-id="c58adab7" const="yes" id="fb4a54c7" />
+    <pointer-type-def type-id="fb4a54c7" size-in-bits="64" id="8303b117" />
+    <pointer-type-def type-id="69042cc4" size-in-bits="64" id="812081f7" />
+    <pointer-type-def type-id="c58adab7" size-in-bits="64" id="06816f60" />
+    <pointer-type-def type-id="49348c37" size-in-bits="64" id="5a40addc" />
+    <pointer-type-def type-id="95e97e5e" size-in-bits="64" id="7292109c" />
+    <class-decl name="dc_group" is-struct="yes" visibility="default" is-declaration-only="yes" id="d91e502d" />
+    <function-decl name="dc_layout_parse" mangled-name="dc_layout_parse" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_layout_parse@@DCCLIENT_1">
+      <parameter type-id="812081f7" />
+      <parameter type-id="80f4b756" />
+      <return type-id="f42c8ca4" />
+    </function-decl>
+    <function-decl name="dc_layout_from_dims_mapping" mangled-name="dc_layout_from_dims_mapping" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_layout_from_dims_mapping@@DCCLIENT_1">
+      <parameter type-id="812081f7" />
+      <parameter type-id="6d60f45d" />
+      <parameter type-id="8303b117" />
+      <return type-id="f42c8ca4" />
+    </function-decl>
+    <function-decl name="dc_layout_to_dims_mapping" mangled-name="dc_layout_to_dims_mapping" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_layout_to_dims_mapping@@DCCLIENT_1">
+      <parameter type-id="8e13eeba" />
+      <parameter type-id="7292109c" />
+      <parameter type-id="06816f60" />
+      <return type-id="f42c8ca4" />
+    </function-decl>
+    <function-decl name="dc_layout_piece" mangled-name="dc_layout_piece" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_layout_piece@@DCCLIENT_1">
+      <parameter type-id="8e13eeba" />
+      <parameter type-id="95e97e5e" />
+      <parameter type-id="5a40addc" />
+      <parameter type-id="5a40addc" />
+      <return type-id="f42c8ca4" />
+    </function-decl>
+    <function-decl name="dc_rule_infer" mangled-name="dc_rule_infer" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_rule_infer@@DCCLIENT_1">
+      <parameter type-id="3c487e0c" />
+      <parameter type-id="ff47177f" />
+      <parameter type-id="812081f7" />
+      <parameter type-id="b59d7dce" />
+      <parameter type-id="812081f7" />
+      <parameter type-id="b59d7dce" />
+      <return type-id="f42c8ca4" />
+    </function-decl>
+  </abi-instr>
+  <abi-instr address-size="64" path="../client/lib/mesh/mesh.c" language="LANG_C11">
+    <class-decl name="dc_mesh_options" is-struct="yes" visibility="default" id="8d915001" is-declaration-only="yes">
+      </class-decl>
+    <typedef-decl name="dc_mesh_options" type-id="8d915001" id="2270368a" />
+    <qualified-type-def type-id="80f4b756" const="yes" id="b99c00c9" />
+    <pointer-type-def type-id="b99c00c9" size-in-bits="64" id="13956559" />
+    <qualified-type-def type-id="2270368a" const="yes" id="aab8737a" />
+    <pointer-type-def type-id="aab8737a" size-in-bits="64" id="105d86f0" />
+    <pointer-type-def type-id="f7a2c3da" size-in-bits="64" id="c53a72d0" />
+    <class-decl name="dc_group" is-struct="yes" visibility="default" is-declaration-only="yes" id="d91e502e" />
+    <function-decl name="dc_mesh_destroy" mangled-name="dc_mesh_destroy" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_destroy@@DCCLIENT_1">
+      <parameter type-id="f7a2c3da" />
+      <return type-id="f42c8ca4" />
+    </function-decl>
+    <function-decl name="dc_mesh_create" mangled-name="dc_mesh_create" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_create@@DCCLIENT_1">
+      <parameter type-id="b004ad4a" />
+      <parameter type-id="105d86f0" />
+      <parameter type-id="c53a72d0" />
+      <return type-id="f42c8ca4" />
+    </function-decl>
+    <function-decl name="dc_mesh_group" mangled-name="dc_mesh_group" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_group@@DCCLIENT_1">
+      <parameter type-id="e0ac219b" />
+      <return type-id="b004ad4a" />
+    </function-decl>
+    <function-decl name="dc_mesh_size" mangled-name="dc_mesh_size" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_size@@DCCLIENT_1">
+      <parameter type-id="e0ac219b" />
+      <return type-id="95e97e5e" />
+    </function-decl>
+    <function-decl name="dc_mesh_axes" mangled-name="dc_mesh_axes" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_axes@@DCCLIENT_1">
+      <parameter type-id="e0ac219b" />
+      <return type-id="95e97e5e" />
+    </function-decl>
+    <function-decl name="dc_mesh_axis_size" mangled-name="dc_mesh_axis_size" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_axis_size@@DCCLIENT_1">
+      <parameter type-id="e0ac219b" />
+      <parameter type-id="95e97e5e" />
+      <return type-id="95e97e5e" />
+    </function-decl>
+    <function-decl name="dc_mesh_axis_name" mangled-name="dc_mesh_axis_name" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_axis_name@@DCCLIENT_1">
+      <parameter type-id="e0ac219b" />
+      <parameter type-id="95e97e5e" />
+      <return type-id="80f4b756" />
+    </function-decl>
+    <function-decl name="dc_mesh_find_axis" mangled-name="dc_mesh_find_axis" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_find_axis@@DCCLIENT_1">
+      <parameter type-id="e0ac219b" />
+      <parameter type-id="80f4b756" />
+      <return type-id="95e97e5e" />
+    </function-decl>
+    <function-decl name="dc_mesh_rank" mangled-name="dc_mesh_rank" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_rank@@DCCLIENT_1">
+      <parameter type-id="e0ac219b" />
+      <parameter type-id="6d60f45d" />
+      <return type-id="95e97e5e" />
+    </function-decl>
+    <function-decl name="dc_mesh_coordinate" mangled-name="dc_mesh_coordinate" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_coordinate@@DCCLIENT_1">
+      <parameter type-id="e0ac219b" />
+      <parameter type-id="95e97e5e" />
+      <parameter type-id="7292109c" />
+      <return type-id="f42c8ca4" />
+    </function-decl>
+    <function-decl name="dc_mesh_slice" mangled-name="dc_mesh_slice" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_slice@@DCCLIENT_1">
+      <parameter type-id="e0ac219b" />
+      <parameter type-id="95e97e5e" />
+      <parameter type-id="95e97e5e" />
+      <parameter type-id="95e97e5e" />
+      <parameter type-id="c53a72d0" />
+      <return type-id="f42c8ca4" />
+    </function-decl>
+    <function-decl name="dc_mesh_submesh" mangled-name="dc_mesh_submesh" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_submesh@@DCCLIENT_1">
+      <parameter type-id="f7a2c3da" />
+      <parameter type-id="6d60f45d" />
+      <parameter type-id="95e97e5e" />
+      <parameter type-id="c53a72d0" />
+      <return type-id="f42c8ca4" />
+    </function-decl>
+    <function-decl name="dc_mesh_axis_group" mangled-name="dc_mesh_axis_group" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_axis_group@@DCCLIENT_1">
+      <parameter type-id="f7a2c3da" />
+      <parameter type-id="95e97e5e" />
+      <parameter type-id="775cee20" />
+      <return type-id="f42c8ca4" />
+    </function-decl>
   </abi-instr>
   <abi-instr address-size="64" path="../client/lib/mesh/pieces.c" language="LANG_C11">
     <function-decl name="dc_dtensor_wrap" mangled-name="dc_dtensor_wrap" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_dtensor_wrap@@DCCLIENT_1">
@@ -900,178 +1072,6 @@
     <function-decl name="dc_stream_destroy" mangled-name="dc_stream_destroy" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_stream_destroy@@DCCLIENT_1">
       <parameter type-id="beafdb7a" />
       <parameter type-id="9dd1b5a5" />
-      <return type-id="f42c8ca4" />
-    </function-decl>
-  </abi-instr>
-  <abi-instr address-size="64" path="../client/lib/context/errors.c" language="LANG_C11">
-    <enum-decl name="dc_type" id="9e3cd876">
-      <underlying-type type-id="9cac1fee" />
-      <enumerator name="DC_FLOAT32" value="1" />
-      <enumerator name="DC_FLOAT64" value="2" />
-      <enumerator name="DC_FLOAT16" value="3" />
-      <enumerator name="DC_BFLOAT16" value="4" />
-      <enumerator name="DC_FLOAT8_E4M3" value="5" />
-      <enumerator name="DC_FLOAT8_E5M2" value="6" />
-      <enumerator name="DC_INT8" value="7" />
-      <enumerator name="DC_UINT8" value="8" />
-      <enumerator name="DC_INT16" value="9" />
-      <enumerator name="DC_INT32" value="10" />
-      <enumerator name="DC_UINT32" value="11" />
-      <enumerator name="DC_INT64" value="12" />
-      <enumerator name="DC_UINT64" value="13" />
-      <enumerator name="DC_BOOL" value="14" />
-    </enum-decl>
-    <typedef-decl name="dc_type" type-id="9e3cd876" id="4f74edba" />
-    <function-decl name="dc_last_error" mangled-name="dc_last_error" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_last_error@@DCCLIENT_1">
-      <return type-id="80f4b756" />
-    </function-decl>
-    <function-decl name="dc_status_name" mangled-name="dc_status_name" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_status_name@@DCCLIENT_1">
-      <parameter type-id="f42c8ca4" />
-      <return type-id="80f4b756" />
-    </function-decl>
-    <function-decl name="dc_version" mangled-name="dc_version" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_version@@DCCLIENT_1">
-      <return type-id="80f4b756" />
-    </function-decl>
-    <function-decl name="dc_type_size" mangled-name="dc_type_size" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_type_size@@DCCLIENT_1">
-      <parameter type-id="4f74edba" />
-      <return type-id="b59d7dce" />
-    </function-decl>
-    <function-decl name="dc_type_name" mangled-name="dc_type_name" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_type_name@@DCCLIENT_1">
-      <parameter type-id="4f74edba" />
-      <return type-id="80f4b756" />
-    </function-decl>
-  </abi-instr>
-  <abi-instr address-size="64" path="../client/lib/mesh/layout.c" language="LANG_C11">
-    <enum-decl name="dc_direction" id="5b693edb">
-      <underlying-type type-id="9cac1fee" />
-      <enumerator name="DC_FORWARD" value="0" />
-      <enumerator name="DC_REVERSE" value="1" />
-    </enum-decl>
-    <enum-decl name="dc_rule" id="7faac180">
-      <underlying-type type-id="9cac1fee" />
-      <enumerator name="DC_RULE_DATA_PARALLEL" value="1" />
-      <enumerator name="DC_RULE_REPLICATED" value="2" />
-    </enum-decl>
-    <typedef-decl name="dc_direction" type-id="5b693edb" id="ff47177f" />
-    <typedef-decl name="dc_rule" type-id="7faac180" id="3c487e0c" />
-    <qualified-type-def type-id="c58adab7" const="yes" id="fb4a54c7" />
-    <pointer-type-def type-id="fb4a54c7" size-in-bits="64" id="8303b117" />
-    <pointer-type-def type-id="69042cc4" size-in-bits="64" id="812081f7" />
-    <pointer-type-def type-id="c58adab7" size-in-bits="64" id="06816f60" />
-    <pointer-type-def type-id="49348c37" size-in-bits="64" id="5a40addc" />
-    <pointer-type-def type-id="95e97e5e" size-in-bits="64" id="7292109c" />
-    <class-decl name="dc_group" is-struct="yes" visibility="default" is-declaration-only="yes" id="d91e502d" />
-    <function-decl name="dc_layout_parse" mangled-name="dc_layout_parse" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_layout_parse@@DCCLIENT_1">
-      <parameter type-id="812081f7" />
-      <parameter type-id="80f4b756" />
-      <return type-id="f42c8ca4" />
-    </function-decl>
-    <function-decl name="dc_layout_from_dims_mapping" mangled-name="dc_layout_from_dims_mapping" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_layout_from_dims_mapping@@DCCLIENT_1">
-      <parameter type-id="812081f7" />
-      <parameter type-id="6d60f45d" />
-      <parameter type-id="8303b117" />
-      <return type-id="f42c8ca4" />
-    </function-decl>
-    <function-decl name="dc_layout_to_dims_mapping" mangled-name="dc_layout_to_dims_mapping" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_layout_to_dims_mapping@@DCCLIENT_1">
-      <parameter type-id="8e13eeba" />
-      <parameter type-id="7292109c" />
-      <parameter type-id="06816f60" />
-      <return type-id="f42c8ca4" />
-    </function-decl>
-    <function-decl name="dc_layout_piece" mangled-name="dc_layout_piece" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_layout_piece@@DCCLIENT_1">
-      <parameter type-id="8e13eeba" />
-      <parameter type-id="95e97e5e" />
-      <parameter type-id="5a40addc" />
-      <parameter type-id="5a40addc" />
-      <return type-id="f42c8ca4" />
-    </function-decl>
-    <function-decl name="dc_rule_infer" mangled-name="dc_rule_infer" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_rule_infer@@DCCLIENT_1">
-      <parameter type-id="3c487e0c" />
-      <parameter type-id="ff47177f" />
-      <parameter type-id="812081f7" />
-      <parameter type-id="b59d7dce" />
-      <parameter type-id="812081f7" />
-      <parameter type-id="b59d7dce" />
-      <return type-id="f42c8ca4" />
-    </function-decl>
-  </abi-instr>
-  <abi-instr address-size="64" path="../client/lib/mesh/mesh.c" language="LANG_C11">
-    <class-decl name="dc_mesh_options" is-struct="yes" visibility="default" id="8d915001" is-declaration-only="yes">
-      </class-decl>
-    <typedef-decl name="dc_mesh_options" type-id="8d915001" id="2270368a" />
-    <qualified-type-def type-id="80f4b756" const="yes" id="b99c00c9" />
-    <pointer-type-def type-id="b99c00c9" size-in-bits="64" id="13956559" />
-    <qualified-type-def type-id="2270368a" const="yes" id="aab8737a" />
-    <pointer-type-def type-id="aab8737a" size-in-bits="64" id="105d86f0" />
-    <pointer-type-def type-id="f7a2c3da" size-in-bits="64" id="c53a72d0" />
-    <class-decl name="dc_group" is-struct="yes" visibility="default" is-declaration-only="yes" id="d91e502e" />
-    <function-decl name="dc_mesh_destroy" mangled-name="dc_mesh_destroy" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_destroy@@DCCLIENT_1">
-      <parameter type-id="f7a2c3da" />
-      <return type-id="f42c8ca4" />
-    </function-decl>
-    <function-decl name="dc_mesh_create" mangled-name="dc_mesh_create" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_create@@DCCLIENT_1">
-      <parameter type-id="b004ad4a" />
-      <parameter type-id="105d86f0" />
-      <parameter type-id="c53a72d0" />
-      <return type-id="f42c8ca4" />
-    </function-decl>
-    <function-decl name="dc_mesh_group" mangled-name="dc_mesh_group" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_group@@DCCLIENT_1">
-      <parameter type-id="e0ac219b" />
-      <return type-id="b004ad4a" />
-    </function-decl>
-    <function-decl name="dc_mesh_size" mangled-name="dc_mesh_size" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_size@@DCCLIENT_1">
-      <parameter type-id="e0ac219b" />
-      <return type-id="95e97e5e" />
-    </function-decl>
-    <function-decl name="dc_mesh_axes" mangled-name="dc_mesh_axes" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_axes@@DCCLIENT_1">
-      <parameter type-id="e0ac219b" />
-      <return type-id="95e97e5e" />
-    </function-decl>
-    <function-decl name="dc_mesh_axis_size" mangled-name="dc_mesh_axis_size" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_axis_size@@DCCLIENT_1">
-      <parameter type-id="e0ac219b" />
-      <parameter type-id="95e97e5e" />
-      <return type-id="95e97e5e" />
-    </function-decl>
-    <function-decl name="dc_mesh_axis_name" mangled-name="dc_mesh_axis_name" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_axis_name@@DCCLIENT_1">
-      <parameter type-id="e0ac219b" />
-      <parameter type-id="95e97e5e" />
-      <return type-id="80f4b756" />
-    </function-decl>
-    <function-decl name="dc_mesh_find_axis" mangled-name="dc_mesh_find_axis" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_find_axis@@DCCLIENT_1">
-      <parameter type-id="e0ac219b" />
-      <parameter type-id="80f4b756" />
-      <return type-id="95e97e5e" />
-    </function-decl>
-    <function-decl name="dc_mesh_rank" mangled-name="dc_mesh_rank" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_rank@@DCCLIENT_1">
-      <parameter type-id="e0ac219b" />
-      <parameter type-id="6d60f45d" />
-      <return type-id="95e97e5e" />
-    </function-decl>
-    <function-decl name="dc_mesh_coordinate" mangled-name="dc_mesh_coordinate" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_coordinate@@DCCLIENT_1">
-      <parameter type-id="e0ac219b" />
-      <parameter type-id="95e97e5e" />
-      <parameter type-id="7292109c" />
-      <return type-id="f42c8ca4" />
-    </function-decl>
-    <function-decl name="dc_mesh_slice" mangled-name="dc_mesh_slice" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_slice@@DCCLIENT_1">
-      <parameter type-id="e0ac219b" />
-      <parameter type-id="95e97e5e" />
-      <parameter type-id="95e97e5e" />
-      <parameter type-id="95e97e5e" />
-      <parameter type-id="c53a72d0" />
-      <return type-id="f42c8ca4" />
-    </function-decl>
-    <function-decl name="dc_mesh_submesh" mangled-name="dc_mesh_submesh" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_submesh@@DCCLIENT_1">
-      <parameter type-id="f7a2c3da" />
-      <parameter type-id="6d60f45d" />
-      <parameter type-id="95e97e5e" />
-      <parameter type-id="c53a72d0" />
-      <return type-id="f42c8ca4" />
-    </function-decl>
-    <function-decl name="dc_mesh_axis_group" mangled-name="dc_mesh_axis_group" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_mesh_axis_group@@DCCLIENT_1">
-      <parameter type-id="f7a2c3da" />
-      <parameter type-id="95e97e5e" />
-      <parameter type-id="775cee20" />
       <return type-id="f42c8ca4" />
     </function-decl>
   </abi-instr>

@@ -207,6 +207,7 @@ def test_json_keys(start_cluster):
     once = sample_json(dcctl, "abort", "aborted") | sample_json(dcctl, "shard", *layout)
     once |= sample_json(dcctl, "bench", "all-reduce", "--sizes=8", "--time=1ms")
     once |= sample_json(dcctl, "drain", "--undo")
+    once |= sample_json(dcctl, "plan", "all-reduce", "--nodes=4", "--steps")
     lists = "status", "jobs", "groups", "clients", "peers", "streams", "ops", "why", "history"
     commands = [*([name] for name in lists), ["doctor"], ["top", "-n2", "-d10ms"]]
     hold_keys("json.txt", lambda: once.union(*(sample_json(dcctl, *line) for line in commands)))
