@@ -7,6 +7,10 @@ DCD_TOOLS=${DCD_TOOLS:-$DCD_ROOT/build-tools}
 export DCD_BUILD DCD_TOOLS
 cd "$DCD_ROOT" || exit
 
+# Without bytecode, every rank would spend many seconds compiling PyTorch.
+unset PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX=${XDG_CACHE_HOME:-$HOME/.cache}/dcd/bytecode
+
 die() {
     echo "${0##*/}: $*" >&2
     exit 1
