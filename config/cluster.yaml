@@ -18,5 +18,5 @@ network:
   devices: ["mlx5_0:1", "mlx5_1:1"]
   # Fail rather than run slowly over TCP.
   require_rdma: true
-  # UCX trusts whoever reaches its ports: let the firewall admit only the nodes above.
+  # UCX trusts whoever reaches its ports: let only daemons do so, as dcd.nft shows.
   ports: 7441-7460

@@ -1,5 +1,6 @@
 config_folder = get_option('prefix') / get_option('sysconfdir') / 'dcd'
-install_data('dcd.yaml', 'cluster.yaml', install_dir: get_option('datadir') / 'doc/dcd/examples')
+install_data('dcd.yaml', 'cluster.yaml', 'dcd.nft',
+  install_dir: get_option('datadir') / 'doc/dcd/examples')
 
 # install_data() would overwrite an operator's settings at the next install.
 meson.add_install_script('sh', '-c',

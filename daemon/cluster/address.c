@@ -124,3 +124,14 @@ dc_status dcd_address_find(const struct dcd_config *config, struct dcd_address *
             self->name, self->address);
     return DC_OK;
 }
+
+bool dcd_address_is_exposed(const struct dcd_config *config, const struct dcd_address *address,
+                            int activated) {
+    struct sockaddr_storage bound = address->socket;
+    socklen_t size = sizeof bound;
+    if (activated >= 0 && getsockname(activated, (struct sockaddr *)&bound, &size) < 0)
+        return true;
+    const char *devices = config->network.devices;
+    return !address->loopback || !is_loopback(&bound) ||
+           (devices && strcmp(devices, address->interface) != 0);
+}

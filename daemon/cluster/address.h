@@ -17,4 +17,9 @@ struct dcd_address {
 dc_status dcd_address_find(const struct dcd_config *config, struct dcd_address *address,
                            struct dcp_error *error);
 
+/* Whether this node would be open to other machines: by its address, by a device that UCX is to
+ * use, or by `activated`, a socket that is listening already, or -1. */
+bool dcd_address_is_exposed(const struct dcd_config *config, const struct dcd_address *address,
+                            int activated);
+
 #endif

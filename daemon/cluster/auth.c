@@ -11,6 +11,11 @@
 _Static_assert(DCD_KEY_SIZE == crypto_auth_KEYBYTES && DCD_PROOF_SIZE == crypto_auth_BYTES,
                "these are libsodium's sizes");
 
+/* The daemon's own group is usually that of its clients. */
+static mode_t forbidden_bits(const struct stat *file) {
+    return S_IRWXO | S_IWGRP | (file->st_gid == getegid() ? S_IRGRP : 0);
+}
+
 dc_status dcd_key_load(const char *path, uint8_t key[DCD_KEY_SIZE], struct dcp_error *error) {
     char what[512];
     snprintf(what, sizeof what, "cannot read cluster.key_file %s", path);
@@ -23,7 +28,7 @@ dc_status dcd_key_load(const char *path, uint8_t key[DCD_KEY_SIZE], struct dcp_e
     dc_status status = DC_OK;
     if (size < 0)
         status = dcp_fail_errno(error, what);
-    else if (file.st_mode & (S_IRWXO | S_IWGRP))
+    else if (file.st_mode & forbidden_bits(&file))
         status = dcp_fail(error, DC_ERR_PERMISSION,
                           "cluster.key_file %s has mode %04o, so it is no secret; chmod 600 it",
                           path, file.st_mode & 07777);

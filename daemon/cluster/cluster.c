@@ -399,7 +399,7 @@ dc_status dcd_cluster_open(struct dcd *dcd, int activated,
     add_peers(cluster);
     if (dcd->config.cluster.key_file)
         DCP_TRY(dcd_key_load(dcd->config.cluster.key_file, cluster->key, error));
-    else if (!address.loopback)
+    else if (dcd_address_is_exposed(&dcd->config, &address, activated))
         return dcp_fail(
             error, DC_ERR_PERMISSION,
             "listening beyond loopback needs cluster.key_file; make one with dcctl keygen");

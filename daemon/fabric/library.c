@@ -46,7 +46,11 @@ static void configure(const struct dcd_config *config, const char *interface) {
         setenv(preferred[i][0], preferred[i][1], 0);
 
     char text[1024] = "";
-    default_devices(interface, text, sizeof text);
+    /* Without a key, nothing may lead beyond this machine. */
+    if (config->cluster.key_file)
+        default_devices(interface, text, sizeof text);
+    else
+        snprintf(text, sizeof text, "%s", interface);
     setenv("UCX_NET_DEVICES", config->network.devices ? config->network.devices : text, 1);
     const char *transports = config->network.require_rdma ? "ib" : "^sm,self";
     setenv("UCX_TLS", config->network.transports ? config->network.transports : transports, 1);

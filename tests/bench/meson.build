@@ -8,3 +8,5 @@ executable('faulty-dcctl', 'faulty.c',
 
 executable('reshard_bench', 'reshard.c', dependencies: rank_dep)
 executable('planning_bench', 'planning.c', dependencies: proto)
+
+executable('fairness', 'fairness.c', dependencies: rank_dep)

@@ -138,6 +138,26 @@ def types(contest: Contest) -> Rows:
     yield from contest.against_itself("float32", baseline, cases, dict.fromkeys(LARGE[:2], 0.8))
 
 
+def fairness(_: Contest) -> Rows:
+    """A job's 4-byte all-reduces beside another job's of 256 MiB, 2 ranks each"""
+    loads = {
+        "nothing": "alone",
+        "copy": "beside plain copying",
+        "bulk": "beside the bulk job",
+        "many": "beside it in 64 parts at once",
+        "delegated": "beside it with DC_SUBMIT=socket",
+    }
+    for nodes, where in ((1, "one node"), (2, "two nodes")):
+        for load, name in loads.items():
+            progress(f"fairness: {where}, {name}")
+            found = run_json([*launcher(2, nodes), BUILD / "tests/bench/fairness", load])
+            yield Figure(f"{where}, {name}: median", found["median_seconds"], "seconds")
+            yield Figure("  p99", found["p99_seconds"], "seconds")
+            if load not in ("nothing", "copy"):
+                share = found["p99_seconds"] / found["bulk_seconds"]
+                yield Figure("  p99 over one bulk operation", share, "ratio", at_most=0.1)
+
+
 def ucx_one_way(size: int, iterations: int) -> float:
     """Seconds, by ucx_perftest over loopback TCP."""
     with socket.create_server(("127.0.0.1", 0)) as holder:
@@ -176,7 +196,7 @@ def floors(contest: Contest) -> Rows:
 
 
 SHORT = (openmpi, daemon, groups, uneven, overlap, staging)
-REST = (all_reduce, rewrite, collectives, pairs, network, types, floors)
+REST = (all_reduce, rewrite, collectives, pairs, network, types, fairness, floors)
 SECTIONS: dict[str, Callable[[Contest], Rows]] = {
     section.__name__.replace("_", "-"): section for section in SHORT + REST
 }
