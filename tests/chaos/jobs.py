@@ -114,6 +114,8 @@ class World:
         self.network = Network(sandbox, NODES)
         self.cluster = self.network.cluster(f"{round(heartbeat * 1000)}ms")
         self.daemons = self.cluster.daemons
+        for daemon in self.daemons:
+            daemon.config["history"] = {"size": "64KiB"}  # whose filling up would look like a leak
         self.cluster.start()
 
     def start_jobs(self) -> None:

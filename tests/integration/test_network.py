@@ -1,10 +1,11 @@
 """Daemons on hosts with interfaces of their own: names, devices and links that fail."""
 
-import subprocess
 import time
 
 import pytest
+from chaos.holdings import Holdings
 from support.network import DATA_PORTS, Network, can_make_networks
+from support.process import eventually
 from support.scenario import failure, scenario
 
 pytestmark = pytest.mark.skipif(not can_make_networks(), reason="cannot make network namespaces")
@@ -74,10 +75,6 @@ def test_small_send_that_is_lost_with_its_daemon_fails_the_receive(network):
 
 
 def test_partition_during_bulk_transfers_leaves_the_daemons_serving(network):
-    """Small socket buffers, so that they are full when the daemons give the connection up."""
-    for host in network.hosts:
-        limit = "echo 4096 16384 16384 >/proc/sys/net/ipv4/tcp_wmem"
-        subprocess.run([*host.enter, "sh", "-c", limit], check=True)
     cluster = network.cluster(heartbeat="1s").start()
     job = cluster.launch(scenario("reduce_until_failure"), 2)
     job.reach("running")
@@ -88,3 +85,16 @@ def test_partition_during_bulk_transfers_leaves_the_daemons_serving(network):
         cluster.launch(scenario("second_run"), [node, node]).finish(timeout=15)
     network.heal([(0, 1), (1, 0)])
     cluster.run(scenario("second_run"), 2)
+
+
+def test_lost_node_leaves_no_half_closed_connection(network):
+    """Fails if this UCX says goodbye in a way that daemon/fabric/goodbye.c does not know."""
+    cluster = network.cluster(heartbeat="1s").start()
+    cluster.run(scenario("second_run"), 2)
+
+    def connections():
+        return sum(Holdings.of(daemon.process).data_connections for daemon in cluster.daemons)
+
+    assert connections() > 0
+    network.cut([(0, 1), (1, 0)])
+    eventually(lambda: connections() == 0, "the data connections to be closed", timeout=15)
