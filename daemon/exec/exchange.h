@@ -1,6 +1,6 @@
 /* An operation's traffic between nodes.
  *
- * Each node tells each other one, once its ranks have all posted, what they mean to do. That is the
+ * Each node tells all the others, once its ranks have all posted, what they mean to do. That is the
  * agreement, and also the first credit: the right to send DCP_PIPELINE rounds. Small payloads ride
  * on it. Data lands only in the scratch, so a transfer never holds up a client's memory. */
 #ifndef DCD_EXCHANGE_H

@@ -10,3 +10,4 @@ executable('reshard_bench', 'reshard.c', dependencies: rank_dep)
 executable('planning_bench', 'planning.c', dependencies: proto)
 
 executable('fairness', 'fairness.c', dependencies: rank_dep)
+executable('inner', 'inner.c', dependencies: proto)

@@ -56,6 +56,9 @@ def daemon(_: Contest) -> Rows:
     yield Figure("start, run `true`, stop", statistics.median(times), "seconds", at_most=0.1)
     busy = probe("status", DCCTL)["seconds"]
     yield Figure("`dcctl status` with 256 clients, 2 reducing", busy, "seconds", at_most=0.05)
+    inner = run_json([BUILD / "tests/bench/inner"])
+    yield Figure("history and metrics of a small operation", inner["record"], "seconds", at_most=50e-9)
+    yield Figure("  a larger one's two more clock readings", 2 * inner["clock"], "seconds")
 
 
 def groups(_: Contest) -> Rows:
@@ -136,6 +139,9 @@ def types(contest: Contest) -> Rows:
     baseline = Case("all-reduce", 2, memory="dc_alloc")
     cases = [replace(baseline, type=name) for name in ("float16", "bfloat16")]
     yield from contest.against_itself("float32", baseline, cases, dict.fromkeys(LARGE[:2], 0.8))
+    inner = run_json([BUILD / "tests/bench/inner"])
+    share = inner["copy"] / inner["pack"]
+    yield Figure("packing rows of 256 B, beside memcpy", share, "ratio", at_least=0.7)
 
 
 def fairness(_: Contest) -> Rows:
