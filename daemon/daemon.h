@@ -4,6 +4,7 @@
 
 #include "daemon/config/config.h"
 #include "daemon/service/log.h"
+#include "proto/base/limits.h"
 #include "proto/base/list.h"
 
 #include <uv.h>
@@ -31,6 +32,10 @@ struct dcd {
     struct dcp_list accounts;                          /* see client/quota.h */
     uv_timer_t sweeper;                                /* see group/staging.h */
     struct dcd_channel *channels[DCD_CHANNEL_BUCKETS]; /* by epoch and id */
+
+    /* See exec/shares.h. */
+    struct dcd_share *shares[DCP_MAX_NODES];
+    struct dcp_list due_shares;
 
     /* See exec/poller.h. */
     uv_idle_t poller;

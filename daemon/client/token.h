@@ -13,4 +13,7 @@ struct dcd_token {
 struct dcd_token dcd_token_of(const char *secret, size_t length);
 bool dcd_token_equal(const struct dcd_token *a, const struct dcd_token *b);
 
+/* A hash, never 0, of what makes a job one. For counting jobs, not for keeping them apart. */
+uint64_t dcd_job_key(uint32_t uid, const struct dcd_token *token, const char *job);
+
 #endif

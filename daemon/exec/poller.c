@@ -1,6 +1,7 @@
 #include "daemon/exec/poller.h"
 
 #include "daemon/exec/op.h"
+#include "daemon/exec/shares.h"
 #include "daemon/fabric/fabric.h"
 
 #include <sched.h>
@@ -37,6 +38,7 @@ static bool take_turn(struct dcd *dcd) {
         next = link->next;
         moved |= poll_channel(DCP_CONTAINER(link, struct dcd_channel, heat), now);
     }
+    moved |= dcd_shares_advance(dcd);
     if (dcd->reap) {
         dcd->reap = false;
         dcd_groups_reap(dcd);
@@ -63,6 +65,7 @@ static void on_turn(uv_idle_t *idle) {
 
 void dcd_poller_init(struct dcd *dcd) {
     dcp_list_init(&dcd->hot);
+    dcp_list_init(&dcd->due_shares);
     uv_idle_init(dcd->loop, &dcd->poller);
 }
 

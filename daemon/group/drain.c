@@ -5,26 +5,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-static uint64_t key_of(uint32_t uid, const struct dcd_token *token, const char *job) {
-    uint64_t key = uid;
-    for (size_t i = 0; i < sizeof token->digest; i++)
-        key = dcp_hash(key, token->digest[i]);
-    for (size_t i = 0; i < DCP_NAME_SIZE && job[i]; i++)
-        key = dcp_hash(key, (unsigned char)job[i]);
-    return key | 1;
-}
-
 typedef void visitor(void *argument, uint64_t key);
 
 /* Visits a job once for each of its parts. */
 static void visit_jobs(const struct dcd *dcd, visitor *visit, void *argument) {
     DCP_EACH (struct dcd_group, group, &dcd->groups)
         if (group->present)
-            visit(argument, key_of(group->uid, &group->token, group->join.job));
+            visit(argument, group->job_key);
     DCP_EACH (struct dcd_join, join, &dcd->joins)
         if (join->client && join->waiting)
-            visit(argument,
-                  key_of(join->client->uid, &join->client->token, join->announcement.join.job));
+            visit(argument, dcd_job_key(join->client->uid, &join->client->token,
+                                        join->announcement.join.job));
 }
 
 static void clear_if_equal(void *wanted, uint64_t key) {
@@ -34,7 +25,7 @@ static void clear_if_equal(void *wanted, uint64_t key) {
 
 dc_status dcd_drain_admit(struct dcd_client *client, const char *job, struct dcp_error *error) {
     const struct dcd *dcd = client->dcd;
-    uint64_t key = key_of(client->uid, &client->token, job);
+    uint64_t key = dcd_job_key(client->uid, &client->token, job);
     uint64_t unknown = dcd->draining && client->last_job != key ? key : 0;
     if (unknown)
         visit_jobs(dcd, clear_if_equal, &unknown);

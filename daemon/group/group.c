@@ -3,6 +3,7 @@
 #include "daemon/cluster/cluster.h"
 #include "daemon/exec/op.h"
 #include "daemon/exec/poller.h"
+#include "daemon/exec/shares.h"
 #include "daemon/group/shrink.h"
 #include "daemon/group/watch.h"
 #include "daemon/inspect/inspection.h"
@@ -14,6 +15,7 @@
 #define LONGEST_DEFERRAL (300 * DCP_MILLISECOND)
 
 static void free_group(struct dcd_group *group) {
+    dcd_shares_leave(group);
     DCP_EACH (struct dcd_channel, channel, &group->channels)
         dcd_channel_free(channel);
     for (uint32_t seat = 0; group->members && seat < group->roster.placement.seats; seat++) {
@@ -50,6 +52,7 @@ static dc_status furnish(struct dcd_group *group, const struct dcd_enrolment *en
         group->members[seat] =
             (struct dcd_member){.group = group, .rank = dcp_rank_at(placement, seat), .left = true};
 
+    DCP_TRY(dcd_shares_enter(group, error));
     DCP_TRY(dcd_channel_get(group, DCP_COLLECTIVES, &group->collectives, error));
     struct dcp_board_header *header = group->roster.control =
         group->collectives->engine.board.header;
@@ -72,6 +75,7 @@ dc_status dcd_group_create(struct dcd *dcd, const struct dcd_formation *formatio
                                 .token = formation->token,
                                 .join = formation->join,
                                 .roster.exact = formation->join.flags & DCP_JOIN_EXACT};
+    group->job_key = dcd_job_key(group->uid, &group->token, group->join.job);
     dcp_roster_name(&group->roster, group->join.job, group->join.name);
     dcp_list_init(&group->channels);
     dcp_list_append(&dcd->groups, &group->link);

@@ -39,6 +39,8 @@ struct dcd_group {
     uint64_t epoch;
     uint32_t uid;
     struct dcd_token token;
+    uint64_t job_key;
+    uint32_t shares; /* the nodes that exec/shares.c counts it for */
     struct dcp_join join;
     struct dcp_roster roster;
     struct dcd_rank *ranks;

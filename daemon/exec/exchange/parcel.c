@@ -22,6 +22,8 @@ static void on_transferred(struct dcd_transfer *transfer, bool ok) {
     struct dcd_exchange *exchange = op->exchange;
     const struct dcd_mail *mail = dcd_parcel_mail(parcel);
     op->in_flight--;
+    if (parcel->share)
+        dcd_share_sent(parcel);
     dcd_poller_touch(op->channel);
     if (ok && parcel->incoming)
         count_arrival(exchange, mail);
@@ -51,6 +53,7 @@ struct dcd_parcel *dcd_parcel_create(struct dcd_op *op, uint32_t node, size_t ro
     parcel->transfer.registration = NULL;
     parcel->transfer.host = op->channel->group->ranks[dcd_op_first_rank(op, node)].host;
     parcel->op = op;
+    parcel->share = NULL;
     parcel->incoming = parcel->holds_payload = false;
     parcel->size = room;
     op->in_flight++;

@@ -18,8 +18,7 @@ struct dcd_mail dcd_mail_from_here(const struct dcd_op *op, unsigned flags) {
 void dcd_parcel_send(struct dcd_parcel *parcel, struct dcd_mail mail, const void *payload,
                      size_t size) {
     *dcd_parcel_mail(parcel) = mail;
-    dcd_fabric_send(parcel->op->channel->group->dcd->fabric, &parcel->transfer, sizeof mail,
-                    payload, size);
+    dcd_share_send(parcel, payload, size);
 }
 
 /* Every message for one node grants it all the credit there is. */

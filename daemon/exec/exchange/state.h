@@ -36,6 +36,9 @@ struct dcd_parcel {
     struct dcp_list link;
     struct dcd_op *op;
     bool incoming, holds_payload;
+    struct dcd_share *share; /* once it is being sent */
+    const void *outgoing;
+    size_t outgoing_size;
     struct dcd_upload upload;
     size_t size;
     alignas(8) char payload[];
@@ -86,6 +89,10 @@ static inline char *dcd_op_mailbox(const struct dcd_op *op, const struct dcp_mai
 
 /* parcel.c. NULL once it has failed the group. It is in flight until its transfer is done. */
 struct dcd_parcel *dcd_parcel_create(struct dcd_op *op, uint32_t node, size_t room);
+
+/* ../shares.c: sends it now or when its job has room, and hears that it has gone. */
+void dcd_share_send(struct dcd_parcel *parcel, const void *payload, size_t size);
+void dcd_share_sent(const struct dcd_parcel *parcel);
 
 /* send.c */
 struct dcd_mail dcd_mail_from_here(const struct dcd_op *op, unsigned flags);
