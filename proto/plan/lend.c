@@ -39,7 +39,8 @@ void dcp_lend_inputs(struct dcp_builder *builder) {
             return;
     uint32_t kept = 0;
     plan->phases &= ~(1U << DCP_PACK);
-    for (const struct dcp_move *move = moves; move < moves + builder->moves.count; move++) {
+    for (uint32_t next = 0; next < builder->moves.count; next++) {
+        const struct dcp_move *move = &moves[next];
         if (!only_copies_to_outboxes(plan, move)) {
             plan->phases |= 1U << move->step / plan->lanes;
             moves[kept++] = *move;
