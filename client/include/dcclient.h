@@ -120,8 +120,9 @@ dc_status dc_group_create(dc_group *parent, const int *ranks, int count,
  * the time-out has passed. The callers keep their order, and by default the name. They must be a
  * majority of `parent`, unless all the rest are known to be dead or to have left.
  *
- * All ranks that get DC_OK get the same group. If a member died meanwhile, that group has failed:
- * shrink it in its turn. A rank calls this once for a parent, and still destroys the parent. */
+ * All ranks that get DC_OK get the same group, unless every member of an earlier one is dead. If a
+ * member died meanwhile, the group has failed: shrink it in its turn. A rank calls this once for a
+ * parent, and still destroys the parent. */
 dc_status dc_group_shrink(dc_group *parent, const dc_group_options *options, dc_group **group);
 
 /* Waits for this rank's work on the group, then leaves it, without the other ranks' help. The group

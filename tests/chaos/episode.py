@@ -35,6 +35,7 @@ class Episode:
     def run(self) -> None:
         world = self.world
         world.spare(self.bystanders)
+        world.doomed = [rank for rank in world.ranks if any(f.dooms(rank) for f in self.faults)]
         first = [*self.lasting, *self.sudden]
         witnesses = [
             rank

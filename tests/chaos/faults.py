@@ -41,6 +41,10 @@ class Fault:
         """Whether that rank cannot be expected to notice anything."""
         return False
 
+    def dooms(self, rank: Rank) -> bool:
+        """Whether the others may take that rank for dead."""
+        return False
+
     def is_blamed(self, failure: Failure, by: Rank) -> bool:
         raise NotImplementedError
 
@@ -63,6 +67,9 @@ class KillRank(RankFault):
 
     def heal(self) -> None:
         self.rank.start()
+
+    def dooms(self, rank: Rank) -> bool:
+        return rank is self.rank
 
     def is_blamed(self, failure: Failure, by: Rank) -> bool:
         return failure.rank == self.rank.number
@@ -106,6 +113,9 @@ class KillDaemon(DaemonFault):
 
     def heal(self) -> None:
         self.daemon.start()
+
+    def dooms(self, rank: Rank) -> bool:
+        return rank.node == self.node
 
 
 class EndDaemon(KillDaemon):

@@ -96,9 +96,8 @@ class Rank:
                 case ["shrank", number, status, *_]:
                     members = [int(member) for member in line.split()[3:]]
                     self.worked_on_with = members if status == "DC_OK" else None
-                    known = self.world.successors.setdefault((self.job, number), members)
-                    if known != members and number != "0":
-                        raise Violation(f"{self.job} shrank to both {known} and {members}")
+                    if number != "0":
+                        self.world.note_successor(self.job, int(number), members)
 
 
 class World:
@@ -108,7 +107,8 @@ class World:
         self.timeout = 2 * heartbeat
         self.program = BUILD / "tests/chaos" / program
         self.checked_steps = 0
-        self.successors: dict[tuple[str, str], list[int]] = {}  # by job and round
+        self.successors: dict[tuple[str, int], set[frozenset[int]]] = {}  # by job and round
+        self.doomed: list[Rank] = []  # they or their daemons are killed in this episode
         self.ranks: list[Rank] = []
         self.spared = set(PLACEMENTS)
         self.network = Network(sandbox, NODES)
@@ -141,6 +141,15 @@ class World:
             rank.failures.clear()
             rank.worked_on_with = None
         self.spared = jobs
+
+    def note_successor(self, job: str, round: int, members: list[int]) -> None:
+        """A second one is right only if it was made once all of the first were known to be dead."""
+        dead = {rank.number for rank in self.doomed if rank.job == job}
+        known = self.successors.setdefault((job, round), set())
+        for other in known - {frozenset(members)}:
+            if other.intersection(members) or not (other <= dead or dead.issuperset(members)):
+                raise Violation(f"{job} shrank to both {sorted(other)} and {members}")
+        known.add(frozenset(members))
 
     def ranks_of(self, jobs: set[str]) -> list[Rank]:
         return [rank for rank in self.ranks if rank.job in jobs]
