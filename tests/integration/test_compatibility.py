@@ -33,6 +33,7 @@ PROTOCOL_HEADERS = [
     "proto/engine/board.h",
     "proto/engine/journal.h",
     "daemon/cluster/messages.h",
+    "daemon/exec/exchange/mail.h",
     "daemon/inspect/facts/canvass.h",
     "daemon/inspect/facts/facts.h",
 ]

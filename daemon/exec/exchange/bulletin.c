@@ -6,14 +6,6 @@
 
 #include <stdlib.h>
 
-/* In a bundle, each starts on a multiple of 8 bytes. */
-struct dcd_statement {
-    struct dcp_signature signature;
-    uint64_t rounds, balance;
-    uint32_t flags, size;
-    char payload[];
-};
-
 static size_t length_of(const struct dcd_statement *statement) {
     return sizeof *statement + dcp_round_up(statement->size, 8);
 }
