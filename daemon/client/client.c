@@ -118,7 +118,7 @@ static bool receive(struct dcd_client *client) {
     if (size < 0 && (number == EAGAIN || number == EINTR))
         return false;
     int none = -1, *fd = sent.count ? sent.fds : &none;
-    bool served = size >= 0 && sent.count <= (header.type == DCP_ARENA_ADD) &&
+    bool served = size >= 0 && sent.count <= 1 &&
                   dcd_client_serve(client, header.type, body, (size_t)size, fd);
     for (size_t i = 0; i < sent.count; i++)
         if (sent.fds[i] >= 0)

@@ -8,6 +8,7 @@ import re
 import resource
 import socket
 import struct
+import time
 from pathlib import Path
 
 import pytest
@@ -163,13 +164,27 @@ def test_daemon_does_not_commit_a_clients_buffer(node: Cluster) -> None:
 
 
 def test_large_records_are_planned_off_the_loop_and_not_hoarded(start_cluster) -> None:
-    cluster = start_cluster(2, config={"workers": 1})
+    """The daemons are busy for longer than their heartbeat limit, and must stay linked."""
+    cluster = start_cluster(2, config={"workers": 1}, heartbeat="2s")
     daemon = cluster.daemons[0].process
     cluster.run(scenario("dispatch_to_very_many_experts", 12), 2)
     on_loop = int(Path(f"/proc/{daemon.pid}/schedstat").read_text().split()[0]) / 1e9
     assert on_loop < daemon.cpu_seconds() / 2
     (peak,) = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{daemon.pid}/status").read_text())
     assert is_sanitized() or int(peak) << 10 < 300 * MIB
+
+
+def test_daemons_that_got_no_processor_do_not_blame_each_other(start_cluster) -> None:
+    cluster = start_cluster(2, heartbeat="2s")
+    job = cluster.launch(scenario("work_before_and_after_a_pause"), 2)
+    job.reach("halfway")
+    for daemon in cluster.daemons:
+        daemon.process.suspend()
+    time.sleep(2.2)
+    for daemon in cluster.daemons:
+        daemon.process.proceed()
+    job.resume()
+    job.finish()
 
 
 def test_large_records_count_as_staged(start_cluster) -> None:
