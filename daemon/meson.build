@@ -52,5 +52,5 @@ dcd = executable('dcd',
   'group/watch.c',
   daemon_config_sources, daemon_device_sources, daemon_inspect_sources, daemon_service_sources,
   dependencies: daemon_deps,
-  link_args: '-Wl,--export-dynamic-symbol=ucs_socket_send', # see fabric/goodbye.h
+  link_args: '-Wl,--export-dynamic-symbol=ucs_socket_send', # see fabric/goodbye.c
   install: true)

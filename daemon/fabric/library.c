@@ -1,6 +1,5 @@
 #include "daemon/fabric/library.h"
 
-#include "daemon/fabric/goodbye.h"
 #include "proto/base/text.h"
 #include "proto/base/util.h"
 
@@ -73,6 +72,5 @@ dc_status dcd_ucx_load(struct dcd_ucx *ucx, const struct dcd_config *config, con
                         #name);
     DCD_UCX_FUNCTIONS(LOAD)
 #undef LOAD
-    dcd_goodbyes_intercept(library);
     return DC_OK;
 }

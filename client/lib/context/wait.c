@@ -21,7 +21,7 @@ struct waiter {
 static enum dcc_pulse look(struct waiter *waiter, bool arming) {
     waiter->turn = (struct dcc_turn){.arming = arming};
     if (waiter->next_check && waiter->now >= waiter->next_check) {
-        waiter->turn.check = waiter->now;
+        waiter->turn.check = true;
         waiter->next_check = waiter->now + CHECK_PERIOD;
     }
     return waiter->step(waiter->work, &waiter->turn);

@@ -12,8 +12,10 @@ enum dcc_pulse {
 
 /* Passed to each look at the work. */
 struct dcc_turn {
-    bool arming;    /* sleep follows an idle turn, so ask to be woken before looking */
-    uint64_t check; /* the time, about ten times a second, to see to time-outs; otherwise 0 */
+    bool arming; /* sleep follows an idle turn, so ask to be woken before looking */
+    /* About ten times a second: see to time-outs. Read the clock only once the work is yours, since
+     * another thread may have stamped it meanwhile. */
+    bool check;
     /* Set by the work. */
     bool polls;   /* nobody will ring for what it waits for */
     bool crowded; /* spinning would keep a core from the process that it waits for */

@@ -85,7 +85,7 @@ enum dcc_pulse dcc_batch_advance(void *work, struct dcc_turn *turn) {
     }
     batch->moved |= moved;
     if (turn->check)
-        check(batch, turn->check);
+        check(batch, dcp_now());
     return moved ? DCC_MOVED : DCC_IDLE;
 }
 

@@ -81,7 +81,7 @@ static bool drive(dc_stream *stream, struct dcc_turn *turn) {
         turn->polls |= batch && stream->driven;
         turn->crowded |= batch != NULL;
         if (turn->check && !stream->driven)
-            dcc_list_stream(stream, turn->check);
+            dcc_list_stream(stream, dcp_now());
         return false;
     }
     struct dcp_error error;
@@ -93,7 +93,7 @@ static bool drive(dc_stream *stream, struct dcc_turn *turn) {
     if (pulse == DCC_DONE)
         finish(stream, batch, &error);
     else if (turn->check)
-        dcc_list_stream(stream, turn->check);
+        dcc_list_stream(stream, dcp_now());
     return pulse != DCC_IDLE;
 }
 
@@ -111,7 +111,7 @@ static enum dcc_pulse help_step(void *work, struct dcc_turn *turn) {
     bool moved = stream->finished < errand->position && drive(stream, turn);
     bool done = stream->finished >= errand->position;
     if (!done && turn->check)
-        dcc_list_wait(stream, errand->position, errand->bound, turn->check, &errand->listed);
+        dcc_list_wait(stream, errand->position, errand->bound, dcp_now(), &errand->listed);
     pthread_mutex_unlock(&stream->context->lock);
     if (done)
         return DCC_DONE;
