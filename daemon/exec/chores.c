@@ -12,6 +12,7 @@
 /* Of all local ranks together. */
 #define LOOP_RECORD_BYTES (64 * DCP_KIB)
 #define MOST_RECORD_BYTES (128 * DCP_MIB)
+#define LOOP_ROUNDS 4 /* whose pages are checked sooner than a worker wakes */
 #define LOOP_PAIRS 16384 /* of a local rank and any other */
 
 enum task {
@@ -53,18 +54,33 @@ struct dcd_arena *dcd_chore_find_arena(struct dcd_chore *chore, uint32_t seat, u
     return found ? found->arena : NULL;
 }
 
+/* Of a bound operation. */
+static const struct dcd_arena *arena_of(struct dcd_op *op, uint32_t seat, uint64_t id) {
+    return op->chore ? dcd_chore_find_arena(op->chore, seat, id)
+                     : dcd_arena_find(dcd_channel_member_at(op->channel, seat)->client, id);
+}
+
+/* Whether the daemon reads or writes more than a little of the ranks' own buffers. */
+static bool touches_buffers(const struct dcp_run *run) {
+    for (uint32_t node = 0; node < run->plan->nodes; node++)
+        if (dcp_plan_mailbox(run->plan, 0, DCP_OUT, node)->lent_count)
+            return true;
+    return run->flags & DCP_DELEGATED && run->plan->rounds > 1;
+}
+
 /* Whoever first touches a page pays for it, and that must be its owner rather than the daemon. */
-static dc_status check_committed(struct dcd_chore *chore, uint32_t seat, struct dcp_error *error) {
-    const struct dcp_record *record = chore->op->run.operation.records[seat];
-    for (uint32_t i = 0; i < record->buffers[DCP_IN] + record->buffers[DCP_OUT]; i++) {
+static dc_status check_committed(struct dcd_op *op, uint32_t seat, struct dcp_error *error) {
+    const struct dcp_record *record = op->run.operation.records[seat];
+    uint32_t outputs = op->run.flags & DCP_DELEGATED ? record->buffers[DCP_OUT] : 0;
+    for (uint32_t i = 0; i < record->buffers[DCP_IN] + outputs; i++) {
         const struct dcp_buffer *buffer = &dcp_record_buffers(record, DCP_IN)[i];
         int64_t low = 0, high = 0;
         dcp_buffer_span(buffer, dcp_type_size(record->signature.type), &low, &high);
         if (buffer->space != DCP_SHARED ||
-            dcd_arena_is_committed(dcd_chore_find_arena(chore, seat, buffer->arena),
+            dcd_arena_is_committed(arena_of(op, seat, buffer->arena),
                                    buffer->origin + (uint64_t)low, (uint64_t)(high - low)))
             continue;
-        const struct dcp_channel *channel = chore->op->run.channel;
+        const struct dcp_channel *channel = op->run.channel;
         uint32_t rank = dcp_channel_member(channel, dcp_rank_at(&channel->placement, seat));
         dcp_error_set(error, DC_ERR_INVALID,
                       "rank %u leaves the daemon to work on pages that it has not committed; write "
@@ -76,21 +92,21 @@ static dc_status check_committed(struct dcd_chore *chore, uint32_t seat, struct 
     return DC_OK;
 }
 
-static dc_status perform(struct dcp_run *run, struct dcd_chore_order order,
-                         struct dcp_error *error) {
+static dc_status perform(struct dcd_op *op, struct dcd_chore_order order, struct dcp_error *error) {
+    struct dcp_run *run = &op->run;
     if (order.task == PLAN)
         return dcp_run_plan(run, order.rounds, error);
-    return order.task == OPEN ? dcp_run_open(run, error) : dcp_run_bind(run, error);
+    if (order.task == OPEN)
+        return dcp_run_open(run, error);
+    DCP_TRY(dcp_run_bind(run, error));
+    for (uint32_t seat = 0, seats = touches_buffers(run) ? run->lane : 0; seat < seats; seat++)
+        DCP_TRY(check_committed(op, seat, error));
+    return DC_OK;
 }
 
 static void work(uv_work_t *request) {
     struct dcd_chore *chore = (struct dcd_chore *)request;
-    struct dcp_run *run = &chore->op->run;
-    dc_status status = perform(run, chore->order, &chore->error);
-    bool checks = chore->order.task == BIND && run->flags & DCP_DELEGATED;
-    for (uint32_t seat = 0; checks && status == DC_OK && seat < run->lane; seat++)
-        status = check_committed(chore, seat, &chore->error);
-    chore->error.status = status;
+    chore->error.status = perform(chore->op, chore->order, &chore->error);
 }
 
 static dc_status charge(struct dcd_op *op, uint64_t bytes, struct dcp_error *error) {
@@ -145,7 +161,7 @@ static dc_status carry_out(struct dcd_op *op, struct dcd_chore_order order, bool
         op->done.pool == order.pool)
         return DC_OK;
     if (!aside)
-        return perform(&op->run, order, error);
+        return perform(op, order, error);
     size_t count = order.task == PLAN ? 0 : hold_arenas(op, NULL);
     struct dcd_chore *chore = op->chore = malloc(sizeof *chore + count * sizeof *chore->holdings);
     if (!chore)
@@ -186,7 +202,7 @@ dc_status dcd_chore_plan(struct dcd_op *op, uint64_t rounds, struct dcp_error *e
 }
 
 dc_status dcd_chore_bind(struct dcd_op *op, struct dcp_error *error) {
-    bool checks = op->run.flags & DCP_DELEGATED && op->run.plan->rounds > 1;
+    bool checks = op->run.plan->rounds > LOOP_ROUNDS && touches_buffers(&op->run);
     return carry_out(op, (struct dcd_chore_order){.task = BIND}, op->heavy || checks, error);
 }
 

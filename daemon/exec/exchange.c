@@ -117,6 +117,14 @@ dc_status dcd_exchange_agree(struct dcd_op *op, uint64_t *rounds, bool *moved,
     return exchange->agreed ? DC_OK : DC_PENDING;
 }
 
+bool dcd_exchange_is_over(const struct dcd_op *op) {
+    const struct dcp_plan *plan = op->run.plan;
+    for (unsigned hop = 0; hop < DCP_HOPS; hop++)
+        if (plan->phases >> dcp_hop_phase(hop) & 1 && op->exchange->passed[hop] < plan->rounds)
+            return false;
+    return true;
+}
+
 bool dcd_exchange_awaits(const struct dcd_channel *channel, uint64_t sequence, uint32_t node) {
     const struct dcd_op *op = dcd_op_find(channel, sequence);
     uint64_t ahead = sequence - channel->window.retired;

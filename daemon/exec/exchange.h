@@ -24,6 +24,9 @@ dc_status dcd_exchange_agree(struct dcd_op *op, uint64_t *rounds, bool *moved,
 /* Sends what is ready, and publishes what has arrived. True if anything moved. */
 bool dcd_exchange_advance(struct dcd_op *op);
 
+/* By the daemon's own count. The board's would let a rank run ahead of other nodes without end. */
+bool dcd_exchange_is_over(const struct dcd_op *op);
+
 /* Whether something that an operation needs from that node has yet to arrive. */
 bool dcd_exchange_awaits(const struct dcd_channel *channel, uint64_t sequence, uint32_t node);
 

@@ -217,7 +217,8 @@ static bool advance(struct dcd_op *op) {
 }
 
 static bool is_complete(struct dcd_op *op) {
-    return op->state == DCD_RUNNING && dcp_run_completed(&op->run) == op->run.plan->rounds;
+    return op->state == DCD_RUNNING && dcp_run_completed(&op->run) == op->run.plan->rounds &&
+           (!op->exchange || dcd_exchange_is_over(op));
 }
 
 /* With its ranks gone, only a small send is still worth finishing, and only until it is out. */

@@ -163,8 +163,11 @@ static bool can_defer(const struct dcd_group *group, const struct dcp_error *err
 }
 
 void dcd_group_settle(struct dcd_group *group) {
-    if (group->deferred_at && !group->failed &&
-        (!can_defer(group, &group->failure) || dcp_now() - group->deferred_at > LONGEST_DEFERRAL))
+    if (!group->deferred_at || group->failed)
+        return;
+    if (can_defer(group, &group->failure) && dcp_now() - group->deferred_at < LONGEST_DEFERRAL)
+        dcd_poller_touch(group->collectives); /* which calls this again */
+    else
         record_failure(group, &group->failure);
 }
 

@@ -9,7 +9,7 @@ from support.dcctl import Dcctl
 from support.network import Network, can_make_networks
 from support.process import PATIENCE
 from support.property import run_property
-from support.scenario import scenario
+from support.scenario import failure, scenario
 
 
 def test_operations_match_the_reference_when_nodes_agree_in_stages(start_cluster):
@@ -71,3 +71,14 @@ def test_plan_prints_steps_and_refuses_what_is_past_the_limits(sandbox):
     dcctl = Dcctl(sandbox)
     assert "sent from the input" in dcctl.run("plan", "all-reduce", "--steps").stdout
     assert "limits" in dcctl.run("plan", "broadcast", "--size", "4096T", status=2).stderr
+
+
+def test_a_failure_waits_only_briefly_for_earlier_operations(start_cluster):
+    start_cluster(2).run(scenario("failure_is_heard_behind_a_send_that_is_never_received"), 4)
+
+
+def test_the_daemon_does_not_commit_an_input_to_send_it(start_cluster):
+    job = start_cluster(2).launch(scenario("delegate_pages_that_were_given_back"), 2)
+    for rank in job:
+        assert failure(rank, "DC_ERR_INVALID", "not committed").rank == 1
+    job.finish()

@@ -87,7 +87,10 @@ dc_status dcc_windows_open(dc_stream *stream, struct dcc_batch *batch, struct dc
              size = dcp_type_size(task->record->signature.type);
     // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): the record's type was checked
     uint64_t room = dcc_device_staging_limit(stream->context->device) / blocks / size;
-    if (count <= dcp_max(room, RING_ALIGNMENT))
+    const struct dcp_record *record = task->record;
+    struct dcp_operation operation = {&task->channel->engine.placement, &record, .exact = false};
+    /* What rides on the agreement has one round, whatever the windows. */
+    if (count <= dcp_max(room, RING_ALIGNMENT) || dcp_plan_is_early(&operation))
         return DC_OK;
     uint64_t laps = dcp_divide_up(count, dcp_max(room - room % RING_ALIGNMENT, RING_ALIGNMENT));
     uint64_t ring = dcp_round_up(dcp_divide_up(count, laps), RING_ALIGNMENT);

@@ -91,3 +91,18 @@ DRIVEN(sender_gives_up_and_reuses_its_buffer) {
     fill_pattern(values, count, 2);
     pause_at("overwritten");
 }
+
+/* On two nodes of two. The send is earlier than the mismatch, and nobody waits for it. */
+DRIVEN(failure_is_heard_behind_a_send_that_is_never_received) {
+    int32_t values[2] = {0};
+    dc_group *group = new_group("ruined");
+    if (rank == 0)
+        OK(dc_send(values, 1, DC_INT32, 2, group, NULL));
+    meet();
+    for (size_t count = 1; rank == 2 && count <= 2; count++)
+        OK(dc_send(values, 1, DC_INT32, 3, group, NULL));
+    for (size_t count = 1; rank == 3 && count <= 2; count++)
+        CHECK(dc_recv(values, count, DC_INT32, 2, group, NULL) == (count == 1 ? DC_OK : DC_ERR_MISMATCH));
+    CHECK(await_failure(group) == DC_ERR_MISMATCH);
+    meet();
+}
