@@ -2,6 +2,7 @@
 
 #include "daemon/exec/exchange/state.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #define WINDOW DCP_MIB
@@ -71,6 +72,7 @@ static void launch(struct dcd *dcd, struct dcd_parcel *parcel) {
 void dcd_share_send(struct dcd_parcel *parcel, const void *payload, size_t size) {
     const struct dcd_group *group = parcel->op->channel->group;
     parcel->share = *find(group, parcel->transfer.host);
+    assert(parcel->share); /* the group has entered every one of its nodes */
     parcel->outgoing = payload;
     parcel->outgoing_size = size;
     if (size == 0 || (dcp_list_empty(&parcel->share->queue) && has_room(group->dcd, parcel)))

@@ -16,7 +16,9 @@ from support.sandbox import Sandbox
 from support.scenario import scenario
 from test_network import refusal_of
 
-needs_networks = pytest.mark.skipif(not can_make_networks(), reason="cannot make network namespaces")
+needs_networks = pytest.mark.skipif(
+    not can_make_networks(), reason="cannot make network namespaces"
+)
 
 PROBE = """
 import os, socket, sys
@@ -79,7 +81,9 @@ def test_nothing_opens_beyond_loopback_without_a_key(sandbox: Sandbox, exposed: 
 def test_activated_port_beyond_loopback_needs_a_key(sandbox, address: str, starts: bool) -> None:
     host = Network(sandbox, 1).hosts[0]
     file = sandbox.path / "dcd.yaml"
-    file.write_text("cluster: {nodes: [{name: a, address: 127.0.0.1}, {name: b, address: 127.0.0.2}]}")
+    file.write_text(
+        "cluster: {nodes: [{name: a, address: 127.0.0.1}, {name: b, address: 127.0.0.2}]}"
+    )
     activate = [*host.enter, "systemd-socket-activate", "--listen", f"{address}:7440"]
     dcd = [DCD, "--config", file, "--node", "a", "--socket", sandbox.path / "dcd.sock"]
     daemon = sandbox.spawn([*activate, *dcd])

@@ -38,7 +38,9 @@ def limit(process: Process, which: int, soft: int) -> None:
 def add_arena(client: socket.socket) -> tuple[str, bytes]:
     with open(os.memfd_create("tiny", os.MFD_ALLOW_SEALING), "wb") as memory:
         memory.truncate(1 << 16)
-        fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
+        fcntl.fcntl(
+            memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
+        )
         request = message(ARENA_ADD, struct.pack("IIQ64x", 1, 0, 1 << 16))
         socket.send_fds(client, [request], [memory.fileno()])
     return receive(client)
@@ -57,7 +59,9 @@ def board_bytes(daemon: Daemon) -> int:
     ("what", "key", "taken"),
     [("contexts", "connections", 5), ("groups", "groups", 5), ("pairs", "groups", 2)],
 )
-def test_quota_binds_one_user_and_comes_back(start_cluster, what: str, key: str, taken: int) -> None:
+def test_quota_binds_one_user_and_comes_back(
+    start_cluster, what: str, key: str, taken: int
+) -> None:
     node = start_cluster(config={"socket_mode": "0666", "per_user": {key: 6}})
     dcctl = Dcctl(node.sandbox, f"{node.daemons[0].socket}.admin")
     for _ in range(2):
@@ -142,9 +146,8 @@ def test_another_tenant_gets_fresh_memory_and_no_other(start_cluster) -> None:
         client.send(message(JOIN, struct.pack("256s256sQ4I", b"mine", b"world", 0, 0, 1, 0, 0)))
         client.send(message(JOINED, receive(client)[1]))
         reply, (board,), _, _ = socket.recv_fds(client, 8192, 1)
-        with open(board, "rb"):
-            with pytest.raises(OSError, match="No such device or address"):
-                os.lseek(board, MIB, os.SEEK_DATA)
+        with open(board, "rb"), pytest.raises(OSError, match="No such device or address"):
+            os.lseek(board, MIB, os.SEEK_DATA)
         (own_group,) = struct.unpack_from("Q", reply, 8)
         for other in range(1, own_arena):
             client.send(message(ARENA_GET, struct.pack("QQ", own_group, other)))

@@ -128,7 +128,7 @@ DRIVEN(sum_over_many_ranks) {
     if (seats[0].status == DC_OK) {
         OK(dc_submit(ops, (size_t)each, NULL));
         for (int i = 0; i < each; i++)
-            CHECK_EQUAL(seats[i].value, all * (all - 1) / 2);
+            CHECK_EQUAL(2 * seats[i].value, all * (all - 1));
         printf("%d ranks\n", all);
     }
     meet();
