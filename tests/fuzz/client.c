@@ -60,7 +60,7 @@ dc_status client_call(struct client *client, uint32_t type, const void *body, si
 }
 
 void client_open(struct client *client) {
-    struct dcp_arena_info info;
+    struct dcp_arena_info info = {0};
     client_connect(client);
     REQUIRE(client_call(client, DCP_HELLO, &hello, sizeof hello, NULL, 0) == DC_OK);
     REQUIRE(client_call(client, DCP_ARENA_ADD, &arena, sizeof arena, &info, sizeof info) == DC_OK);
@@ -70,7 +70,7 @@ void client_open(struct client *client) {
 void client_join(struct client *client, const char *name, uint32_t rank, uint32_t ranks,
                  uint32_t flags) {
     struct dcp_join *join = &client->join;
-    struct dcp_ticket ticket;
+    struct dcp_ticket ticket = {0};
     *join = (struct dcp_join){.job = "job", .rank = rank, .ranks = ranks, .flags = flags};
     snprintf(join->name, sizeof join->name, "%s", name);
     REQUIRE(client_call(client, DCP_JOIN, join, sizeof *join, &ticket, sizeof ticket) == DC_OK);
@@ -84,7 +84,7 @@ union request {
     struct dcp_arena_get arena_get;
     struct dcp_arena_info arena_info;
     struct dcp_join join;
-    struct dcp_ticket ticket;
+    struct dcp_ticket ticket = {0};
     struct dcp_address address;
     struct dcp_abort abort;
     char bytes[DCP_MESSAGE_SIZE + 8];
