@@ -84,7 +84,7 @@ union request {
     struct dcp_arena_get arena_get;
     struct dcp_arena_info arena_info;
     struct dcp_join join;
-    struct dcp_ticket ticket = {0};
+    struct dcp_ticket ticket;
     struct dcp_address address;
     struct dcp_abort abort;
     char bytes[DCP_MESSAGE_SIZE + 8];
