@@ -12,7 +12,7 @@
 /* Of all local ranks together. */
 #define LOOP_RECORD_BYTES (64 * DCP_KIB)
 #define MOST_RECORD_BYTES (128 * DCP_MIB)
-#define LOOP_ROUNDS 4 /* whose pages are checked sooner than a worker wakes */
+#define LOOP_ROUNDS 4    /* whose pages are checked sooner than a worker wakes */
 #define LOOP_PAIRS 16384 /* of a local rank and any other */
 
 enum task {

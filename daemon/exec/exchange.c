@@ -84,17 +84,20 @@ static dc_status check_agreement(struct dcd_op *op, struct dcd_parcel *parcel,
     return dcp_terms_check(&op->run.operation, header->node, parcel->payload, parcel->size, error);
 }
 
+/* Each becomes agreements at the end of the list. */
+static void open_bundles(struct dcd_op *op) {
+    DCP_EACH (struct dcd_parcel, parcel, &op->exchange->agreements)
+        if (dcd_parcel_mail(parcel)->flags & DCD_MAIL_BUNDLE)
+            dcd_bulletin_hear(op, parcel, dcd_parcel_mail(parcel)->node);
+}
+
 dc_status dcd_exchange_agree(struct dcd_op *op, uint64_t *rounds, bool *moved,
                              struct dcp_error *error) {
     struct dcd_exchange *exchange = op->exchange;
-    /* Hearing a bundle adds to the list. */
-    while (!dcp_list_empty(&exchange->agreements)) {
-        struct dcd_parcel *parcel =
-            DCP_CONTAINER(exchange->agreements.next, struct dcd_parcel, link);
+    open_bundles(op);
+    DCP_EACH (struct dcd_parcel, parcel, &exchange->agreements) {
         const struct dcd_mail *header = dcd_parcel_mail(parcel);
-        if (header->flags & DCD_MAIL_BUNDLE)
-            dcd_bulletin_hear(op, parcel, header->node);
-        else
+        if (!(header->flags & DCD_MAIL_BUNDLE))
             DCP_TRY(check_agreement(op, parcel, error));
         if (header->flags & DCD_MAIL_AGREES) {
             exchange->heard += !exchange->remotes[header->node].heard;

@@ -79,7 +79,7 @@ void dcd_watch_waiting(struct dcd_member *member, struct dcd_channel *channel,
     member->waits_on = channel;
     member->waits_for = waiting->sequence;
     member->waits_since = dcp_now() - dcp_min(waiting->waited, dcp_now());
-    
+
     check_departures(channel, waiting->sequence);
     /* A rank that made the same mistake and mended it can expect the others to do so. */
     if (!was_refused(member, question.channel, question.sequence)) {

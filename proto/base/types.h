@@ -18,7 +18,7 @@ struct dcp_type {
 extern const struct dcp_type dcp_types[DCP_LAST_TYPE + 1] __attribute__((visibility("hidden")));
 
 static inline size_t dcp_type_size(unsigned type) {
-    return type <= DCP_LAST_TYPE ? dcp_types[type].size : 0;
+    return dcp_types[type <= DCP_LAST_TYPE ? type : 0].size;
 }
 
 const char *dcp_type_name(unsigned type);

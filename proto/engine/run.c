@@ -200,9 +200,8 @@ uint32_t dcp_channel_straggler(const struct dcp_channel *channel, uint64_t seque
             uint64_t word =
                 atomic_load(&dcp_board_slot(&channel->board, seat, sequence)->claims[phase]);
             uint32_t owner = is_for(word, sequence) ? owner_of(word) : 0;
-            if (owner == DCP_DAEMON_OWNER && !found)
-                found = owner;
-            else if (owner && owner <= DCP_MAX_SEATS && !atomic_load(&gone[owner - 1]))
+            bool is_live_rank = owner && owner <= DCP_MAX_SEATS && !atomic_load(&gone[owner - 1]);
+            if (is_live_rank || (owner == DCP_DAEMON_OWNER && !found))
                 found = owner;
         }
     }

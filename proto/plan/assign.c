@@ -188,7 +188,8 @@ static void run_in_lane(struct dcp_builder *builder, struct dcp_draft draft, uin
             continue;
         }
         if (result.store == DCP_USER)
-            targets[kept++] = result = spent ? *spent : temporary(builder, &draft, draft.fold.target_type, lane);
+            targets[kept++] = result =
+                spent ? *spent : temporary(builder, &draft, draft.fold.target_type, lane);
         struct dcp_draft copy = copy_of(&draft, DCP_STAGE_OUT, draft.fold.target_type, &result);
         copy.targets = &draft.targets[i];
         copy.target_count = 1;

@@ -61,7 +61,9 @@ def test_socket_path_that_is_too_long(sandbox):
 
 
 @pytest.mark.parametrize(
-    "reply", [None, b"?", message(HELLO), message(99, b"\xff" * 2000)], ids=["none", "short", "empty", "noise"]
+    "reply",
+    [None, b"?", message(HELLO), message(99, b"\xff" * 2000)],
+    ids=["none", "short", "empty", "noise"],
 )
 def test_library_survives_a_server_that_is_no_daemon(sandbox, reply):
     path = sandbox.path / "other.sock"

@@ -1,5 +1,6 @@
 """Meshes, distributed tensors and changes of layout, with real ranks."""
 
+import itertools
 import json
 import math
 import random
@@ -76,7 +77,7 @@ def test_weights_reach_a_receiver_that_is_restarted(cluster):
 
 def measure(cluster, ranks, changes, gauge):
     """Yields how much each change of layout adds to `gauge(job)`."""
-    job = cluster.launch([program("measured-reshard"), *sum(changes, [])], ranks)
+    job = cluster.launch([program("measured-reshard"), *itertools.chain(*changes)], ranks)
     for number in range(len(changes)):
         job.reach(f"before {number}")
         before = gauge(job)

@@ -1,4 +1,4 @@
-"""Usage: delay_line.py DEVICE SECONDS. Returns each packet of a TUN device to it, that much later."""
+"""Usage: delay_line.py DEVICE SECONDS. Returns each packet to a TUN device, that much later."""
 
 import collections
 import fcntl

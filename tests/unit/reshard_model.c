@@ -216,6 +216,8 @@ static const struct recorded *counterpart(const struct node *here, const struct 
 static struct value *value_in(const struct recorded *flow, enum dcp_side side, uint32_t rank,
                               uint64_t index) {
     static struct value zero;
+    if (!flow)
+        abort();
     const struct dcp_region *region = &flow->region[side][rank];
     int64_t place = region->origin + (region->box.ndim ? 0 : (int64_t)(region->start + index));
     index += region->start;

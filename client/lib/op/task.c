@@ -77,12 +77,13 @@ static void fill_slot(struct dcc_task *task, struct dcp_slot *slot) {
     struct dcp_location at = {0};
     if (task->record_memory)
         at = dcc_location(task->record_memory, task->record_memory->start);
-    const char *input = has_inline_input(record) ? pack_input(task, slot->payload) : NULL;
+    bool inlined = has_inline_input(record);
+    const char *input = inlined ? pack_input(task, slot->payload) : NULL;
     dcp_slot_fill(slot, task->sequence, record, at);
     dcp_slot_sign(slot, record, &engine_of(task)->board.seats[task->end->seat], input,
-                  input ? dcp_record_buffers(record, DCP_IN)->count *
-                              dcp_type_size(record->signature.type)
-                        : 0);
+                  inlined ? dcp_record_buffers(record, DCP_IN)->count *
+                                dcp_type_size(record->signature.type)
+                          : 0);
 }
 
 __attribute__((noinline)) static void post_by_socket(struct dcc_task *task) {

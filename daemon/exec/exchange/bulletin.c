@@ -12,7 +12,7 @@ static size_t length_of(const struct dcd_statement *statement) {
 
 static uint32_t node_before(const struct dcd_op *op, uint32_t node, uint32_t distance) {
     uint32_t nodes = dcd_op_placement(op)->nodes;
-    return (node + nodes - distance) % nodes;
+    return node >= distance ? node - distance : node + nodes - distance;
 }
 
 static struct dcd_statement *statement_at(const struct dcd_op *op, uint32_t distance) {
@@ -70,8 +70,8 @@ void dcd_bulletin_hear(struct dcd_op *op, const struct dcd_parcel *bundle, uint3
     for (uint32_t distance = 0; at < bundle->size && !op->channel->group->failed; distance++) {
         const struct dcd_statement *statement = (const void *)(bundle->payload + at);
         uint32_t node = node_before(op, sender, distance);
-        if (!is_sound(statement, bundle->size - at) || node == placement->node ||
-            op->exchange->remotes[node].statement) {
+        if (distance == placement->nodes || !is_sound(statement, bundle->size - at) ||
+            node == placement->node || op->exchange->remotes[node].statement) {
             dcd_fail_misfit(op, sender);
             return;
         }
@@ -86,8 +86,8 @@ static void send_bundle(struct dcd_op *op, const struct dcp_bundle *bundle) {
     size_t size = 0;
     for (uint32_t distance = 0; distance < bundle->count; distance++)
         size += length_of(statement_at(op, distance));
-    struct dcd_parcel *parcel =
-        dcd_parcel_create(op, (placement->node + bundle->ahead) % placement->nodes, size);
+    struct dcd_parcel *parcel = dcd_parcel_create(
+        op, node_before(op, placement->node, placement->nodes - bundle->ahead), size);
     if (!parcel)
         return;
     char *end = parcel->payload;

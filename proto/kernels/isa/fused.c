@@ -54,8 +54,7 @@ DCP_INLINE floats with_canonical_nan(floats values) {
 
 DCP_INLINE void store_span(const struct dcp_work *work, size_t size, struct span span,
                            const words *vectors) {
-    _Pragma("GCC unroll 2")
-    for (uint32_t t = 0; t < work->targets; t++) {
+    _Pragma("GCC unroll 2") for (uint32_t t = 0; t < work->targets; t++) {
         char *to = dcp_place_at(&work->places[work->sources + t], 0, size) + span.offset;
         if (span.is_part) {
             vector_store_part(to, vectors[0], span.bytes);
@@ -137,7 +136,8 @@ DCP_INLINE size_t sum_two(const struct dcp_work *work, unsigned type, uint32_t t
                           size_t offset, size_t bytes) {
     const struct dcp_place *given = work->places;
     const struct dcp_place places[] = {given[0], given[1], given[2], given[1 + targets]};
-    return sum_groups((struct dcp_work){work->fold, work->count, 2, targets, places}, type, offset, bytes);
+    return sum_groups((struct dcp_work){work->fold, work->count, 2, targets, places}, type, offset,
+                      bytes);
 }
 
 DCP_INLINE void sum(const struct dcp_work *work, unsigned type) {

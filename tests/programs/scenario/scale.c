@@ -102,7 +102,8 @@ DRIVEN(failure_is_heard_behind_a_send_that_is_never_received) {
     for (size_t count = 1; rank == 2 && count <= 2; count++)
         OK(dc_send(values, 1, DC_INT32, 3, group, NULL));
     for (size_t count = 1; rank == 3 && count <= 2; count++)
-        CHECK(dc_recv(values, count, DC_INT32, 2, group, NULL) == (count == 1 ? DC_OK : DC_ERR_MISMATCH));
+        CHECK(dc_recv(values, count, DC_INT32, 2, group, NULL) ==
+              (count == 1 ? DC_OK : DC_ERR_MISMATCH));
     CHECK(await_failure(group) == DC_ERR_MISMATCH);
     meet();
 }

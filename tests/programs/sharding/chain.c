@@ -157,10 +157,12 @@ static dc_mesh *random_mesh(struct world *world) {
         ranks[other] = i;
     }
     int axes = 1 + (int)random_below(&world->shared, LENGTH(shape));
-    for (int axis = 0; axis < axes; room /= shape[axis++]) {
+    for (int axis = 0; axis < axes; axis++) {
         shape[axis] = 1 + (int)random_below(&world->shared, room < 3 ? (size_t)room : 3);
         if (axis + 1 == axes && !one_in(&world->shared, 4))
             shape[axis] = room;
+        CHECK(shape[axis] > 0);
+        room /= shape[axis];
     }
     dc_mesh *mesh;
     dc_mesh_options options = {sizeof options, axes, shape, NULL, ranks};
