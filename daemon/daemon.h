@@ -6,6 +6,7 @@
 #include "daemon/service/log.h"
 #include "proto/base/limits.h"
 #include "proto/base/list.h"
+#include "proto/engine/yield.h"
 
 #include <uv.h>
 
@@ -41,6 +42,7 @@ struct dcd {
     uv_idle_t poller;
     struct dcp_list hot;
     uint64_t last_activity;
+    struct dcp_yielder yielder;
     bool reap;
 };
 

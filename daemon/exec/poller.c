@@ -4,8 +4,6 @@
 #include "daemon/exec/shares.h"
 #include "daemon/fabric/fabric.h"
 
-#include <sched.h>
-
 #define COOLING_TIME (500 * DCP_MICROSECOND)
 #define LONGEST_RUN (40 * DCP_MICROSECOND)
 
@@ -14,8 +12,8 @@ static void set_awake(struct dcd_channel *channel) {
     atomic_store(&board->seats[board->seat_count].asleep, 0);
 }
 
-static bool poll_channel(struct dcd_channel *channel, uint64_t now) {
-    bool cooling = now > channel->last_activity + COOLING_TIME;
+static bool poll_channel(struct dcd_channel *channel, uint64_t now, uint64_t patience) {
+    bool cooling = now > channel->last_activity + patience;
     if (cooling)
         dcp_channel_mark_asleep(&channel->engine, channel->engine.board.seat_count);
     bool moved = dcd_ops_advance(channel);
@@ -34,9 +32,11 @@ static bool take_turn(struct dcd *dcd) {
     bool moved = dcd->fabric && dcd_fabric_progress(dcd->fabric);
     moved |= dcd_devices_poll(dcd->devices);
     uint64_t now = dcp_now();
+    bool shy = dcp_is_shy(&dcd->yielder, now);
     for (struct dcp_list *link = dcd->hot.next, *next = NULL; link != &dcd->hot; link = next) {
         next = link->next;
-        moved |= poll_channel(DCP_CONTAINER(link, struct dcd_channel, heat), now);
+        moved |= poll_channel(DCP_CONTAINER(link, struct dcd_channel, heat), now,
+                              shy ? 0 : COOLING_TIME);
     }
     moved |= dcd_shares_advance(dcd);
     if (dcd->reap) {
@@ -45,10 +45,10 @@ static bool take_turn(struct dcd *dcd) {
     }
     if (moved)
         dcd->last_activity = now;
-    else if (now < dcd->last_activity + COOLING_TIME || !dcp_list_empty(&dcd->hot))
-        sched_yield();
-    else if (!dcd->fabric || dcd_fabric_sleep(dcd->fabric))
-        return false;
+    else if (dcp_list_empty(&dcd->hot) && (shy || now >= dcd->last_activity + COOLING_TIME))
+        return dcd->fabric && !dcd_fabric_sleep(dcd->fabric);
+    else if (!shy)
+        dcp_yield(&dcd->yielder, dcp_now());
     return true;
 }
 

@@ -135,6 +135,7 @@ static void record_failure(struct dcd_group *group, const struct dcp_error *erro
     group->failed = true;
     if (!group->deferred_at)
         group->failure = *error;
+    dcp_error_make_sticky(&group->failure);
     error = &group->failure;
     struct dcp_board_header *control = group->roster.control;
     control->failure = *error;

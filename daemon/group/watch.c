@@ -56,6 +56,26 @@ static bool was_refused(const struct dcd_member *member, uint64_t channel, uint6
     return refusal && refusal->channel == channel && refusal->error.sequence == sequence;
 }
 
+static bool awaits_correction(const struct dcd_member *member) {
+    const struct dcd_refusal *refusal = member->refusal;
+    const struct dcd_group *group = member->group;
+    const struct dcd_channel *channel =
+        refusal ? dcd_channel_find(group->dcd, group->epoch, refusal->channel) : NULL;
+    for (uint32_t seat = 0; channel && seat < channel->engine.placement.seats; seat++)
+        if (dcd_channel_member_at(channel, seat) == member &&
+            !dcd_channel_has_posted(channel, seat, refusal->error.sequence))
+            return true;
+    return false;
+}
+
+bool dcd_watch_awaits_correction(const struct dcd_client *client) {
+    DCP_EACH (struct dcd_member, member, &client->members)
+        if (!member->group->failed && awaits_correction(member) &&
+            dcp_now() - member->refusal->time < 3 * REFUSAL_PATIENCE)
+            return true;
+    return false;
+}
+
 static void check_refusals(struct dcd_channel *channel, uint64_t sequence) {
     for (uint32_t seat = 0; seat < channel->engine.placement.seats; seat++) {
         const struct dcd_member *member = dcd_channel_member_at(channel, seat);
@@ -99,8 +119,10 @@ void dcd_watch_waiting(struct dcd_member *member, struct dcd_channel *channel,
 void dcd_watch_refused(struct dcd_member *member, uint64_t channel, const struct dcp_error *error) {
     if (!member->refusal)
         member->refusal = malloc(sizeof *member->refusal);
-    if (member->refusal)
-        *member->refusal = (struct dcd_refusal){channel, dcp_now(), *error};
+    if (!member->refusal)
+        return;
+    *member->refusal = (struct dcd_refusal){channel, dcp_now(), *error};
+    member->refusal->error.status = DC_ERR_MISMATCH; /* as the others will see it */
 }
 
 static void fail_for(struct dcd_group *group, uint32_t rank, const char *text) {
@@ -167,12 +189,8 @@ static void word_departure(const struct dcd_member *member, enum dcd_leaving how
     const struct dcd_refusal *refusal = member->refusal;
     dcd_group_name_rank(group, member->rank, text, size);
     dcp_text_append(text, size, " %s", verbs[how]);
-    const struct dcd_channel *channel =
-        refusal ? dcd_channel_find(group->dcd, group->epoch, refusal->channel) : NULL;
-    for (uint32_t seat = 0; channel && seat < channel->engine.placement.seats; seat++)
-        if (dcd_channel_member_at(channel, seat) == member &&
-            !dcd_channel_has_posted(channel, seat, refusal->error.sequence))
-            dcp_text_append(text, size, " after its call was refused: %s", refusal->error.text);
+    if (awaits_correction(member))
+        dcp_text_append(text, size, " after its call was refused: %s", refusal->error.text);
     dcp_text_sanitize(text, size);
 }
 

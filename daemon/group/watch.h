@@ -14,6 +14,8 @@ struct dcd_refusal {
 void dcd_watch_waiting(struct dcd_member *member, struct dcd_channel *channel,
                        const struct dcp_waiting *waiting);
 void dcd_watch_refused(struct dcd_member *member, uint64_t channel, const struct dcp_error *error);
+/* Whether the client has a refused call that it has yet to mend, which will soon fail its group. */
+bool dcd_watch_awaits_correction(const struct dcd_client *client);
 void dcd_watch_leaving(struct dcd_member *member, enum dcd_leaving how);
 
 /* Whether the rank is still in the wait that it last reported. */

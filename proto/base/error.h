@@ -39,4 +39,10 @@ const char *dcp_status_name(dc_status status);
             return tried_;         \
     } while (0)
 
+/* A group's failure must not read as a call that had no effect. */
+static inline void dcp_error_make_sticky(struct dcp_error *error) {
+    if (error->status == DC_ERR_INVALID)
+        error->status = DC_ERR_MISMATCH;
+}
+
 #endif

@@ -1,6 +1,7 @@
 #include "proto/base/text.h"
 
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
@@ -29,7 +30,8 @@ static size_t printable_length(const unsigned char *text) {
     }
     if (code < lowest[length] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff))
         return 0;
-    return length;
+    bool reorders = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+    return reorders ? 0 : length;
 }
 
 void dcp_text_sanitize(char *buffer, size_t size) {

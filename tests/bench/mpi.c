@@ -22,8 +22,10 @@ static int count_nodes(void) {
 }
 
 /* MPI ends the job on an error, so no call here returns one. */
-dc_status dcctl_library_open(struct dcctl_world *world, struct dcp_error *error) {
-    (void)error;
+dc_status dcctl_library_open(enum dcctl_memory memory, struct dcctl_world *world,
+                             struct dcp_error *error) {
+    if (memory == DCCTL_CUDA)
+        return dcp_fail(error, DC_ERR_INVALID, "the MPI libraries are measured on the host only");
     MPI_Init(NULL, NULL);
     *world = (struct dcctl_world){.nodes = count_nodes()};
     MPI_Comm_rank(MPI_COMM_WORLD, &world->rank);
@@ -49,6 +51,12 @@ dc_status dcctl_library_allocate(size_t bytes, void **memory, struct dcp_error *
 void dcctl_library_free(void *memory) {
     if (memory)
         MPI_Free_mem(memory);
+}
+
+dc_status dcctl_library_copy(void *to, const void *from, size_t bytes, struct dcp_error *error) {
+    (void)error;
+    memcpy(to, from, bytes);
+    return DC_OK;
 }
 
 static bool execute(const struct dcctl_case *test) {

@@ -295,7 +295,7 @@ static void experts(void) {
 
     routing.global_rows = rank == 0 ? 1 : CAPACITY;
     dc_status status = dc_dispatch(in, out, &routing, DC_INT32, world, stream);
-    GIVES(status == DC_OK ? dc_stream_sync(context, stream) : status, DC_ERR_INVALID, "overflow");
+    GIVES(status == DC_OK ? dc_stream_sync(context, stream) : status, DC_ERR_MISMATCH, "overflow");
     free(sent);
     free(got);
 }

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from support.build import BUILD, DCCTL
+from support.cuda import driver_env, needs_cuda
 from support.dcctl import Dcctl
 
 BRIEF = ("--time", "1ms")
@@ -87,3 +88,12 @@ def test_progress_shows_on_a_terminal(dcctl):
     with dcctl.on_terminal("bench", "broadcast", "--nodes=1", "-s8,1M", *BRIEF) as terminal:
         terminal.expect("measuring 1 MiB (2 of 2)")
         terminal.process.finish()
+
+
+@needs_cuda
+@pytest.mark.parametrize("operation", ["all-reduce", "broadcast", "dispatch"])
+def test_device_memory_is_measured_and_checked(sandbox, operation):
+    options = ["--memory", "cuda", "--sizes", "8,100K", "--time", "1ms", "--json"]
+    report = json.loads(Dcctl(sandbox).run("bench", operation, *options, env=driver_env()).stdout)
+    assert report["memory"] == "cuda"
+    assert [row["wrong_elements"] for row in report["results"]] == [0, 0]

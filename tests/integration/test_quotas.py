@@ -162,7 +162,7 @@ def test_daemon_does_not_commit_a_clients_buffer(node: Cluster) -> None:
     env = {"DC_SUBMIT": "socket"}
     job = node.launch(scenario("delegate_pages_that_were_given_back"), 2, env=env)
     for rank in job:
-        assert failure(rank, "DC_ERR_INVALID", "not committed").rank == 1
+        assert failure(rank, "DC_ERR_MISMATCH", "not committed").rank == 1
     job.finish()
 
 

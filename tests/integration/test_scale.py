@@ -58,7 +58,9 @@ def test_data_that_outruns_the_news_of_its_senders_abort_is_not_a_success(sandbo
 
 @pytest.mark.parametrize(("size", "chosen"), [("8", "gathered"), ("256M", "sliced")])
 def test_plan_chooses_by_size(sandbox, size, chosen):
-    plan = Dcctl(sandbox).json("plan", "all-reduce", "--nodes", 512, "--per-node", 8, "-s", size)
+    plan = Dcctl(sandbox).json(
+        "plan", "all-reduce", "--nodes", 512, "--ranks-per-node", 8, "-s", size
+    )
     assert (plan["agreement_stages"], plan["agreement_messages"]) == (3, 21)
     assert [travel["name"] for travel in plan["travels"] if travel["chosen"]] == [chosen]
     if chosen == "gathered":
@@ -80,5 +82,5 @@ def test_a_failure_waits_only_briefly_for_earlier_operations(start_cluster):
 def test_the_daemon_does_not_commit_an_input_to_send_it(start_cluster):
     job = start_cluster(2).launch(scenario("delegate_pages_that_were_given_back"), 2)
     for rank in job:
-        assert failure(rank, "DC_ERR_INVALID", "not committed").rank == 1
+        assert failure(rank, "DC_ERR_MISMATCH", "not committed").rank == 1
     job.finish()

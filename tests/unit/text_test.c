@@ -31,6 +31,7 @@ TEST(printable_text_is_kept) {
 TEST(control_characters_are_replaced) {
     assert_sanitizes("a\n\t\x1b[2J\x7f", "a???[2J?");
     assert_sanitizes("\xc2\x80\xc2\x9f", "????");
+    assert_sanitizes("a\xe2\x80\xaez", "a???z"); // NOLINT(misc-misleading-bidirectional)
 }
 
 TEST(bad_utf8_is_replaced) {

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <dcclient.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 static dc_context *context;
 static dc_group *group;
@@ -11,8 +12,22 @@ static dc_status explain(dc_status status, struct dcp_error *error) {
     return status == DC_OK ? DC_OK : dcp_fail(error, status, "%s", dc_last_error());
 }
 
-dc_status dcctl_library_open(struct dcctl_world *world, struct dcp_error *error) {
-    DCP_TRY(explain(dc_open(DC_HOST, NULL, &context), error));
+/* A CUDA context's calls return at once. */
+static dc_status complete(dc_status status, struct dcp_error *error) {
+    return explain(status == DC_OK ? dc_stream_sync(context, NULL) : status, error);
+}
+
+/* The GPU of the local rank's number if there is one, and otherwise the first. */
+static dc_status open_gpu(void) {
+    const char *local = getenv("LOCAL_RANK");
+    int device = local ? (int)strtol(local, NULL, 10) : 0;
+    return device > 0 && dc_open(device, NULL, &context) == DC_OK ? DC_OK
+                                                                  : dc_open(0, NULL, &context);
+}
+
+dc_status dcctl_library_open(enum dcctl_memory memory, struct dcctl_world *world,
+                             struct dcp_error *error) {
+    DCP_TRY(explain(memory == DCCTL_CUDA ? open_gpu() : dc_open(DC_HOST, NULL, &context), error));
     DCP_TRY(explain(dc_group_join(context, NULL, &group), error));
     *world = (struct dcctl_world){.rank = dc_group_rank(group), .ranks = dc_group_size(group)};
     for (int rank = 0; rank < world->ranks; rank++)
@@ -35,6 +50,21 @@ dc_status dcctl_library_allocate(size_t bytes, void **memory, struct dcp_error *
 void dcctl_library_free(void *memory) {
     if (memory)
         dc_free(context, memory);
+}
+
+/* A message to oneself reaches a device without CUDA's own calls. */
+dc_status dcctl_library_copy(void *to, const void *from, size_t bytes, struct dcp_error *error) {
+    dc_op send = {.size = sizeof send,
+                  .type = DC_UINT8,
+                  .peer = dc_group_rank(group),
+                  .group = group,
+                  .count = bytes};
+    dc_op ops[] = {send, send};
+    ops[0].kind = DC_OP_SEND;
+    ops[0].in.data = (void *)from;
+    ops[1].kind = DC_OP_RECV;
+    ops[1].out.data = to;
+    return complete(dc_submit(ops, 2, NULL), error);
 }
 
 static dc_status dispatch(const struct dcctl_case *test) {
@@ -90,14 +120,15 @@ dc_status dcctl_library_repeat(const struct dcctl_case *test, uint64_t times,
                                struct dcp_error *error) {
     for (uint64_t i = 0; i < times; i++)
         DCP_TRY(explain(execute(test), error));
-    return DC_OK;
+    return complete(DC_OK, error);
 }
 
 dc_status dcctl_library_barrier(struct dcp_error *error) {
-    return explain(dc_barrier(group, NULL), error);
+    return complete(dc_barrier(group, NULL), error);
 }
 
 dc_status dcctl_library_combine(double *values, size_t count, dc_reduction reduction,
                                 struct dcp_error *error) {
-    return explain(dc_all_reduce(values, values, count, DC_FLOAT64, reduction, group, NULL), error);
+    return complete(dc_all_reduce(values, values, count, DC_FLOAT64, reduction, group, NULL),
+                    error);
 }

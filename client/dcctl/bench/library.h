@@ -8,7 +8,8 @@
 
 enum dcctl_memory {
     DCCTL_DC_ALLOC = 1,
-    DCCTL_MALLOC
+    DCCTL_MALLOC,
+    DCCTL_CUDA
 };
 
 struct dcctl_world {
@@ -16,12 +17,16 @@ struct dcctl_world {
     char library[128]; /* its name and version */
 };
 
-dc_status dcctl_library_open(struct dcctl_world *world, struct dcp_error *error);
+dc_status dcctl_library_open(enum dcctl_memory memory, struct dcctl_world *world,
+                             struct dcp_error *error);
 void dcctl_library_close(void);
 
 /* The library's own kind of memory. */
 dc_status dcctl_library_allocate(size_t bytes, void **memory, struct dcp_error *error);
 void dcctl_library_free(void *memory);
+
+/* Between that and the host's. */
+dc_status dcctl_library_copy(void *to, const void *from, size_t bytes, struct dcp_error *error);
 
 dc_status dcctl_library_repeat(const struct dcctl_case *test, uint64_t times,
                                struct dcp_error *error);

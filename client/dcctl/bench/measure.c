@@ -14,19 +14,40 @@
 #define MOST_SAMPLES 100000
 
 struct trial {
-    const struct dcctl_case *test;
+    const struct dcctl_case *test; /* on the host */
+    struct dcctl_case run;         /* the same, unless its buffers are on a device */
     const struct dcctl_method *method;
     uint64_t round;
     double *samples; /* nanoseconds an operation */
 };
 
+static dc_status mirror(void *to, const void *from, size_t count, dc_type type,
+                        struct dcp_error *error) {
+    return to == from ? DC_OK : dcctl_library_copy(to, from, count * dcp_type_size(type), error);
+}
+
+static dc_status upload(struct trial *trial, struct dcp_error *error) {
+    const struct dcctl_case *test = trial->test;
+    DCP_TRY(mirror(trial->run.in, test->in, test->in_count, test->type, error));
+    return mirror(trial->run.out, test->out, test->out_count, test->type, error);
+}
+
+static dc_status count_wrong(struct trial *trial, uint64_t *wrong, struct dcp_error *error) {
+    const struct dcctl_case *test = trial->test;
+    DCP_TRY(mirror(test->out, trial->run.out, test->out_count, test->type, error));
+    *wrong += dcctl_case_count_wrong(test, trial->round);
+    return DC_OK;
+}
+
 static dc_status take_sample(struct trial *trial, uint64_t batch, double *sample,
                              struct dcp_error *error) {
-    if (trial->method->rewrite)
+    if (trial->method->rewrite) {
         dcctl_case_write_input(trial->test, ++trial->round);
+        DCP_TRY(upload(trial, error));
+    }
     DCP_TRY(dcctl_library_barrier(error));
     uint64_t start = dcp_now();
-    DCP_TRY(dcctl_library_repeat(trial->test, batch, error));
+    DCP_TRY(dcctl_library_repeat(&trial->run, batch, error));
     *sample = (double)(dcp_now() - start) / (double)batch;
     return DC_OK;
 }
@@ -74,7 +95,7 @@ static dc_status time_singly(struct trial *trial, size_t count, struct dcp_error
     DCP_TRY(dcctl_library_barrier(error));
     uint64_t start = dcp_now();
     for (size_t i = 0; i < count; i++) {
-        DCP_TRY(dcctl_library_repeat(trial->test, 1, error));
+        DCP_TRY(dcctl_library_repeat(&trial->run, 1, error));
         uint64_t end = dcp_now();
         trial->samples[i] = (double)(end - start);
         start = end;
@@ -100,29 +121,46 @@ static dc_status time_case(struct trial *trial, uint64_t cost, struct dcctl_resu
 }
 
 /* New inputs too, so that a result left over from earlier cannot pass. */
-static void start_afresh(struct trial *trial) {
+static dc_status start_afresh(struct trial *trial, struct dcp_error *error) {
     dcctl_case_write_input(trial->test, ++trial->round);
     dcctl_case_poison_output(trial->test);
+    return upload(trial, error);
 }
 
 static dc_status run_trial(struct trial *trial, struct dcctl_result *result,
                            struct dcp_error *error) {
-    start_afresh(trial);
-    DCP_TRY(dcctl_library_repeat(trial->test, 1, error));
-    uint64_t wrong = dcctl_case_count_wrong(trial->test, trial->round);
+    DCP_TRY(start_afresh(trial, error));
+    DCP_TRY(dcctl_library_repeat(&trial->run, 1, error));
+    uint64_t wrong = 0;
+    DCP_TRY(count_wrong(trial, &wrong, error));
 
     uint64_t cost = 1;
     DCP_TRY(dcctl_library_barrier(error));
     DCP_TRY(estimate(trial, &cost, error));
-    start_afresh(trial);
+    DCP_TRY(start_afresh(trial, error));
     DCP_TRY(time_case(trial, cost, result, error));
-    wrong += dcctl_case_count_wrong(trial->test, trial->round);
+    DCP_TRY(count_wrong(trial, &wrong, error));
 
     /* A library that cannot add must not get to hide this rank's count. */
     double total = (double)wrong;
     DCP_TRY(dcctl_library_combine(&total, 1, DC_SUM, error));
     result->wrong = total > (double)wrong ? (uint64_t)total : wrong;
     return DC_OK;
+}
+
+static dc_status run_on_device(struct trial *trial, struct dcctl_result *result,
+                               struct dcp_error *error) {
+    struct dcctl_case *run = &trial->run;
+    size_t size = dcp_type_size(run->type);
+    run->in = run->out = NULL;
+    dc_status status = dcctl_library_allocate(run->in_count * size, &run->in, error);
+    if (status == DC_OK)
+        status = dcctl_library_allocate(run->out_count * size, &run->out, error);
+    if (status == DC_OK)
+        status = run_trial(trial, result, error);
+    dcctl_library_free(run->in);
+    dcctl_library_free(run->out);
+    return status;
 }
 
 static dc_status allocate(unsigned kind, size_t bytes, void **memory, struct dcp_error *error) {
@@ -137,12 +175,16 @@ static dc_status allocate(unsigned kind, size_t bytes, void **memory, struct dcp
 dc_status dcctl_measure(struct dcctl_case *test, const struct dcctl_method *method,
                         struct dcctl_result *result, struct dcp_error *error) {
     size_t size = dcp_type_size(test->type);
-    struct trial trial = {test, method, 0, dcctl_need(calloc(MOST_SAMPLES, sizeof(double)))};
+    struct trial trial = {.test = test,
+                          .method = method,
+                          .samples = dcctl_need(calloc(MOST_SAMPLES, sizeof(double)))};
     dc_status status = allocate(method->memory, test->in_count * size, &test->in, error);
     if (status == DC_OK)
         status = allocate(method->memory, test->out_count * size, &test->out, error);
+    trial.run = *test;
     if (status == DC_OK)
-        status = run_trial(&trial, result, error);
+        status = method->memory == DCCTL_CUDA ? run_on_device(&trial, result, error)
+                                              : run_trial(&trial, result, error);
 
     void (*release)(void *) = method->memory == DCCTL_DC_ALLOC ? dcctl_library_free : free;
     release(test->in);

@@ -13,7 +13,9 @@
 #include <unistd.h>
 
 const char *dcctl_memory_name(unsigned memory) {
-    return memory == DCCTL_DC_ALLOC ? "dc_alloc" : memory == DCCTL_MALLOC ? "malloc" : NULL;
+    static const char *const names[] = {
+        [DCCTL_DC_ALLOC] = "dc_alloc", [DCCTL_MALLOC] = "malloc", [DCCTL_CUDA] = "cuda"};
+    return memory <= DCCTL_CUDA ? names[memory] : NULL;
 }
 
 static dc_status parse_range(struct dcctl_sweep *sweep, char *text, struct dcp_error *error) {
@@ -137,7 +139,7 @@ int dcctl_sweep_run(const struct dcctl_sweep *sweep) {
     struct dcctl_world world = {0};
     struct dcp_error error;
     uint64_t wrong = 0;
-    dc_status status = dcctl_library_open(&world, &error);
+    dc_status status = dcctl_library_open(sweep->method.memory, &world, &error);
     if (status == DC_OK) {
         cJSON *report = describe_sweep(sweep, &world);
         cJSON *results = dcctl_need(cJSON_AddArrayToObject(report, "results"));

@@ -18,6 +18,9 @@ static const struct {
                   {"all-to-all", DC_OP_ALL_TO_ALL}};
 static const char *const travels[] = {[DCP_GATHERED] = "gathered", [DCP_SLICED] = "sliced"};
 
+static const enum dcp_space spaces[] = {
+    [DCCTL_DC_ALLOC] = DCP_SHARED, [DCCTL_MALLOC] = DCP_PRIVATE, [DCCTL_CUDA] = DCP_ON_DEVICE};
+
 static uint64_t nodes = 2, seats = 1;
 static const char *size = "1M";
 static unsigned memory = DCCTL_DC_ALLOC;
@@ -26,7 +29,7 @@ static bool steps, json;
 static const struct dcctl_option options[] = {
     {"nodes", 0, DCCTL_COUNT, "K", "Number of nodes (default 2)", .target = &nodes,
      .most = DCP_MAX_NODES},
-    {"per-node", 0, DCCTL_COUNT, "N", "Ranks on each node (default 1)", .target = &seats,
+    {"ranks-per-node", 0, DCCTL_COUNT, "N", "Ranks on each node (default 1)", .target = &seats,
      .most = DCP_MAX_SEATS},
     {"size", 's', DCCTL_TEXT, "SIZE", "Of a rank's larger buffer of float32 (default 1M)",
      .target = &size},
@@ -153,7 +156,7 @@ static int run(const struct dcctl_arguments *arguments) {
                       .count = dcp_divide_up(bytes, blocks * sizeof(float))},
         .ranks = (uint32_t)ranks,
         .seats = (uint32_t)seats,
-        .space = memory == DCCTL_DC_ALLOC ? DCP_SHARED : DCP_PRIVATE};
+        .space = spaces[memory]};
     struct dcp_plan plan;
     bool early = false;
     if (dcp_sketch_plan(&sketch, 0, 0, &plan, &early, &error) != DC_OK)
@@ -172,8 +175,8 @@ const struct dcctl_command dcctl_plan_command = {
     .summary = "Show how an operation would cross the network",
     .details = "Prints the first node's part, and the cost model's choice where there is one. It "
                "needs no daemon.",
-    .examples = "dcctl plan all-reduce --nodes 64 --per-node 8 --size 256M\n"
-                "dcctl plan all-gather --per-node 2 --memory malloc --steps",
+    .examples = "dcctl plan all-reduce --nodes 64 --ranks-per-node 8 --size 256M\n"
+                "dcctl plan all-gather --ranks-per-node 2 --memory malloc --steps",
     .options = options,
     .operands = DCCTL_ONE_CHOICE,
     .operand = "OPERATION",

@@ -64,6 +64,7 @@ typedef struct dc_layout {
     dc_shape shape;      /* of the whole tensor */
     int placement_count; /* one for each axis of the mesh; 0: replicated along all */
     dc_placement placements[DC_MAX_AXES];
+    uint64_t reserved[4]; /* zero; layouts go in arrays, so they cannot grow */
 } dc_layout;
 
 /* Sets the placements of a layout that has its mesh and shape, from text such as "S0,R,Pavg":

@@ -2,13 +2,13 @@
 
 #include "proto/engine/bell.h"
 
-#include <sched.h>
-
 #define SPIN_TIME (20 * DCP_MICROSECOND)
 #define YIELD_TIME DCP_MILLISECOND
 #define CHECK_PERIOD (100 * DCP_MILLISECOND)
 #define LONGEST_POLL (2 * DCP_MILLISECOND)
 #define TURNS_PER_CLOCK 32
+
+_Thread_local struct dcp_yielder dcc_yielder;
 
 struct waiter {
     dc_context *context;
@@ -35,7 +35,8 @@ static enum dcc_pulse look_then_sleep(struct waiter *waiter) {
     if (pulse == DCC_IDLE) {
         uint64_t time = dcp_min(waiter->next_check, waiter->deadline) - waiter->now;
         if (waiter->turn.polls)
-            time = dcp_min(time, dcp_min((waiter->now - waiter->idle_since) / 16, LONGEST_POLL));
+            time =
+                dcp_min(time, dcp_min((waiter->now - waiter->idle_since) / 16 + 1, LONGEST_POLL));
         dcp_bell_wait(context->bell, heard, time);
     }
     atomic_fetch_sub(&context->sleepers, 1);
@@ -55,9 +56,9 @@ static enum dcc_pulse after_idling(struct waiter *waiter) {
     uint64_t idle = waiter->now - waiter->idle_since;
     if (idle < SPIN_TIME && !waiter->turn.crowded)
         return spin(waiter);
-    if (idle >= YIELD_TIME)
+    if (idle >= YIELD_TIME || dcp_is_shy(&dcc_yielder, waiter->now))
         return look_then_sleep(waiter);
-    sched_yield();
+    dcp_yield(&dcc_yielder, waiter->now);
     return look(waiter, false);
 }
 

@@ -3,6 +3,9 @@
 #define DCC_WAIT_H
 
 #include "client/lib/context/context.h"
+#include "proto/engine/yield.h"
+
+extern _Thread_local struct dcp_yielder dcc_yielder;
 
 enum dcc_pulse {
     DCC_IDLE,

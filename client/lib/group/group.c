@@ -12,6 +12,7 @@ static void record_failure(dc_group *group, const struct dcp_error *error) {
     if (!atomic_load(&group->failed)) {
         group->failure = *error;
         dcp_error_sanitize(&group->failure);
+        dcp_error_make_sticky(&group->failure);
         if (group->flag)
             atomic_store(group->flag, group->failure.status);
         atomic_store(&group->failed, true);

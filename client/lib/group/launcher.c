@@ -1,6 +1,8 @@
 #pragma GCC diagnostic ignored "-Wformat-overflow"
 #include "client/lib/group/launcher.h"
 
+#include "proto/base/units.h"
+
 #include "proto/base/text.h"
 #include "proto/base/util.h"
 
@@ -110,7 +112,10 @@ dc_status dcc_launcher_timeout(double *seconds, struct dcp_error *error) {
         value = value * 10 + (*c - '0');
     for (c += *c == '.' && c[1]; *c >= '0' && *c <= '9'; c++)
         value += (*c - '0') * (scale /= 10);
-    if (*c)
+    uint64_t nanoseconds = 0;
+    if (*c && dcp_parse_duration(text, &nanoseconds, error) == DC_OK)
+        value = (double)nanoseconds / 1e9;
+    else if (*c)
         return dcp_fail(error, DC_ERR_INVALID,
                         "DC_TIMEOUT is \"%s\"; set it to a number of seconds, or 0 for no limit",
                         text);

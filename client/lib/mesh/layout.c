@@ -1,6 +1,7 @@
 #include "client/lib/context/errors.h"
 #include "client/lib/mesh/mesh.h"
 #include "proto/base/text.h"
+#include "proto/base/util.h"
 #include "proto/mesh/notation.h"
 #include "proto/mesh/rule.h"
 
@@ -51,6 +52,10 @@ static dc_status read_placements(const dc_layout *layout, struct dcc_layout *che
 dc_status dcc_layout_read(const dc_layout *layout, struct dcc_layout *checked,
                           struct dcp_error *error) {
     DCC_REQUIRE(layout);
+    for (size_t i = 0; i < DCP_LENGTH(layout->reserved); i++)
+        if (layout->reserved[i])
+            return dcp_fail(error, DC_ERR_INVALID,
+                            "dc_layout.reserved is not zero; clear the struct first");
     dc_status status = read_frame(layout, layout->mesh, checked, error);
     if (status == DC_OK)
         status = read_placements(layout, checked, error);

@@ -155,15 +155,19 @@ static bool finish(struct dcc_shortcut *shortcut) {
     struct dcc_channel *channel = shortcut->channel;
     uint32_t seat = shortcut->end->seat, arrived = 0;
     bool crowded = false;
+    /* Spinning ends within two microseconds, which is not worth another look at the clock. */
+    uint64_t now = shortcut->entry->posted;
     for (unsigned turn = 0;
          !dcc_seats_arrived(&channel->engine.board, shortcut->sequence, seat, &arrived); turn++) {
         crowded = turn ? crowded : dcc_seat_is_crowded(channel, seat);
         if (turn == (crowded ? YIELDS : SPINS) || dcp_channel_halted(&channel->engine))
             return false;
-        if (crowded)
-            sched_yield();
-        else
+        if (!crowded)
             dcp_relax();
+        else if (dcp_is_shy(&dcc_yielder, now))
+            return false;
+        else
+            now = dcp_yield(&dcc_yielder, now);
     }
     struct dcp_small small = {.channel = &channel->engine,
                               .sequence = shortcut->sequence,
@@ -173,8 +177,7 @@ static bool finish(struct dcc_shortcut *shortcut) {
                               .out = shortcut->has[DCP_OUT] ? shortcut->op->out.data : NULL};
     if (!dcc_seat_run_small(channel, &small))
         return false;
-    /* Spinning ends within two microseconds, which is not worth another look at the clock. */
-    succeed(shortcut, crowded ? dcp_now() : shortcut->entry->posted);
+    succeed(shortcut, now);
     return true;
 }
 
@@ -194,7 +197,7 @@ dc_status dcc_shortcut_adopt(struct dcc_shortcut *shortcut, struct dcc_task *tas
         /* Another thread has just freed a buffer. Peers may use the record, so the holds stay. */
         dcc_group_fail(group, dcc_error());
         dcc_task_retire(task);
-        return status;
+        return DC_ERR_MISMATCH;
     }
     task->sequence = shortcut->sequence;
     task->state = shortcut->state;

@@ -51,9 +51,11 @@ static dc_status refuse_task(dc_status status, const dc_op *op, const struct dcc
 }
 
 dc_status dcc_give_up(dc_status status, dc_group *group) {
-    if (status != DC_OK)
-        dcc_group_fail(group, dcc_error());
-    return status;
+    if (status == DC_OK)
+        return DC_OK;
+    dcc_group_fail(group, dcc_error());
+    dcp_error_make_sticky(dcc_error());
+    return (dc_status)dcc_error()->status;
 }
 
 static dc_status check_op(const dc_op *op, dc_context *context) {

@@ -1,5 +1,7 @@
 #include "daemon/inspect/facts/survey.h"
 
+#include "daemon/group/watch.h"
+
 #include "daemon/group/join.h"
 #include "daemon/inspect/agenda.h"
 #include "proto/base/process.h"
@@ -181,7 +183,8 @@ static void add_agenda(const struct dcd_client *client, const struct dcp_agenda 
             .stream = heads[i].stream,
             .role = (uint8_t)heads[i].role,
             .hold = heads[cause].listing.hold,
-            .sole = heads[i].listing.sole};
+            /* A refusal explains the wait better than the cycle that it leads to. */
+            .sole = heads[i].listing.sole && !dcd_watch_awaits_correction(client)};
         dcd_facts_add(facts, DCD_QUEUES, &queue);
     }
 }

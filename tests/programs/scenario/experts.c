@@ -107,7 +107,7 @@ SCENARIO(experts_over_capacity_write_no_row, 3) {
     OK(dc_broadcast(&needed, &needed, 1, DC_INT64, 1, world, NULL));
     traffic.routing.flags = DC_ROUTING_EXCHANGE;
     traffic.routing.global_rows -= rank == 1;
-    CHECK(mentions(check_fails_everywhere(&traffic, DC_ERR_INVALID), text("%ld", needed - 1)));
+    CHECK(mentions(check_fails_everywhere(&traffic, DC_ERR_MISMATCH), text("%ld", needed - 1)));
 }
 
 SCENARIO(experts_with_a_negative_count_write_no_row, 3) {
@@ -115,7 +115,7 @@ SCENARIO(experts_with_a_negative_count_write_no_row, 3) {
     draw_traffic(&traffic, 3);
     memcpy(traffic.global_counts, traffic.expected_counts, sizeof traffic.global_counts);
     traffic.rows[1][0] = -6;
-    CHECK(mentions(check_fails_everywhere(&traffic, DC_ERR_INVALID), "-6"));
+    CHECK(mentions(check_fails_everywhere(&traffic, DC_ERR_MISMATCH), "-6"));
 }
 
 /* The totals of each pair agree, and only their division among the experts does not. */

@@ -124,3 +124,14 @@ SCENARIO(uneven_collectives_disagree, 3) {
           DC_ERR_MISMATCH, "rank 2", "17", "13");
     CHECK(is_all(out, 30, POISON));
 }
+
+SCENARIO(a_refusal_explains_the_deadlock_that_follows_it, 2) {
+    int32_t value = 0;
+    dc_group *group = new_group("refused");
+    if (rank == 0)
+        GIVES(dc_all_reduce(&value, &value, 1, DC_INT32, DC_SUM, group, NULL), DC_ERR_MISMATCH,
+              "rank 1", "NULL");
+    else
+        GIVES(dc_all_reduce(NULL, NULL, 1, DC_INT32, DC_SUM, group, NULL), DC_ERR_INVALID, "NULL");
+    meet();
+}

@@ -80,6 +80,6 @@ SCENARIO(refused_slice_reaches_its_receiver, 2) {
     if (rank == 0)
         GIVES(dc_partial_send(values, 12, DC_INT32, 5, 0, 1, group, NULL), DC_ERR_INVALID, "12");
     else
-        GIVES(dc_recv(values, 4, DC_INT32, 0, group, NULL), DC_ERR_INVALID, "rank 0", "12", "5");
-    GIVES(await_failure(group), DC_ERR_INVALID);
+        GIVES(dc_recv(values, 4, DC_INT32, 0, group, NULL), DC_ERR_MISMATCH, "rank 0", "12", "5");
+    GIVES(await_failure(group), DC_ERR_MISMATCH);
 }

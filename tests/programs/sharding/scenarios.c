@@ -181,10 +181,10 @@ static void refuse_meshes(void) {
 
 static void refuse_layouts(void) {
     dc_dtensor *tensor;
-    dc_layout layout = {"w", square, {2, {4, 4}}, 1, {{DC_SHARD, 0, 0}}};
+    dc_layout layout = {"w", square, {2, {4, 4}}, 1, {{DC_SHARD, 0, 0}}, {0}};
     GIVES(dc_dtensor_zeros(&layout, DC_FLOAT32, &tensor), DC_ERR_INVALID, "\"w\"", "count is 1",
           "2x2 needs 2");
-    layout = (dc_layout){"w", line, {2, {4, 4}}, 1, {{DC_SHARD, 2, 0}}};
+    layout = (dc_layout){"w", line, {2, {4, 4}}, 1, {{DC_SHARD, 2, 0}}, {0}};
     GIVES(dc_dtensor_zeros(&layout, DC_FLOAT32, &tensor), DC_ERR_INVALID, "\"w\"", "dimension 2",
           "[4,4]");
     layout.placements[0].dim = -1;
