@@ -407,6 +407,9 @@
     <array-type-def dimensions="1" type-id="8f92235e" size-in-bits="infinite" id="1e7b9b2b">
       <subrange length="infinite" type-id="f0981eeb" id="031f2035" />
     </array-type-def>
+    <array-type-def dimensions="1" type-id="9c313c2d" size-in-bits="256" id="85c64d26">
+      <subrange length="4" type-id="f0981eeb" id="16fe7105" />
+    </array-type-def>
     <union-decl name="pthread_mutex_t" size-in-bits="320" naming-typedef-id="7a6844eb" visibility="default" id="70681f9b">
       <data-member access="public">
         <var-decl name="__data" type-id="4c734837" visibility="default" />
