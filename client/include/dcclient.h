@@ -254,6 +254,11 @@ typedef struct dc_op {
  * other overlap with an output is allowed. */
 dc_status dc_submit(const dc_op *ops, size_t count, dc_stream *stream);
 
+/* For a binding whose own checks refuse a call: ranks that wait for the operation learn `reason`,
+ * as if dc_submit had refused it. Only `size`, `kind`, `group`, `peer` and `label` count. Returns
+ * DC_ERR_INVALID. */
+dc_status dc_refuse(const dc_op *op, const char *reason);
+
 /* ---- Collectives ----------------------------------------------------------------------------- */
 
 dc_status dc_barrier(dc_group *group, dc_stream *stream);

@@ -39,15 +39,25 @@ dc_status dcc_refuse_op(dc_status status, const char *call, const dc_op *op) {
     return refuse_on(status, call, group, channel, channel ? &channel->ends[receiving] : NULL);
 }
 
-static dc_status refuse_task(dc_status status, const dc_op *op, const struct dcc_task *task) {
+/* `inner_kind`, unless 0, names the operation in place of the record's own kind. */
+static dc_status refuse_as(dc_status status, const dc_op *op, uint32_t inner_kind) {
     bool paired = op->kind == DC_OP_SEND || op->kind == DC_OP_RECV;
     char call[128];
     snprintf(call, sizeof call, "%s%s%.63s%s",
-             dcp_kind_name(paired             ? DCP_OP_MESSAGE
-                           : task->extra.kind ? task->extra.kind
-                                              : op->kind),
+             dcp_kind_name(paired       ? DCP_OP_MESSAGE
+                           : inner_kind ? inner_kind
+                                        : op->kind),
              op->label ? " \"" : "", op->label ? op->label : "", op->label ? "\"" : "");
     return dcc_refuse_op(status, call, op);
+}
+
+dc_status dc_refuse(const dc_op *op, const char *reason) {
+    DCC_REQUIRE(op);
+    DCC_REQUIRE(reason);
+    dc_op refused;
+    DCP_TRY(dcc_read_struct(&refused, sizeof refused, op, "dc_op"));
+    DCP_TRY(dcc_group_check(refused.group));
+    return refuse_as(dcc_invalid("%s", reason), &refused, 0);
 }
 
 dc_status dcc_give_up(dc_status status, dc_group *group) {
@@ -87,7 +97,7 @@ static dc_status encode(struct dcc_batch *batch, dc_context *context, const dc_o
         if (dcp_channel_halted(&op->group->collectives->engine) && dcc_group_failure(op->group))
             status = dcc_report(&op->group->failure, NULL);
         else if (status != DC_OK)
-            refuse_task(status, op, task);
+            refuse_as(status, op, task->extra.kind);
     }
     for (size_t i = 0; status != DC_OK && i < encoded; i++)
         dcc_task_discard(&batch->tasks[i], context);
