@@ -12,7 +12,7 @@ from dcclient import _library
 from dcclient._context import Context
 from dcclient._group import Group
 from dcclient._memory import Memory
-from dcclient._mesh import Layout, Mesh, Piece, redistribute
+from dcclient._mesh import Layout, Mesh, Piece, redistribute, redistribute_many
 from dcclient._operation import Reduction
 from dcclient._stream import Batch, Stream
 from dcclient._views import Array, Blocks
@@ -50,4 +50,5 @@ __all__ = [
     "TimedOutError",
     "Work",
     "redistribute",
+    "redistribute_many",
 ]

@@ -22,6 +22,7 @@ from dcclient._library import (
     text,
 )
 from dcclient._operation import Kind, Operation, Reduction, Side, reduction_named
+from dcclient._refusals import announced
 from dcclient._stream import Batch, Stream
 from dcclient._views import (
     HOST,
@@ -115,6 +116,7 @@ class Group:
             raise InvalidError(f"group {self.name!r} has no parent, or no rank {rank}")
         return number
 
+    @announced(_operation.ALL_GATHER, "split")
     def split(
         self,
         color: int | None,
@@ -188,9 +190,11 @@ class Group:
 
     # Collectives
 
+    @announced(_operation.BARRIER)
     def barrier(self, *, stream: Queue = None) -> Work:
         return self._submit(stream, _operation.BARRIER, None, None)
 
+    @announced(_operation.ALL_REDUCE)
     def all_reduce(
         self, array: Array, out: Array | None = None, *, op: Reduction = "sum", stream: Queue = None
     ) -> Work:
@@ -199,6 +203,7 @@ class Group:
         source = target if out is None else readable(array)
         return self._submit(stream, _operation.ALL_REDUCE, source, target, op)
 
+    @announced(_operation.REDUCE)
     def reduce(
         self,
         array: Array,
@@ -212,6 +217,7 @@ class Group:
         target = writable(array if out is None else out) if self.rank == root else None
         return self._submit(stream, _operation.REDUCE, readable(array), target, op, root)
 
+    @announced(_operation.BROADCAST)
     def broadcast(
         self, array: Array, out: Array | None = None, *, root: int, stream: Queue = None
     ) -> Work:
@@ -220,20 +226,24 @@ class Group:
         source = readable(array) if self.rank == root else None
         return self._submit(stream, _operation.BROADCAST, source, target, None, root)
 
+    @announced(_operation.ALL_GATHER)
     def all_gather(self, array: Array, out: Blocks, *, stream: Queue = None) -> Work:
         return self._submit(stream, _operation.ALL_GATHER, readable(array), writable_blocks(out))
 
+    @announced(_operation.REDUCE_SCATTER)
     def reduce_scatter(
         self, blocks: Blocks, out: Array, *, op: Reduction = "sum", stream: Queue = None
     ) -> Work:
         source = readable_blocks(blocks)
         return self._submit(stream, _operation.REDUCE_SCATTER, source, writable(out), op)
 
+    @announced(_operation.GATHER)
     def gather(self, array: Array, out: Blocks | None, *, root: int, stream: Queue = None) -> Work:
         """`out` counts only on the root."""
         target = writable_blocks(_on_root(out)) if self.rank == root else None
         return self._submit(stream, _operation.GATHER, readable(array), target, None, root)
 
+    @announced(_operation.SCATTER)
     def scatter(
         self, blocks: Blocks | None, out: Array, *, root: int, stream: Queue = None
     ) -> Work:
@@ -241,18 +251,21 @@ class Group:
         source = readable_blocks(_on_root(blocks)) if self.rank == root else None
         return self._submit(stream, _operation.SCATTER, source, writable(out), None, root)
 
+    @announced(_operation.ALL_TO_ALL)
     def all_to_all(self, blocks: Blocks, out: Blocks, *, stream: Queue = None) -> Work:
         source, target = readable_blocks(blocks), writable_blocks(out)
         return self._submit(stream, _operation.ALL_TO_ALL, source, target)
 
     # Uneven collectives. Blocks are a list, or one array and the counts of their elements.
 
+    @announced(_operation.ALL_GATHER_V)
     def all_gather_v(
         self, array: Array, out: Blocks, counts: Counts = None, *, stream: Queue = None
     ) -> Work:
         source, target = readable(array), writable_blocks(out)
         return self._submit(stream, _operation.ALL_GATHER_V, source, target, target_counts=counts)
 
+    @announced(_operation.REDUCE_SCATTER_V)
     def reduce_scatter_v(
         self,
         blocks: Blocks,
@@ -265,6 +278,7 @@ class Group:
         source, target = readable_blocks(blocks), writable(out)
         return self._submit(stream, _operation.REDUCE_SCATTER_V, source, target, op, 0, counts)
 
+    @announced(_operation.GATHER_V)
     def gather_v(
         self,
         array: Array,
@@ -278,6 +292,7 @@ class Group:
         target = writable_blocks(_on_root(out)) if self.rank == root else None
         return self._submit(stream, _operation.GATHER_V, source, target, None, root, None, counts)
 
+    @announced(_operation.SCATTER_V)
     def scatter_v(
         self,
         blocks: Blocks | None,
@@ -290,6 +305,7 @@ class Group:
         source = readable_blocks(_on_root(blocks)) if self.rank == root else None
         return self._submit(stream, _operation.SCATTER_V, source, writable(out), None, root, counts)
 
+    @announced(_operation.ALL_TO_ALL_V)
     def all_to_all_v(
         self,
         blocks: Blocks,
@@ -304,12 +320,15 @@ class Group:
 
     # Send and receive
 
+    @announced(_operation.SEND)
     def send(self, array: Array, peer: int, *, stream: Queue = None) -> Work:
         return self._submit(stream, _operation.SEND, readable(array), None, None, peer)
 
+    @announced(_operation.RECV)
     def recv(self, out: Array, peer: int, *, stream: Queue = None) -> Work:
         return self._submit(stream, _operation.RECV, None, writable(out), None, peer)
 
+    @announced(_operation.SEND)
     def send_shaped(self, array: Array, peer: int, *, stream: Stream | None = None) -> Work:
         """Sends the shape, for recv_shape(), and then the elements, for recv()."""
         view = readable(array)
@@ -326,6 +345,7 @@ class Group:
 
     # Experts. Count arrays are int64, indexed rank * experts + expert, and read in stream order.
 
+    @announced(_operation.ALL_TO_ALL, "exchange_counts")
     def exchange_counts(
         self, local_counts: Array, global_counts: Array, *, stream: Stream | None = None
     ) -> Work:
@@ -334,6 +354,7 @@ class Group:
         pointers = (ffi.cast("int64_t *", view.data) for view in counts)
         return self._call(stream, counts, lib.dc_exchange_counts, *pointers, experts)
 
+    @announced(_operation.ALL_TO_ALL_V, "dispatch")
     def dispatch(
         self,
         rows: Array,
@@ -351,6 +372,7 @@ class Group:
         arguments = source.data, target.data, routing, source.type
         return self._call(stream, (source, target, counts), lib.dc_dispatch, *arguments)
 
+    @announced(_operation.ALL_TO_ALL_V, "combine")
     def combine(
         self,
         rows: Array,
@@ -366,6 +388,9 @@ class Group:
         routing = _experts.routing(self, target, source, *counts, False)
         arguments = source.data, target.data, routing, source.type
         return self._call(stream, (source, target, counts), lib.dc_combine, *arguments)
+
+    def _group_for(self, _arguments: object) -> Group:
+        return self
 
     def _submit(
         self,

@@ -37,6 +37,9 @@ class Kind(NamedTuple):
     many_out: bool = False
     uneven: bool = False
 
+    def heading(self, group: Group) -> str:
+        return f"{self.name} on group {group.name!r}: "
+
 
 BARRIER = Kind("barrier", lib.DC_OP_BARRIER)
 ALL_REDUCE = Kind("all_reduce", lib.DC_OP_ALL_REDUCE)
@@ -159,7 +162,7 @@ class Operation:
             raise self._refusal(f"one block has {self._count} elements and another {count}")
 
     def _refusal(self, reason: str) -> InvalidError:
-        return InvalidError(f"{self.kind.name} on group {self.group.name!r}: {reason}")
+        return InvalidError(self.kind.heading(self.group) + reason)
 
 
 def submit(operations: Sequence[Operation], stream: Handle) -> int:

@@ -17,6 +17,7 @@ from dcclient._library import (
     raise_interruption,
 )
 from dcclient._operation import Operation, submit
+from dcclient._refusals import announcing
 from dcclient._work import FINISHED, Work
 from dcclient.errors import InvalidError
 
@@ -117,7 +118,11 @@ class Batch:
     def submit(self) -> Work:
         """Submits all that it has collected, or none if one is refused, and is empty again."""
         operations, self._operations = self._operations, []
-        return self._stream._submit(operations) if operations else FINISHED
+        if not operations:
+            return FINISHED
+        first = operations[0]
+        with announcing(first.group, None, first.kind, first.peer):
+            return self._stream._submit(operations)
 
     def _submit(self, operations: Sequence[Operation]) -> Work:
         self._operations += operations
@@ -138,6 +143,7 @@ _BATCHED = _Batched()
 def _refusal(status: int, groups: Collection[Group]) -> Exception:
     raise_interruption()
     error = failure(status)
+    error._announced = True
     for group in groups:
         cause = group.failure()
         if cause is not None and cause.status == error.status:

@@ -22,13 +22,14 @@ Blocks: TypeAlias = Array | Sequence[Array]
 
 HOST: int = lib.DC_HOST
 
-# By the names that NumPy, ml_dtypes and PyTorch share.
+# By the names of NumPy, ml_dtypes, PyTorch and the library.
 TYPES: dict[str, int] = {
     "float32": lib.DC_FLOAT32,
     "float64": lib.DC_FLOAT64,
     "float16": lib.DC_FLOAT16,
     "bfloat16": lib.DC_BFLOAT16,
     "float8_e4m3fn": lib.DC_FLOAT8_E4M3,
+    "float8_e4m3": lib.DC_FLOAT8_E4M3,
     "float8_e5m2": lib.DC_FLOAT8_E5M2,
     "int8": lib.DC_INT8,
     "uint8": lib.DC_UINT8,

@@ -12,6 +12,7 @@ import weakref
 import dcclient
 import numpy as np
 from checking import RANK, SIZE, raises, run_checks
+from dcclient import _library, _views
 from numpy.testing import assert_array_equal
 
 NEXT, PREVIOUS = (RANK + 1) % SIZE, (RANK - 1) % SIZE
@@ -235,6 +236,47 @@ def check_meshes(world):
         tiles.piece()
 
 
+def check_many_tensors_move_between_slices(world):
+    grid = dcclient.Mesh(world, (2, 2), names=("role", "x"))
+    trainers, servers = grid.slice("role", 0), grid.slice(0, 1)
+    assert (servers.shape, servers.names, servers.group) == ((1, 2), grid.names, world)
+    wholes, moves = (data(0, 4, 6), data(1, 2, 8, dtype="int64")), []
+    for whole in wholes:
+        source = dcclient.Layout(trainers, whole.shape, "R,S0")
+        target = dcclient.Layout(servers, whole.shape, "R,S1")
+        mine = np.split(whole, 2)[RANK] if RANK < 2 else np.zeros(0, whole.dtype)
+        moves.append((mine, source, np.zeros(target.piece().shape, whole.dtype), target))
+    dcclient.redistribute_many(moves, stream=world.stream).wait()
+    for whole, (_, _, out, _) in zip(wholes, moves, strict=True):
+        assert_array_equal(out, np.split(whole, 2, 1)[RANK - 2] if RANK >= 2 else [])
+    assert dcclient.redistribute_many([]).done()
+
+
+def check_submeshes(world):
+    group = fresh(world, "divided")
+    column = dcclient.Mesh(group, (2, 2), names=("y", "x")).submesh("y")
+    assert (column.shape, column.names, column.coordinate()) == ((2,), ("y",), (RANK // 2,))
+    out = np.zeros(2, "int64")
+    dcclient.Layout(column, (2,), "S0").gather(np.array([RANK]), out)
+    assert out.tolist() == [RANK % 2, RANK % 2 + 2]
+    top = dcclient.Layout(column.slice("y", 0), (2,))
+    group.close()
+    for call in (column.group.barrier, column.coordinate, top.piece):
+        with raises(dcclient.InvalidError):
+            call()
+
+
+def check_a_mesh_without_a_group(_world):
+    mesh = dcclient.Mesh(None, (2, 8))
+    layout = dcclient.Layout(mesh, (4, 16), "S0,S1")
+    assert mesh.coordinate(11) == (1, 3) and layout.piece(11) == ((2, 2), (2, 6))
+    assert mesh.slice(1, 2, 3).coordinate(11) == (1, 1)
+    with raises(dcclient.InvalidError, "give a rank"):
+        layout.piece()
+    with raises(dcclient.InvalidError, "no group"):
+        layout.gather(np.zeros((2, 2)), None)
+
+
 def check_shared_memory_outlives_its_context(world):
     with dcclient.Context() as context:
         group = context.join(name="second")
@@ -322,6 +364,45 @@ def check_failures_carry_the_culprit(world):
         assert caught[0].rank == 3
     world.barrier()
     assert world.failure() is None
+
+
+def check_a_refusal_reaches_the_others(world):
+    """Rank 1 errs in each group. The others wait in all at once, since each takes a second."""
+    x, errs = data(RANK, SIZE), RANK == 1
+
+    def gather(group):
+        blocks = np.zeros((2 if errs else SIZE, SIZE), "float32")
+        return group.all_gather(x, list(blocks), stream=group.stream)
+
+    def send(group):
+        if errs:
+            return group.send(x.tolist(), peer=2)
+        return group.recv(x.copy(), 1, stream=group.stream) if RANK == 2 else None
+
+    def move(group):
+        layout = dcclient.Layout(dcclient.Mesh(group), x.shape)
+        source = x.astype("complex64") if errs else x
+        return dcclient.redistribute(source, layout, x.copy(), layout, stream=group.stream)
+
+    pending = {}
+    for reason, call in {"2 blocks": gather, "not list": send, "complex64": move}.items():
+        group = fresh(world, call.__name__)
+        if errs:
+            with raises((dcclient.InvalidError, TypeError), reason):
+                call(group)
+        elif work := call(group):
+            pending[reason] = work
+    for reason, work in pending.items():
+        with raises(dcclient.MismatchError, "rank 1", reason) as caught:
+            work.wait()
+        assert caught[0].rank == 1
+    world.barrier()
+
+
+def check_names_of_statuses_and_types(_world):
+    for code, kind in _library._EXCEPTIONS.items():
+        assert getattr(_library.lib, kind("made by hand").status) == code
+    assert _views.type_named("float8_e4m3") == _views.type_named("float8_e4m3fn")
 
 
 def check_an_exception_does_not_wait_for_pending_work(world):

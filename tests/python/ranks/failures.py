@@ -5,6 +5,7 @@ import os
 import signal
 from datetime import timedelta
 
+import dcclient
 import torch
 import torch.distributed as dist
 from checking import RANK, SIZE, raises, run_checks
@@ -57,6 +58,9 @@ def check_beside_another_backend():
             assert group._get_backend(torch.device("cpu")).name() == cpu
             assert group._get_backend(torch.device("cuda")).name() == cuda
             expect_sum(group)
+            group.allreduce(tensor=(x := torch.ones(1))).wait()
+            group.barrier().wait()
+            assert x == SIZE
             # Only Gloo takes sparse tensors, which shows who got the call.
             with raises(ValueError, "dense") if cpu == "dc" else contextlib.nullcontext():
                 dist.all_reduce(torch.ones(3).to_sparse(), group=group)
@@ -71,6 +75,16 @@ def check_a_mismatched_shape():
             finish(dist.all_reduce(x, group=group, async_op=finish is not None))
         assert torch.all(x == 1)
     expect_sum()
+
+
+def check_a_refusal_reaches_the_others():
+    group, even = dist.new_group(), [1] * SIZE
+    dist.barrier()
+    kind, splits = (ValueError, [1, 1, 2]) if RANK == CULPRIT else (dist.DistBackendError, even)
+    with raises(kind, r"split sizes \[1, 1, 2\]") as caught:
+        dist.all_to_all_single(torch.empty(SIZE), torch.ones(SIZE), even, splits, group=group)
+    assert RANK == CULPRIT or isinstance(caught[0].__cause__, dcclient.MismatchError)
+    dist.barrier()
 
 
 def check_a_subgroup_names_the_global_rank():

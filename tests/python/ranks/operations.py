@@ -12,7 +12,7 @@ from checking import RANK, SIZE, raises, run_checks
 from torch.distributed import ReduceOp
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.distributed_c10d import _coalescing_manager
-from torching import start
+from torching import PATIENCE, start
 
 warnings.simplefilter("ignore", FutureWarning)
 DEVICE = start(sys.argv[1])
@@ -252,6 +252,32 @@ def check_batch_isend_irecv(case):
     for work in dist.batch_isend_irecv(operations):
         work.wait()
     return [x, y]
+
+
+def check_the_short_forms_of_the_groups_methods():
+    def call_all(group, place):
+        made = (place(data(RANK + 10 * index, SIZE)) for index in itertools.count())
+        a, b, c, d, e, f, g, h, i = itertools.islice(made, 9)
+        gathered, at_root, blocks = (list(itertools.islice(made, SIZE)) for _ in range(3))
+        group.allreduce(a).wait()
+        group.allreduce([b]).wait()
+        group.allreduce([c], ReduceOp.MAX).wait()
+        group.allreduce(tensor=d, op=ReduceOp.MIN, timeout=PATIENCE).wait()
+        group.broadcast(e, 2).wait()
+        group.reduce(f, root=1, op=ReduceOp.PRODUCT).wait()
+        group.allgather(gathered, input_tensor=blocks[0]).wait()
+        group.gather(at_root if RANK == 3 else [], blocks[1], 3).wait()
+        group.scatter(g, blocks if RANK == 2 else [], 2).wait()
+        group.reduce_scatter(h, blocks, ReduceOp.MAX).wait()
+        group.alltoall_base(i, blocks[2], [], []).wait()
+        group.barrier().wait()
+        group.barrier(timeout=PATIENCE).wait()
+        return [a, b, c, d, e, f if RANK == 1 else [], g, h, i, gathered, at_root]
+
+    actual, expected = call_all(dist.group.WORLD, plain), call_all(GLOO, torch.clone)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, check_device=False)
+    with raises(TypeError):
+        dist.group.WORLD.broadcast(plain(data(RANK, 1)))
 
 
 def check_objects():

@@ -97,6 +97,18 @@ def check_ddp_with_a_hook_and_unused_parameters():
     train_on_shards(model)
 
 
+def check_ddp_joins_ranks_that_run_out_of_input():
+    layer = nn.Linear(1, 1, bias=False, device=DEVICE)
+    model = DistributedDataParallel(layer, find_unused_parameters=True)
+    gradients = []
+    with model.join():
+        for _ in range(RANK + 1):
+            model.zero_grad()
+            model(torch.ones(1, device=DEVICE)).sum().backward()
+            gradients.append(layer.weight.grad.item())
+    assert gradients == [(SIZE - step) / SIZE for step in range(RANK + 1)]
+
+
 def check_dataloader_workers_fork():
     def epochs():
         for _ in range(STEPS):
@@ -141,7 +153,7 @@ def check_pipeline():
             schedule.step(target=text[:, 1:], losses=(parts := []))
             losses[step] = torch.stack(parts).mean().detach()
         else:
-            schedule.step(*([text[:, :-1]] if RANK == 0 else []))
+            schedule.step(*([text[:, :-1].contiguous()] if RANK == 0 else []))
         optimizer.step()
     dist.broadcast(losses, SIZE - 1)
     expect(losses)
@@ -156,13 +168,14 @@ def check_redistribute_agrees_with_dtensor():
         DTensor.from_local(whole * RANK, mesh, [Partial(op)] * 2) for op in ("sum", "avg", "max")
     ]
     for source, layout in itertools.product(sources, layouts):
-        ours = dcclient.torch.redistribute(source, placements=layout)
+        ours = dcclient.torch.redistribute(source, mesh, layout)
         assert ours.placements == layout and ours.shape == whole.shape
         theirs = distribute_tensor(source.full_tensor(), mesh, layout, src_data_rank=None)
         torch.testing.assert_close(ours.to_local(), theirs.to_local(), rtol=0, atol=0)
     row = distribute_tensor(whole * 1j + RANK // 2, mesh["x"], [Shard(0)])
     ours = dcclient.torch.redistribute(row, placements=[Shard(-1)])
     assert torch.equal(ours.to_local(), (whole * 1j + RANK // 2).chunk(2, 1)[RANK % 2])
+    assert torch.equal(dcclient.torch.redistribute(sources[4]).to_local(), whole)
     with raises(NotImplementedError, "product"):
         dcclient.torch.redistribute(sources[0], placements=[Partial("product"), Replicate()])
 

@@ -18,11 +18,13 @@ _backend.register()
 
 
 def redistribute(
-    tensor: DTensor, device_mesh: DeviceMesh | None = None, *, placements: Sequence[Placement]
+    tensor: DTensor,
+    device_mesh: DeviceMesh | None = None,
+    placements: Sequence[Placement] | None = None,
 ) -> DTensor:
     """As DTensor.redistribute, in one step, and also from one mesh to another.
 
-    Every rank of either mesh calls it. Gradients flow back through it.
+    Every rank of either mesh calls it. Gradients flow back through it. The default replicates.
     """
     # DTensor takes a second to import, which scripts without it should not pay.
     from dcclient.torch import _dtensor

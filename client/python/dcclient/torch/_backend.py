@@ -11,7 +11,7 @@ from torch._C import _distributed_c10d as c10d
 
 import dcclient
 from dcclient.torch import _process_group
-from dcclient.torch._collectives import Collectives
+from dcclient.torch._collectives import Collectives, Options
 from dcclient.torch._team import Team
 
 
@@ -27,9 +27,7 @@ class Backend(Collectives, c10d.Backend):
     def options(self) -> c10d.Backend.Options:
         return c10d.Backend.Options("dc", self._team.timeout)
 
-    def split(
-        self, _store: dist.Store, ranks: list[int], options: c10d.Backend.Options
-    ) -> Backend | None:
+    def split(self, _store: dist.Store, ranks: list[int], options: Options) -> Backend | None:
         parent = self._team
         if parent.rank not in ranks:
             return None

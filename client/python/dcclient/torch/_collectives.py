@@ -1,6 +1,6 @@
 """The operations of torch.distributed, under the names that PyTorch calls them by."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import Any, TypeAlias
 
@@ -11,10 +11,11 @@ from torch import Tensor
 import dcclient
 from dcclient import _operation as kinds
 from dcclient._operation import Operation
+from dcclient._refusals import announced
 from dcclient.torch import _memory
 from dcclient.torch._lanes import CudaLane, HostLane
 from dcclient.torch._team import Team
-from dcclient.torch._tensors import reduction, split_counts, view, views
+from dcclient.torch._tensors import devices, reduction, split_counts, view, views
 from dcclient.torch._work import HostWork
 
 Options: TypeAlias = Any
@@ -44,6 +45,12 @@ class Collectives:
     def _finished(self, outputs: list[Tensor]) -> Result:
         """What a call without async_op returns."""
         return None
+
+    def _group_for(self, arguments: Iterable[object]) -> dcclient.Group | None:
+        """Where the others wait for a call that was refused. It joins no group to tell them."""
+        on_gpu = any(device.type == "cuda" for device in devices(arguments))
+        lane = self._team.cuda if on_gpu else self._team.host
+        return None if lane is None else lane.group
 
     def _launch(
         self, lane: Lane, operations: Sequence[Operation], outputs: list[Tensor], opts: Options
@@ -104,10 +111,12 @@ class Collectives:
 
     # Reductions
 
+    @announced(kinds.ALL_REDUCE)
     def allreduce(self, tensors: list[Tensor], opts: Options) -> Result:
         _only(tensors)
         return self.allreduce_coalesced(tensors, opts)
 
+    @announced(kinds.ALL_REDUCE)
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Options) -> Result:
         lane = self._team.lane(tensors[0])
         code, inputs = reduction(opts.reduceOp, tensors)
@@ -121,6 +130,7 @@ class Collectives:
 
     allreduce_sparse = allreduce
 
+    @announced(kinds.REDUCE)
     def reduce(self, tensors: list[Tensor], opts: Options) -> Result:
         lane, root = self._team.lane(_only(tensors)), opts.rootRank
         code, inputs = reduction(opts.reduceOp, tensors)
@@ -128,6 +138,7 @@ class Collectives:
         operation = Operation(lane.group, kinds.REDUCE, view(inputs[0]), target, code, root)
         return self._launch(lane, [operation], tensors, opts)
 
+    @announced(kinds.REDUCE_SCATTER)
     def reduce_scatter(
         self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Options
     ) -> Result:
@@ -140,6 +151,7 @@ class Collectives:
     def reduce_scatter_single(self, output: Tensor, source: Tensor, opts: Options) -> Result:
         return self.reduce_scatter_single_coalesced([output], [source], opts)
 
+    @announced(kinds.REDUCE_SCATTER)
     def reduce_scatter_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Options
     ) -> Result:
@@ -153,6 +165,7 @@ class Collectives:
 
     # Moving data
 
+    @announced(kinds.BROADCAST)
     def broadcast(self, tensors: list[Tensor], opts: Options) -> Result:
         lane, root = self._team.lane(_only(tensors)), opts.rootRank
         target = view(tensors[0])
@@ -160,6 +173,7 @@ class Collectives:
         operation = Operation(lane.group, kinds.BROADCAST, source, target, peer=root)
         return self._launch(lane, [operation], tensors, opts)
 
+    @announced(kinds.ALL_GATHER)
     def allgather(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Options = None
     ) -> Result:
@@ -168,6 +182,7 @@ class Collectives:
         operation = Operation(lane.group, kind, view(inputs[0]), views(blocks))
         return self._launch(lane, [operation], blocks, opts)
 
+    @announced(kinds.ALL_GATHER)
     def allgather_coalesced(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Options = None
     ) -> Result:
@@ -182,6 +197,7 @@ class Collectives:
     def all_gather_single(self, output: Tensor, source: Tensor, opts: Options = None) -> Result:
         return self.all_gather_single_coalesced([output], [source], opts)
 
+    @announced(kinds.ALL_GATHER)
     def all_gather_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Options = None
     ) -> Result:
@@ -192,6 +208,7 @@ class Collectives:
         ]
         return self._launch(lane, operations, outputs, opts)
 
+    @announced(kinds.GATHER)
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Options) -> Result:
         lane, root = self._team.lane(_only(inputs)), opts.rootRank
         blocks = _only(outputs) if root == self._team.rank else []
@@ -199,12 +216,14 @@ class Collectives:
         operation = Operation(lane.group, kinds.GATHER, view(inputs[0]), target, peer=root)
         return self._launch(lane, [operation], blocks, opts)
 
+    @announced(kinds.GATHER)
     def gather_single(self, output: Tensor, source: Tensor, opts: Options) -> Result:
         lane, root = self._team.lane(source), opts.rootRank
         target = view(output) if root == self._team.rank else None
         operation = Operation(lane.group, kinds.GATHER, view(source), target, peer=root)
         return self._launch(lane, [operation], [output], opts)
 
+    @announced(kinds.SCATTER)
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Options) -> Result:
         lane, root = self._team.lane(_only(outputs)), opts.rootRank
         source = views(_only(inputs)) if root == self._team.rank else None
@@ -213,11 +232,13 @@ class Collectives:
 
     # A rank cannot know that the others' blocks are even too, so all-to-all is the uneven kind.
 
+    @announced(kinds.ALL_TO_ALL_V)
     def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Options = None) -> Result:
         lane = self._team.lane(inputs[0])
         operation = Operation(lane.group, kinds.ALL_TO_ALL_V, views(inputs), views(outputs))
         return self._launch(lane, [operation], outputs, opts)
 
+    @announced(kinds.ALL_TO_ALL_V)
     def all_to_all_single(
         self,
         output: Tensor,
@@ -237,12 +258,14 @@ class Collectives:
         )
         return self._launch(lane, [operation], [output], opts)
 
+    @announced(kinds.SEND)
     def send(self, tensors: list[Tensor], peer: int, tag: int = 0) -> Result:
         _refuse_tag(tag)
         lane = self._team.lane(_only(tensors))
         operation = Operation(lane.group, kinds.SEND, view(tensors[0]), None, peer=peer)
         return self._launch(lane, [operation], tensors, None)
 
+    @announced(kinds.RECV)
     def recv(self, tensors: list[Tensor], peer: int, tag: int = 0) -> Result:
         _refuse_tag(tag)
         lane = self._team.lane(_only(tensors))
@@ -254,6 +277,7 @@ class Collectives:
 
     # The group as a whole
 
+    @announced(kinds.BARRIER)
     def barrier(self, opts: Options = None) -> Result:
         """Blocks the host, so it runs there, once this rank's CUDA work has ended."""
         if self._team.cuda is not None:

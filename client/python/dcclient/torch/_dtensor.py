@@ -11,14 +11,17 @@ from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Sha
 
 import dcclient
 from dcclient._mesh import redistribution
+from dcclient._refusals import announcing
 from dcclient.torch._team import Team
 from dcclient.torch._tensors import require_reducible, view
 
 
 def redistribute(
-    tensor: DTensor, device_mesh: DeviceMesh | None, placements: Sequence[Placement]
+    tensor: DTensor, device_mesh: DeviceMesh | None, placements: Sequence[Placement] | None
 ) -> DTensor:
     mesh = tensor.device_mesh if device_mesh is None else device_mesh
+    if placements is None:
+        placements = [Replicate()] * mesh.ndim
     normal = tuple(
         Shard(each.dim + tensor.ndim) if type(each) is Shard and each.dim < 0 else each
         for each in placements
@@ -45,25 +48,26 @@ def _move(tensor: DTensor, mesh: DeviceMesh, placements: Sequence[Placement]) ->
     local = tensor.to_local()
     if isinstance(local, AsyncCollectiveTensor):
         local = local.wait()
-    for each in tensor.placements:
-        if isinstance(each, Partial):
-            require_reducible(local, each.reduce_op in ("sum", "avg"))
     team = _team_of(tensor.device_mesh, mesh)
     lane = team.lane(local)
-    # A complex element is a last dimension of two real ones.
-    inner = (2,) if tensor.is_complex() else ()
-    shape = (*tensor.shape, *inner)
-    source = _layout(team, lane.group, tensor.device_mesh, shape, tensor.placements)
-    target = _layout(team, lane.group, mesh, shape, placements)
-    is_member = target.mesh.coordinate() is not None
-    result = local.new_empty(target.piece().shape[: tensor.ndim] if is_member else 0)
-    try:
-        with redistribution(view(local), source, view(result), target) as call:
-            lane.call(call, (local, result))
-    except dcclient.InvalidError:
-        raise
-    except dcclient.Error as error:
-        raise team.explain(error) from error
+    with announcing(lane.group, "redistribute"):
+        for each in tensor.placements:
+            if isinstance(each, Partial):
+                require_reducible(local, each.reduce_op in ("sum", "avg"))
+        # A complex element is a last dimension of two real ones.
+        inner = (2,) if tensor.is_complex() else ()
+        shape = (*tensor.shape, *inner)
+        source = _layout(team, lane.group, tensor.device_mesh, shape, tensor.placements)
+        target = _layout(team, lane.group, mesh, shape, placements)
+        is_member = target.mesh.coordinate() is not None
+        result = local.new_empty(target.piece().shape[: tensor.ndim] if is_member else 0)
+        try:
+            with redistribution([(view(local), source, view(result), target)]) as call:
+                lane.call(call, (local, result))
+        except dcclient.InvalidError:
+            raise
+        except dcclient.Error as error:
+            raise team.explain(error) from error
     stride = torch.empty(tensor.shape, device="meta").stride()
     return DTensor.from_local(result, mesh, placements, shape=tensor.shape, stride=stride)
 

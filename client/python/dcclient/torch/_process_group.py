@@ -9,7 +9,9 @@ import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
 from dcclient.torch._collectives import Collectives, Result
+from dcclient.torch._overloads import FORMS, overloaded
 from dcclient.torch._team import Team
+from dcclient.torch._tensors import devices
 from dcclient.torch._work import HostWork
 
 
@@ -66,11 +68,8 @@ class MixedProcessGroup(ProcessGroup):
 
     others: dist.ProcessGroup
 
-    def _is_foreign(self, argument: object) -> bool:
-        while isinstance(argument, list) and argument:
-            argument = argument[0]
-        device = argument.device if isinstance(argument, torch.Tensor) else argument
-        return isinstance(device, torch.device) and device.type not in self._devices
+    def _is_foreign(self, *arguments: object) -> bool:
+        return any(device.type not in self._devices for device in devices(arguments))
 
     def _get_backend(self, device: torch.device) -> Any:
         return self.others._get_backend(device) if self._is_foreign(device) else self
@@ -80,7 +79,7 @@ class MixedProcessGroup(ProcessGroup):
         return super()._device_types + self.others._device_types
 
     def barrier(self, opts: Any = None) -> Result:
-        if opts is not None and self._is_foreign(opts.device):
+        if self._is_foreign(opts.device):
             return self.others.barrier(opts)
         return super().barrier(opts)
 
@@ -91,23 +90,19 @@ class MixedProcessGroup(ProcessGroup):
 
 def _routed(name: str) -> Callable[..., Any]:
     def method(self: MixedProcessGroup, *arguments: object) -> Any:
-        if any(map(self._is_foreign, arguments)):
+        if self._is_foreign(*arguments):
             return getattr(self.others, name)(*arguments)
         return getattr(ProcessGroup, name)(self, *arguments)
 
     return method
 
 
-for _name in (
-    *("allreduce", "allreduce_coalesced", "reduce", "broadcast", "gather", "scatter"),
-    *("allgather", "allgather_coalesced", "_allgather_base", "allgather_into_tensor_coalesced"),
-    *("all_gather_single", "all_gather_single_coalesced"),
-    *("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_tensor_coalesced"),
-    *("reduce_scatter_single", "reduce_scatter_single_coalesced"),
-    *("alltoall", "alltoall_base", "all_to_all_single"),
-    *("send", "recv", "recv_anysource", "_start_coalescing", "_end_coalescing"),
-):
+for _name in {*FORMS, "recv_anysource", "_start_coalescing", "_end_coalescing"} - {"barrier"}:
     setattr(MixedProcessGroup, _name, _routed(_name))
+
+for _name in FORMS:
+    for _class in (ProcessGroup, MixedProcessGroup):
+        setattr(_class, _name, overloaded(_name, getattr(_class, _name)))
 
 
 def create(team: Team, request: Any) -> ProcessGroup:

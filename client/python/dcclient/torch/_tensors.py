@@ -1,5 +1,7 @@
 """PyTorch's tensors and reductions in the library's terms."""
 
+from collections.abc import Iterable, Iterator
+
 import torch
 from torch.distributed import ReduceOp
 
@@ -7,7 +9,7 @@ from dcclient._operation import REDUCTIONS
 from dcclient._views import HOST, TYPES, View
 from dcclient.errors import InvalidError
 
-_TYPES = {getattr(torch, name): code for name, code in TYPES.items()}
+_TYPES = {getattr(torch, name): code for name, code in TYPES.items() if hasattr(torch, name)}
 _STAND_INS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _STRIDED = torch.strided
 
@@ -50,6 +52,16 @@ def view(tensor: torch.Tensor) -> View:
 
 def views(tensors: list[torch.Tensor]) -> list[View]:
     return [view(tensor) for tensor in tensors]
+
+
+def devices(arguments: Iterable[object]) -> Iterator[torch.device]:
+    """Those that a call's arguments are on, or name. A list counts as its first entry."""
+    for argument in arguments:
+        while isinstance(argument, list) and argument:
+            argument = argument[0]
+        device = argument.device if isinstance(argument, torch.Tensor) else argument
+        if isinstance(device, torch.device):
+            yield device
 
 
 def require_reducible(tensor: torch.Tensor, is_linear: bool) -> None:

@@ -50,7 +50,7 @@ class _Work(dist.Work):
         if not ended:
             raise dist.DistBackendError(
                 f"the wait timed out after {seconds:g} s. The operation goes on; "
-                "`dcctl status` shows whom it waits for"
+                "`dcctl why` shows whom it waits for"
             )
 
 
