@@ -29,7 +29,6 @@ TYPES: dict[str, int] = {
     "float16": lib.DC_FLOAT16,
     "bfloat16": lib.DC_BFLOAT16,
     "float8_e4m3fn": lib.DC_FLOAT8_E4M3,
-    "float8_e4m3": lib.DC_FLOAT8_E4M3,
     "float8_e5m2": lib.DC_FLOAT8_E5M2,
     "int8": lib.DC_INT8,
     "uint8": lib.DC_UINT8,

@@ -228,8 +228,9 @@ SCENARIO(refusal_reaches_the_ranks_that_wait, 3) {
     int64_t rows = rank == 2 ? 7 : 6;
     dc_tensor in = {patterned(HEAP, 7, rank), 1, &rows, NULL};
     dc_tensor out = {poisoned(HEAP, 7), 1, &rows, NULL};
-    REFUSED(dc_all_to_all_tensor(&in, &out, DC_INT32, group, NULL), "7", "3");
-    REFUSED(await_failure(group), "7", "rank 2");
+    GIVES(dc_all_to_all_tensor(&in, &out, DC_INT32, group, NULL),
+          rank == 2 ? DC_ERR_INVALID : DC_ERR_MISMATCH, "7", "3");
+    GIVES(await_failure(group), DC_ERR_MISMATCH, "7", "rank 2");
     CHECK_EQUAL(outcome_of(group).rank, 2);
     CHECK(is_all(out.data, 7, POISON));
 }

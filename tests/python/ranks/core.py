@@ -12,7 +12,7 @@ import weakref
 import dcclient
 import numpy as np
 from checking import RANK, SIZE, raises, run_checks
-from dcclient import _library, _views
+from dcclient import _library
 from numpy.testing import assert_array_equal
 
 NEXT, PREVIOUS = (RANK + 1) % SIZE, (RANK - 1) % SIZE
@@ -399,10 +399,9 @@ def check_a_refusal_reaches_the_others(world):
     world.barrier()
 
 
-def check_names_of_statuses_and_types(_world):
+def check_names_of_statuses(_world):
     for code, kind in _library._EXCEPTIONS.items():
         assert getattr(_library.lib, kind("made by hand").status) == code
-    assert _views.type_named("float8_e4m3") == _views.type_named("float8_e4m3fn")
 
 
 def check_an_exception_does_not_wait_for_pending_work(world):
