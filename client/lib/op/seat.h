@@ -36,16 +36,23 @@ static inline struct dcp_entry *dcc_seat_announce(struct dcc_channel *channel,
     return entry;
 }
 
-/* Whether another seat was last seen on this core, which spinning would then keep from it. */
-static inline bool dcc_seat_is_crowded(const struct dcc_channel *channel, uint32_t own) {
-    const struct dcp_board *board = &channel->engine.board;
+/* Returns this core's number, plus 1. */
+static inline int dcc_seat_note_cpu(const struct dcp_board *board, uint32_t own) {
     int cpu = sched_getcpu() + 1;
     /* Stored only when it changes, so that the others' copies of the line stay valid. */
     if (atomic_load_explicit(&board->seats[own].cpu, memory_order_relaxed) != cpu)
         atomic_store_explicit(&board->seats[own].cpu, cpu, memory_order_relaxed);
+    return cpu;
+}
+
+/* Whether another seat was last seen on this core, which spinning would then keep from it. One that
+ * has posted `awaited` is only waiting too. */
+static inline bool dcc_seat_is_crowded(const struct dcp_board *board, uint32_t own, int cpu,
+                                       uint64_t awaited) {
     for (uint32_t seat = 0; seat < board->seat_count; seat++)
         if (seat != own &&
-            atomic_load_explicit(&board->seats[seat].cpu, memory_order_relaxed) == cpu)
+            atomic_load_explicit(&board->seats[seat].cpu, memory_order_relaxed) == cpu &&
+            (awaited == DCP_NO_SEQUENCE || !dcp_board_posted(board, seat, awaited)))
             return true;
     return false;
 }

@@ -5,7 +5,8 @@
 
 #include <string.h>
 
-#define SPINS 64
+#define UNTIMED_SPINS 64 /* two microseconds, which are not worth another look at the clock */
+#define SPINS 256
 #define YIELDS 16
 
 static bool is_flat(const dc_operand *operand) {
@@ -149,29 +150,39 @@ static void start(struct dcc_shortcut *shortcut) {
         succeed(shortcut, shortcut->entry->posted);
 }
 
+/* Waits briefly for the others, and moves *now on if that took noticeable time. */
+static bool await_peers(const struct dcc_shortcut *shortcut, uint64_t *now) {
+    const struct dcp_channel *engine = &shortcut->channel->engine;
+    uint32_t seat = shortcut->end->seat, arrived = 0, spins = 0, yields = 0;
+    for (int cpu = 0; !dcc_seats_arrived(&engine->board, shortcut->sequence, seat, &arrived);) {
+        cpu = cpu ? cpu : dcc_seat_note_cpu(&engine->board, seat);
+        if (spins == SPINS || yields == YIELDS || dcp_channel_halted(engine))
+            return false;
+        if (!dcc_seat_is_crowded(&engine->board, seat, cpu, shortcut->sequence)) {
+            dcp_relax();
+            spins++;
+        } else if (dcp_is_shy(&dcc_yielder, *now)) {
+            return false;
+        } else {
+            *now = dcp_yield(&dcc_yielder, *now);
+            yields++;
+        }
+    }
+    if (spins > UNTIMED_SPINS)
+        *now = dcp_now();
+    return true;
+}
+
 static bool finish(struct dcc_shortcut *shortcut) {
     if (shortcut->state != DCC_POSTED)
         return shortcut->state == DCC_SUCCEEDED;
     struct dcc_channel *channel = shortcut->channel;
-    uint32_t seat = shortcut->end->seat, arrived = 0;
-    bool crowded = false;
-    /* Spinning ends within two microseconds, which is not worth another look at the clock. */
     uint64_t now = shortcut->entry->posted;
-    for (unsigned turn = 0;
-         !dcc_seats_arrived(&channel->engine.board, shortcut->sequence, seat, &arrived); turn++) {
-        crowded = turn ? crowded : dcc_seat_is_crowded(channel, seat);
-        if (turn == (crowded ? YIELDS : SPINS) || dcp_channel_halted(&channel->engine))
-            return false;
-        if (!crowded)
-            dcp_relax();
-        else if (dcp_is_shy(&dcc_yielder, now))
-            return false;
-        else
-            now = dcp_yield(&dcc_yielder, now);
-    }
+    if (!await_peers(shortcut, &now))
+        return false;
     struct dcp_small small = {.channel = &channel->engine,
                               .sequence = shortcut->sequence,
-                              .seat = seat,
+                              .seat = shortcut->end->seat,
                               .signature = &shortcut->signature,
                               .in = shortcut->op->in.data,
                               .out = shortcut->has[DCP_OUT] ? shortcut->op->out.data : NULL};

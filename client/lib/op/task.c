@@ -281,9 +281,11 @@ static bool take_step(struct dcc_task *task, struct dcc_turn *turn) {
 /* Whether somebody that the task waits for may need this core: the daemon, or a rank seen on it. */
 static bool is_crowded(const struct dcc_task *task) {
     const struct dcp_channel *engine = engine_of(task);
+    uint32_t seat = task->end->seat;
     return engine->placement.nodes > 1 ||
            (task->record->flags | task->run.flags) & DCP_NEEDS_DAEMON ||
-           dcc_seat_is_crowded(task->channel, task->end->seat);
+           dcc_seat_is_crowded(&engine->board, seat, dcc_seat_note_cpu(&engine->board, seat),
+                               task->state == DCC_POSTED ? task->sequence : DCP_NO_SEQUENCE);
 }
 
 bool dcc_task_advance(struct dcc_task *task, struct dcc_turn *turn) {
