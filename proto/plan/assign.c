@@ -201,13 +201,19 @@ static void run_in_lane(struct dcp_builder *builder, struct dcp_draft draft, uin
     emit(builder, &draft, lane);
 }
 
-static uint32_t choose_lane(const struct dcp_builder *builder, const struct dcp_draft *draft,
+/* What a lane would carry if each rank fetched the rest of its own output. */
+static uint64_t prospect(const struct dcp_builder *builder, uint32_t seat) {
+    return builder->load[seat] + builder->unfetched[seat];
+}
+
+static uint32_t choose_lane(struct dcp_builder *builder, const struct dcp_draft *draft,
                             const uint16_t *seats, uint32_t count) {
     if (draft->targets[0].space == DCP_PRIVATE)
         return draft->targets[0].seat;
     uint32_t best = seats[0];
+    builder->unfetched[best] -= dcp_min(builder->unfetched[best], traffic(draft));
     for (uint32_t i = 1; i < count; i++)
-        if (builder->load[seats[i]] < builder->load[best])
+        if (prospect(builder, seats[i]) < prospect(builder, best))
             best = seats[i];
     return best;
 }

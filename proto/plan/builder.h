@@ -38,8 +38,9 @@ struct dcp_builder {
     struct dcp_plan *plan;
     struct dcp_array moves, operands, boxes;
     uint64_t staged[DCP_MAX_SEATS];
-    uint64_t load[DCP_MAX_SEATS];
-    uint32_t turn; /* among devices that suit a move equally */
+    uint64_t load[DCP_MAX_SEATS];      /* bytes that a lane reads and writes in each round */
+    uint64_t unfetched[DCP_MAX_SEATS]; /* the same, for the outputs that have no lane yet */
+    uint32_t turn;                     /* among devices that suit a move equally */
     bool streaming, out_of_memory;
     /* Room for one flow. */
     struct dcp_operand *sources, *targets, *packed, *spare;

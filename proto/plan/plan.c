@@ -143,8 +143,11 @@ static dc_status lower(struct dcp_builder *builder, struct dcp_error *error) {
     struct dcp_plan *plan = builder->plan;
     const struct dcp_operation *operation = builder->operation;
     uint64_t bytes = 0;
-    for (uint32_t seat = 0; seat < operation->placement->seats; seat++)
-        bytes += bytes_of(operation->records[seat]);
+    for (uint32_t seat = 0; seat < operation->placement->seats; seat++) {
+        const struct dcp_record *record = operation->records[seat];
+        bytes += bytes_of(record);
+        builder->unfetched[seat] = 2 * dcp_record_bytes(record, DCP_OUT) / plan->rounds;
+    }
     builder->streaming = bytes > STREAMING_BYTES;
 
     dc_status status =

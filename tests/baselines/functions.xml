@@ -84,6 +84,7 @@
     <elf-symbol name="dc_reduce" version="DCCLIENT_1" is-default-version="yes" type="func-type" binding="global-binding" visibility="default-visibility" is-defined="yes" />
     <elf-symbol name="dc_reduce_scatter" version="DCCLIENT_1" is-default-version="yes" type="func-type" binding="global-binding" visibility="default-visibility" is-defined="yes" />
     <elf-symbol name="dc_reduce_scatter_v" version="DCCLIENT_1" is-default-version="yes" type="func-type" binding="global-binding" visibility="default-visibility" is-defined="yes" />
+    <elf-symbol name="dc_refuse" version="DCCLIENT_1" is-default-version="yes" type="func-type" binding="global-binding" visibility="default-visibility" is-defined="yes" />
     <elf-symbol name="dc_rule_apply" version="DCCLIENT_1" is-default-version="yes" type="func-type" binding="global-binding" visibility="default-visibility" is-defined="yes" />
     <elf-symbol name="dc_rule_infer" version="DCCLIENT_1" is-default-version="yes" type="func-type" binding="global-binding" visibility="default-visibility" is-defined="yes" />
     <elf-symbol name="dc_scatter" version="DCCLIENT_1" is-default-version="yes" type="func-type" binding="global-binding" visibility="default-visibility" is-defined="yes" />
@@ -988,6 +989,11 @@
     <typedef-decl name="dc_operand" type-id="6350837e" id="4e9caba7" />
     <qualified-type-def type-id="dacc546d" const="yes" id="4dc4699d" />
     <pointer-type-def type-id="4dc4699d" size-in-bits="64" id="23326b15" />
+    <function-decl name="dc_refuse" mangled-name="dc_refuse" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_refuse@@DCCLIENT_1">
+      <parameter type-id="23326b15" />
+      <parameter type-id="80f4b756" />
+      <return type-id="f42c8ca4" />
+    </function-decl>
     <function-decl name="dc_submit" mangled-name="dc_submit" visibility="default" binding="global" size-in-bits="64" elf-symbol-id="dc_submit@@DCCLIENT_1">
       <parameter type-id="23326b15" />
       <parameter type-id="b59d7dce" />

@@ -30,9 +30,16 @@ static void move_vector_rows(struct dcp_patch patch, size_t bytes) {
     for (uint64_t row = 0; row < patch.rows; row++) {
         char *to = row_of(patch.to, row);
         const char *from = row_of(patch.from, row);
-        for (size_t offset = 0; offset < last; offset += VECTOR_BYTES)
+        size_t offset = 0;
+        for (; offset + 4 * VECTOR_BYTES <= bytes; offset += 4 * VECTOR_BYTES) {
+            UNROLLED
+            for (size_t at = 0; at < 4 * VECTOR_BYTES; at += VECTOR_BYTES)
+                vector_store(to + offset + at, vector_load(from + offset + at));
+        }
+        for (; offset < last; offset += VECTOR_BYTES)
             vector_store(to + offset, vector_load(from + offset));
-        vector_store(to + last, vector_load(from + last));
+        if (offset < bytes)
+            vector_store(to + last, vector_load(from + last));
     }
 }
 
