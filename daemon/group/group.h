@@ -17,6 +17,7 @@ struct dcd_member {
     /* For watch.c. */
     struct dcd_channel *waits_on;
     uint64_t waits_for, waits_since;
+    uint64_t last_heard;
     struct dcd_refusal *refusal;
 };
 

@@ -12,6 +12,8 @@
 /* A process may end by _exit() right after its last operation, which slower ranks are still
  * finishing. Operations that need the dead rank fail at once; the group as a whole after this. */
 #define DEATH_GRACE_MS 400
+/* A rank that waits keeps saying so. One that has stopped is not waiting, but waited for. */
+#define REPORT_LIFETIME (3 * DCP_SECOND)
 
 static uint64_t retired_at(const struct dcd_channel *channel, uint32_t seat) {
     return atomic_load(&channel->engine.board.seats[seat].retired);
@@ -20,7 +22,8 @@ static uint64_t retired_at(const struct dcd_channel *channel, uint32_t seat) {
 bool dcd_member_is_waiting(const struct dcd_member *member) {
     const struct dcd_channel *channel = member->waits_on;
     return channel && !member->left && !member->group->failed &&
-           dcp_channel_oldest(&channel->engine) <= member->waits_for;
+           dcp_channel_oldest(&channel->engine) <= member->waits_for &&
+           dcp_now() - member->last_heard < REPORT_LIFETIME;
 }
 
 static uint64_t finished_before_leaving(const struct dcd_departure *departure, uint64_t channel) {
@@ -98,6 +101,7 @@ void dcd_watch_waiting(struct dcd_member *member, struct dcd_channel *channel,
     struct dcd_question question = {group->epoch, channel->engine.id, waiting->sequence};
     member->waits_on = channel;
     member->waits_for = waiting->sequence;
+    member->last_heard = dcp_now();
     member->waits_since = dcp_now() - dcp_min(waiting->waited, dcp_now());
 
     check_departures(channel, waiting->sequence);

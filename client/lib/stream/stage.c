@@ -87,7 +87,7 @@ static void sort_by_address(struct dcc_copy_back *copy, const struct dcp_box *bo
 
 static dc_status add_copy(struct dcc_stage *stage, struct dcc_copy_back copy,
                           struct dcp_error *error) {
-    if (stage->count == stage->capacity) {
+    if (!stage->copies || stage->count == stage->capacity) {
         void *grown = realloc(stage->copies, (2 * stage->capacity + 4) * sizeof copy);
         if (!grown)
             return dcp_fail_memory(error);
