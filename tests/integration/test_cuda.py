@@ -213,8 +213,9 @@ def test_one_rank_on_each_node_is_reduced_without_a_kernel(start, ucx):
     ids=kinds,
 )
 def test_operations_match_the_reference_when_ucx_takes_device_memory(
-    check_operations, nodes, places, memory
+    monkeypatch, check_operations, nodes, places, memory
 ):
+    monkeypatch.delenv("DCD_PROPERTY_SHARE", raising=False)  # few cases are large enough
     cluster = check_operations(nodes, places, memory, {**ISLANDS, **cuda_aware_ucx()})
     assert all(moved_by_ucx(cluster.daemons[0]))
 
