@@ -6,6 +6,7 @@ proto_sources = files(
   'base/error.c',
   'base/hosts.c',
   'base/process.c',
+  'base/quick_clock.c',
   'base/text.c',
   'base/types.c',
   'base/units.c',

@@ -9,7 +9,7 @@ subdir('fuzz')
 test('units', executable('units_test', 'unit/units_test.c', dependencies: [proto, cmocka]),
   suite: 'unit')
 
-foreach name : ['box', 'plan', 'text', 'types']
+foreach name : ['box', 'plan', 'quick_clock', 'text', 'types']
   test(name, executable(name + '_test', 'unit' / name + '_test.c', dependencies: [proto, cmocka]),
     suite: 'unit')
 endforeach

@@ -37,7 +37,8 @@ static unsigned bucket_of(uint64_t nanoseconds) {
 void dcp_journal_close(struct dcp_journal *journal, struct dcp_entry *entry, bool failed,
                        uint64_t now) {
     struct dcp_totals *totals = &journal->totals;
-    uint64_t started = entry->started ? entry->started : now;
+    uint64_t started = dcp_max(entry->started ? entry->started : now, entry->posted);
+    now = dcp_max(now, started); /* the clock may have stepped back */
     totals->waiting += started - entry->posted;
     totals->moving += now - started;
     totals->durations[bucket_of(now - entry->posted)]++;

@@ -14,7 +14,7 @@
 /* Bucket i counts durations below 2^i * 1024 ns and in no earlier one; the last takes the rest. */
 #define DCP_JOURNAL_BUCKETS 32
 
-/* Times are dcp_now()'s, and 0 until they have come. */
+/* Times are dcp_quick_now()'s, and 0 until they have come. */
 struct dcp_entry {
     uint64_t posted;
     uint64_t started; /* its peers had arrived and agreed */

@@ -26,7 +26,7 @@ static inline bool dcp_is_shy(const struct dcp_yielder *yielder, uint64_t now) {
 static inline uint64_t dcp_yield(struct dcp_yielder *yielder, uint64_t now) {
     sched_yield();
     uint64_t after = dcp_now();
-    if (after - now >= DCP_LOST_SLICE) {
+    if (after >= now + DCP_LOST_SLICE) {
         yielder->shyness =
             dcp_min(dcp_max(4 * yielder->shyness, DCP_LOST_SLICE), DCP_LONGEST_SHYNESS);
         yielder->shy_until = after + yielder->shyness;

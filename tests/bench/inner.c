@@ -1,4 +1,5 @@
 /* Two costs too small to see from outside an operation. Prints JSON. */
+#include "proto/base/quick_clock.h"
 #include "proto/base/util.h"
 #include "proto/engine/journal.h"
 #include "proto/kernels/work.h"
@@ -11,18 +12,15 @@
 
 static alignas(4096) char strided[2 * ROWS * ROW_BYTES], packed[ROWS * ROW_BYTES];
 
-/* As a small operation does. */
+/* As an operation with a plan does. A small one has no start, and so reads the clock once less. */
 static void record(void) {
     static struct dcp_journal journal;
     static const struct dcp_record sum = {
         .signature = {DC_OP_ALL_REDUCE, DC_FLOAT32, DC_SUM, .count = 2}};
     static uint64_t sequence;
-    struct dcp_entry *entry = dcp_journal_open(&journal, sequence++, &sum, 8, 0, dcp_now());
-    dcp_journal_close(&journal, entry, false, entry->posted);
-}
-
-static void read_clock(void) {
-    (void)dcp_now();
+    struct dcp_entry *entry = dcp_journal_open(&journal, sequence++, &sum, 8, 0, dcp_quick_now());
+    entry->started = dcp_quick_now();
+    dcp_journal_close(&journal, entry, false, dcp_quick_now());
 }
 
 static void pack(void) {
@@ -50,8 +48,7 @@ static double best_seconds(void (*volatile action)(void), int repeats) {
 
 int main(void) {
     memset(strided, 1, sizeof strided);
-    printf("{\"record\": %g, \"clock\": %g, \"pack\": %g, \"copy\": %g}\n",
-           best_seconds(record, 10000), best_seconds(read_clock, 10000), best_seconds(pack, 50),
-           best_seconds(copy, 50));
+    printf("{\"record\": %g, \"pack\": %g, \"copy\": %g}\n", best_seconds(record, 1000000),
+           best_seconds(pack, 50), best_seconds(copy, 50));
     return 0;
 }

@@ -65,7 +65,7 @@ static enum dcc_pulse after_idling(struct waiter *waiter) {
 enum dcc_ending dcc_wait(dc_context *context, dcc_step *step, void *work, uint64_t deadline,
                          bool interruptible) {
     struct waiter waiter = {.context = context, .step = step, .work = work, .deadline = deadline};
-    /* Most small operations end here, without a look at the clock. */
+    /* A short wait ends here, without a look at the clock. */
     enum dcc_pulse pulse = spin(&waiter);
     while (pulse != DCC_DONE) {
         if (waiter.turn.check && interruptible && dcc_interrupted(context))

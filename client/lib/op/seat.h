@@ -4,6 +4,7 @@
 
 #include "client/lib/context/wait.h"
 #include "client/lib/group/group.h"
+#include "proto/base/quick_clock.h"
 #include "proto/engine/small.h"
 
 #include <sched.h>
@@ -30,7 +31,7 @@ static inline struct dcp_entry *dcc_seat_announce(struct dcc_channel *channel,
                                                   uint32_t stream) {
     struct dcp_channel *engine = &channel->engine;
     struct dcp_entry *entry = dcp_journal_open(&engine->board.journals[end->seat], sequence, record,
-                                               bytes, stream, dcp_now());
+                                               bytes, stream, dcp_quick_now());
     atomic_thread_fence(memory_order_seq_cst);
     dcp_channel_wake(engine, engine->placement.nodes > 1 && !(record->flags & DCP_DELEGATED));
     return entry;
@@ -81,8 +82,8 @@ static inline bool dcc_seat_run_small(struct dcc_channel *channel, const struct 
 
 /* Ends a posted operation. A failed one keeps its slot, which tells the daemon where it stopped. */
 static inline void dcc_seat_close(struct dcc_channel *channel, struct dcc_end *end,
-                                  uint64_t sequence, struct dcp_entry *entry, bool failed,
-                                  uint64_t now) {
+                                  uint64_t sequence, struct dcp_entry *entry, bool failed) {
+    uint64_t now = dcp_quick_now();
     while (atomic_exchange_explicit(&end->closing, true, memory_order_acquire))
         sched_yield();
     dcp_journal_close(&channel->engine.board.journals[end->seat], entry, failed, now);

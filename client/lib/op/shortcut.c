@@ -5,7 +5,6 @@
 
 #include <string.h>
 
-#define UNTIMED_SPINS 64 /* two microseconds, which are not worth another look at the clock */
 #define SPINS 256
 #define YIELDS 16
 
@@ -118,10 +117,9 @@ static void write_record(const struct dcc_shortcut *shortcut, struct dcp_record 
                             (struct dcp_location){0, (uintptr_t)op->out.data});
 }
 
-static void succeed(struct dcc_shortcut *shortcut, uint64_t now) {
+static void succeed(struct dcc_shortcut *shortcut) {
     dc_group *group = shortcut->op->group;
-    dcc_seat_close(shortcut->channel, shortcut->end, shortcut->sequence, shortcut->entry, false,
-                   now);
+    dcc_seat_close(shortcut->channel, shortcut->end, shortcut->sequence, shortcut->entry, false);
     let_go(shortcut, group->context);
     shortcut->state = DCC_SUCCEEDED;
     dcc_group_end_operation(group);
@@ -147,11 +145,12 @@ static void start(struct dcc_shortcut *shortcut) {
     shortcut->entry = dcc_seat_announce(channel, shortcut->end, sequence, record, bytes, 0);
     shortcut->state = DCC_POSTED;
     if (is_eager(shortcut))
-        succeed(shortcut, shortcut->entry->posted);
+        succeed(shortcut);
 }
 
-/* Waits briefly for the others, and moves *now on if that took noticeable time. */
-static bool await_peers(const struct dcc_shortcut *shortcut, uint64_t *now) {
+/* Waits briefly for the others. */
+static bool await_peers(const struct dcc_shortcut *shortcut) {
+    uint64_t now = shortcut->entry->posted;
     const struct dcp_channel *engine = &shortcut->channel->engine;
     uint32_t seat = shortcut->end->seat, arrived = 0, spins = 0, yields = 0;
     for (int cpu = 0; !dcc_seats_arrived(&engine->board, shortcut->sequence, seat, &arrived);) {
@@ -161,15 +160,13 @@ static bool await_peers(const struct dcc_shortcut *shortcut, uint64_t *now) {
         if (!dcc_seat_is_crowded(&engine->board, seat, cpu, shortcut->sequence)) {
             dcp_relax();
             spins++;
-        } else if (dcp_is_shy(&dcc_yielder, *now)) {
+        } else if (dcp_is_shy(&dcc_yielder, now)) {
             return false;
         } else {
-            *now = dcp_yield(&dcc_yielder, *now);
+            now = dcp_yield(&dcc_yielder, now);
             yields++;
         }
     }
-    if (spins > UNTIMED_SPINS)
-        *now = dcp_now();
     return true;
 }
 
@@ -177,8 +174,7 @@ static bool finish(struct dcc_shortcut *shortcut) {
     if (shortcut->state != DCC_POSTED)
         return shortcut->state == DCC_SUCCEEDED;
     struct dcc_channel *channel = shortcut->channel;
-    uint64_t now = shortcut->entry->posted;
-    if (!await_peers(shortcut, &now))
+    if (!await_peers(shortcut))
         return false;
     struct dcp_small small = {.channel = &channel->engine,
                               .sequence = shortcut->sequence,
@@ -188,7 +184,7 @@ static bool finish(struct dcc_shortcut *shortcut) {
                               .out = shortcut->has[DCP_OUT] ? shortcut->op->out.data : NULL};
     if (!dcc_seat_run_small(channel, &small))
         return false;
-    succeed(shortcut, now);
+    succeed(shortcut);
     return true;
 }
 

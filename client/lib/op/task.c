@@ -2,7 +2,6 @@
 
 #include "client/lib/op/seat.h"
 #include "proto/base/text.h"
-
 #include "proto/base/types.h"
 
 #include <stdlib.h>
@@ -40,7 +39,7 @@ static bool fail(struct dcc_task *task, struct dcp_error *error) {
 }
 
 static bool succeed(struct dcc_task *task) {
-    dcc_seat_close(task->channel, task->end, task->sequence, task->entry, false, dcp_now());
+    dcc_seat_close(task->channel, task->end, task->sequence, task->entry, false);
     task->state = DCC_SUCCEEDED;
     return true;
 }
@@ -181,8 +180,7 @@ static bool start_run(struct dcc_task *task, struct dcp_error *error) {
         (void)dcp_fail_memory(error);
         return fail(task, error);
     }
-    task->entry->started = dcp_now();
-
+    task->entry->started = dcp_quick_now();
     task->state = DCC_RUNNING;
     return true;
 }
@@ -257,7 +255,7 @@ static bool wind_down(struct dcc_task *task, struct dcc_turn *turn, struct dcp_e
         return false;
     }
     if (task->entry)
-        dcc_seat_close(task->channel, task->end, task->sequence, task->entry, true, now);
+        dcc_seat_close(task->channel, task->end, task->sequence, task->entry, true);
     task->state = task->straggler ? DCC_ABANDONED : DCC_FAILED;
     return true;
 }

@@ -4,7 +4,6 @@
 
 #include "client/lib/context/wait.h"
 #include "client/lib/group/group.h"
-
 #include "proto/engine/run.h"
 
 /* What the library's own callers can add to a dc_op. */
@@ -61,7 +60,7 @@ struct dcc_task {
     struct dcc_extra extra;
     struct dcp_run run;
     struct dcp_place *places;
-    /* Room for the usual operation,   with two buffers. Not cleared. */
+    /* Room for the usual operation, with two buffers. Not cleared. */
     struct dcc_hold usual_holds[2];
     alignas(8) char usual_record[sizeof(struct dcp_record) + 2 * sizeof(struct dcp_buffer)];
 };

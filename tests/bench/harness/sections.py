@@ -57,10 +57,7 @@ def daemon(_: Contest) -> Rows:
     busy = probe("status", DCCTL)["seconds"]
     yield Figure("`dcctl status` with 256 clients, 2 reducing", busy, "seconds", at_most=0.05)
     inner = run_json([BUILD / "tests/bench/inner"])
-    yield Figure(
-        "history and metrics of a small operation", inner["record"], "seconds", at_most=50e-9
-    )
-    yield Figure("  a larger one's two more clock readings", 2 * inner["clock"], "seconds")
+    yield Figure("history and metrics of an operation", inner["record"], "seconds", at_most=50e-9)
 
 
 def groups(_: Contest) -> Rows:
