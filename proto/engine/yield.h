@@ -22,6 +22,11 @@ static inline bool dcp_is_shy(const struct dcp_yielder *yielder, uint64_t now) {
     return now < yielder->shy_until;
 }
 
+/* Allows one more try. If that loses a slice too, the shyness goes on growing. */
+static inline void dcp_yield_again(struct dcp_yielder *yielder) {
+    yielder->shy_until = 0;
+}
+
 /* Returns the time afterwards. */
 static inline uint64_t dcp_yield(struct dcp_yielder *yielder, uint64_t now) {
     sched_yield();

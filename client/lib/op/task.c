@@ -12,6 +12,9 @@
 #define DAEMON_PATIENCE (10 * DCP_SECOND)
 /* How long the daemon has to word a failure, before the library does. */
 #define WORDING_TIME (3 * DCP_SECOND)
+/* An operation this large can afford a lost time slice, to learn whether its core is free now. It
+ * often is: the ranks that computed on it have just arrived. */
+#define LONG_BYTES (8 * DCP_MIB)
 
 static struct dcp_channel *engine_of(const struct dcc_task *task) {
     return &task->channel->engine;
@@ -181,6 +184,8 @@ static bool start_run(struct dcc_task *task, struct dcp_error *error) {
         return fail(task, error);
     }
     task->entry->started = dcp_quick_now();
+    if (task->entry->bytes >= LONG_BYTES)
+        dcp_yield_again(&dcc_yielder);
     task->state = DCC_RUNNING;
     return true;
 }
