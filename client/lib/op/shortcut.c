@@ -52,12 +52,18 @@ static bool is_eager(const struct dcc_shortcut *shortcut) {
     return shortcut->op->kind == DC_OP_SEND;
 }
 
+static bool stays_on_node(const dc_op *op) {
+    const struct dcp_placement *group = &op->group->roster.placement;
+    return group->nodes == 1 || (op->kind >= DC_OP_SEND && group->node_of[op->peer] == group->node);
+}
+
 static bool prepare(struct dcc_shortcut *shortcut, const dc_op *op, dc_context *context) {
     dc_group *group = op->group;
     bool receiving = op->kind == DC_OP_RECV;
     const struct dcp_kind *kind = dcp_kind(receiving ? DCP_OP_MESSAGE : op->kind);
     if (op->kind > DC_OP_RECV || !kind || kind->uneven || !is_flat(&op->in) || !is_flat(&op->out) ||
-        !group || group->context != context || !sign(op, kind, &shortcut->signature))
+        !group || group->context != context || !sign(op, kind, &shortcut->signature) ||
+        !stays_on_node(op))
         return false;
     struct dcp_error unused;
     shortcut->op = op;
@@ -68,7 +74,7 @@ static bool prepare(struct dcc_shortcut *shortcut, const dc_op *op, dc_context *
         return false;
     shortcut->end = &shortcut->channel->ends[receiving];
     uint64_t sizes[DCP_SIDES];
-    if (shortcut->channel->engine.placement.nodes > 1 || !measure(shortcut, kind, sizes) ||
+    if (!measure(shortcut, kind, sizes) ||
         !dcc_memory_hold_output(context, op->in.data, sizes[DCP_IN], op->out.data, sizes[DCP_OUT],
                                 &shortcut->output))
         return false;
