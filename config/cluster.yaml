@@ -5,7 +5,7 @@ cluster:
   # The same on every node, and readable by the daemon's account alone.
   key_file: /etc/dcd/cluster.key
   port: 7440
-  heartbeat: 5s
+  peer_timeout: 5s
   nodes:
     - gpu[01-64]
     # Names and addresses pair up in order. Within braces, a range needs quotes.

@@ -40,7 +40,7 @@ per_user:
 
   # Memory of its own that the daemon spends on one user's operations: what passes between
   # nodes or devices, and plans. From 1MiB to 1EiB.
-  #staged_bytes: 16GiB
+  #working_bytes: 16GiB
 
 cluster:
   # This node's name, which must be among the nodes if there are any. By default the host
@@ -60,7 +60,7 @@ cluster:
   #key_file: /etc/dcd/cluster.key
 
   # How long a peer may stay silent before it counts as dead. From 10ms to 1d.
-  #heartbeat: 5s
+  #peer_timeout: 5s
 
 network:
   # The devices that carry data between nodes, as UCX names them. By default the interface
@@ -93,7 +93,7 @@ cuda:
 history:
   # Memory for the last operations of groups that have ended, which dcctl history and dcctl
   # trace show. From 0 to 1GiB.
-  #size: 4MiB
+  #archive_bytes: 4MiB
 
 metrics:
   # The TCP port at which the daemon serves /metrics over HTTP. 0 opens none. From 0 to

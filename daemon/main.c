@@ -259,7 +259,8 @@ int main(int count, char **arguments) {
     if (status >= 0)
         return status;
     struct dcp_error error;
-    if (dcd_config_load(&process.dcd.config, &process.source, &error) != DC_OK) {
+    if (dcp_work_check_isa(&error) != DC_OK ||
+        dcd_config_load(&process.dcd.config, &process.source, &error) != DC_OK) {
         dcd_log(DCD_ERROR, "%s", error.text);
         return EXIT_USAGE;
     }

@@ -33,7 +33,7 @@ static const struct rule {
     [DCD_BOARDS] = {"groups and sending pairs", 1, PER_USER(groups)},
     [DCD_ARENAS] = {"arenas", 1, NULL, 0},
     [DCD_MAPPED_BYTES] = {NULL, 0, PER_USER(mapped_bytes)},
-    [DCD_STAGED_BYTES] = {NULL, 0, PER_USER(staged_bytes)},
+    [DCD_WORKING_BYTES] = {NULL, 0, PER_USER(working_bytes)},
 };
 
 static struct account *find(const struct dcd *dcd, uint32_t uid) {

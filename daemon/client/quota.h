@@ -10,7 +10,7 @@ enum dcd_resource {
     DCD_BOARDS,
     DCD_ARENAS,
     DCD_MAPPED_BYTES,
-    DCD_STAGED_BYTES,
+    DCD_WORKING_BYTES,
     DCD_RESOURCES
 };
 

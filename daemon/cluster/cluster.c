@@ -233,13 +233,12 @@ static struct connection *add_connection(struct dcd_cluster *cluster, struct pee
     *connection = (struct connection){.cluster = cluster,
                                       .peer = peer,
                                       .next = DCD_GREETING,
-                                      .ours = {DCP_MAGIC,
-                                               DCP_VERSION_OLDEST,
-                                               DCP_VERSION_NEWEST,
-                                               dcd_this_host(cluster->dcd),
-                                               cluster->roster,
-                                               cluster->incarnation,
-                                               {0}}};
+                                      .ours = {.magic = DCP_MAGIC,
+                                               .oldest = DCP_VERSION_OLDEST,
+                                               .newest = DCP_VERSION_NEWEST,
+                                               .host = dcd_this_host(cluster->dcd),
+                                               .roster = cluster->roster,
+                                               .incarnation = cluster->incarnation}};
     randombytes_buf(connection->ours.nonce, sizeof connection->ours.nonce);
     dcd_link_init(&connection->wire, cluster->dcd->loop, &handler);
     dcp_list_append(&cluster->connections, &connection->link);
@@ -312,7 +311,7 @@ static void on_call(uv_stream_t *server, int status) {
 static void on_beat(uv_timer_t *timer) {
     struct dcd_cluster *cluster = timer->data;
     uint64_t now = uv_now(timer->loop);
-    uint64_t limit = cluster->dcd->config.cluster.heartbeat / DCP_MILLISECOND;
+    uint64_t limit = cluster->dcd->config.cluster.peer_timeout / DCP_MILLISECOND;
     uint64_t period = dcp_min(dcp_max(limit / BEATS_PER_LIMIT, 1), LONGEST_BEAT_MS);
     /* After a stall of our own, what the others sent is still unread. */
     bool stalled = now - cluster->last_beat > 2 * period;
@@ -320,7 +319,7 @@ static void on_beat(uv_timer_t *timer) {
     DCP_EACH (struct connection, connection, &cluster->connections) {
         if (!stalled && now - connection->wire.heard + period > limit) {
             dcd_link_abandon(&connection->wire);
-            drop(connection, "it has been silent for the heartbeat limit", DCD_WARNING);
+            drop(connection, "it has been silent for cluster.peer_timeout", DCD_WARNING);
         } else if (connection->next == DCD_HEARTBEAT) {
             dcd_link_send(&connection->wire, DCD_PING, NULL, 0);
         }

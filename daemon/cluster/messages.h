@@ -48,6 +48,7 @@ struct dcd_greeting {
     uint32_t host;
     uint64_t roster;      /* the number of nodes in 16 low bits, and a hash of their names */
     uint64_t incarnation; /* random, and the same on all links until the daemon ends */
+    uint64_t features;    /* none so far; unknown ones are ignored */
     uint8_t nonce[32];
 };
 

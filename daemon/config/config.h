@@ -30,17 +30,17 @@ struct dcd_config {
     uint64_t workers;       /* threads for tiles; 0 follows the CPU affinity */
     uint64_t log_level;     /* enum dcd_log_level */
     struct {
-        uint64_t connections, groups, mapped_bytes, staged_bytes;
+        uint64_t connections, groups, mapped_bytes, working_bytes;
     } per_user;
     struct {
         char *node;             /* this node's name; set even without a cluster */
         struct dcd_node *nodes; /* none: no network port is opened */
         size_t node_count;
-        size_t dropped;     /* of `node_count`, the last ones, which a reload took off the list */
-        size_t self;        /* this node among `nodes` */
-        uint64_t port;      /* already filled in for the nodes that name none */
-        char *key_file;     /* or NULL */
-        uint64_t heartbeat; /* nanoseconds of silence after which a peer is dead */
+        size_t dropped; /* of `node_count`, the last ones, which a reload took off the list */
+        size_t self;    /* this node among `nodes` */
+        uint64_t port;  /* already filled in for the nodes that name none */
+        char *key_file; /* or NULL */
+        uint64_t peer_timeout; /* nanoseconds of silence after which a peer is dead */
     } cluster;
     struct {
         char *devices;    /* comma-separated; NULL: the interface of this node's address */
@@ -54,7 +54,7 @@ struct dcd_config {
         uint64_t pool_bytes; /* on each device */
     } cuda;
     struct {
-        uint64_t size;
+        uint64_t archive_bytes;
     } history;
     struct {
         uint64_t port; /* 0: none */

@@ -40,7 +40,7 @@ const struct dcd_option dcd_options[] = {
      .most = DCP_GIB << 30, .is_live = true,
      .help = "Memory that the daemon maps for one user. Arenas are sparse, so this counts address "
              "space, not pages in use."},
-    {UNDER(per_user, staged_bytes, size), .fallback = "16GiB", .least = DCP_MIB,
+    {UNDER(per_user, working_bytes, size), .fallback = "16GiB", .least = DCP_MIB,
      .most = DCP_GIB << 30, .is_live = true,
      .help = "Memory of its own that the daemon spends on one user's operations: what passes "
              "between nodes or devices, and plans."},
@@ -57,7 +57,7 @@ const struct dcd_option dcd_options[] = {
     {UNDER(cluster, key_file, path), .example = "/etc/dcd/cluster.key",
      .help = "The secret with which the daemons of a cluster authenticate each other, as dcctl "
              "keygen makes it. Only a cluster on loopback may go without."},
-    {UNDER(cluster, heartbeat, duration), .fallback = "5s", .least = 10 * DCP_MILLISECOND,
+    {UNDER(cluster, peer_timeout, duration), .fallback = "5s", .least = 10 * DCP_MILLISECOND,
      .most = 86400 * DCP_SECOND, .is_live = true,
      .help = "How long a peer may stay silent before it counts as dead."},
 
@@ -81,7 +81,7 @@ const struct dcd_option dcd_options[] = {
      .help = "The most memory that the daemon allocates on each GPU, beyond its context. It takes "
              "1MiB at first and then 32MiB at a time. What does not fit goes through the host."},
 
-    {UNDER(history, size, size), .fallback = "4MiB", .most = DCP_GIB, .is_live = true,
+    {UNDER(history, archive_bytes, size), .fallback = "4MiB", .most = DCP_GIB, .is_live = true,
      .help = "Memory for the last operations of groups that have ended, which dcctl history and "
              "dcctl trace show."},
 

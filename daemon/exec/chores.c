@@ -208,5 +208,5 @@ dc_status dcd_chore_bind(struct dcd_op *op, struct dcp_error *error) {
 
 void dcd_chores_end(struct dcd_op *op) {
     const struct dcd_group *group = op->channel->group;
-    dcd_quota_give(group->dcd, group->uid, DCD_STAGED_BYTES, op->staged);
+    dcd_quota_give(group->dcd, group->uid, DCD_WORKING_BYTES, op->staged);
 }

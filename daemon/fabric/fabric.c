@@ -38,7 +38,8 @@ struct dcd_fabric {
     size_t address_size;
     bool takes_devices;
     struct dcp_list registrations;
-    char transports[1000];
+    struct dcd_transport transports[128]; /* as many as UCX can have */
+    size_t transport_count;
     size_t host_count;
     struct endpoint endpoints[];
 };
@@ -263,21 +264,25 @@ static ucs_status_t start_worker(struct dcd_fabric *fabric, int *fd) {
 
 /* UCX 1.13 tells only in prose: "#  resource 0 : md 0 dev 0 flags -- tcp/eth0". */
 static void find_transports(struct dcd_fabric *fabric) {
-    char *text = NULL, *list = fabric->transports;
+    char *text = NULL;
     size_t size = 0;
     FILE *out = open_memstream(&text, &size);
     if (!out)
         return;
     fabric->ucx.ucp_context_print_info(fabric->ucp, out);
     fclose(out);
-    for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
-        if (strstr(line, " resource "))
-            dcp_text_append(list, sizeof fabric->transports, "%s%s", *list ? ", " : "",
-                            strrchr(line, ' ') + 1);
+    for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
+        struct dcd_transport found;
+        if (strstr(line, " resource ") &&
+            fabric->transport_count < DCP_LENGTH(fabric->transports) &&
+            sscanf(strrchr(line, ' '), " %31[^/]/%63s", found.name, found.device) == 2)
+            fabric->transports[fabric->transport_count++] = found;
+    }
     free(text);
 }
 
-const char *dcd_fabric_transports(const struct dcd_fabric *fabric) {
+const struct dcd_transport *dcd_fabric_transports(const struct dcd_fabric *fabric, size_t *count) {
+    *count = fabric->transport_count;
     return fabric->transports;
 }
 

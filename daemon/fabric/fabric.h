@@ -37,10 +37,14 @@ dc_status dcd_fabric_open(uv_loop_t *loop, const struct dcd_config *config, cons
                           const struct dcd_fabric_handler *handler, void *context,
                           struct dcd_fabric **result, struct dcp_error *error);
 
-/* Ends every transfer. Accepts NULL. */
-/* What UCX found, as "tcp/eth0, rc_mlx5/mlx5_0:1". */
-const char *dcd_fabric_transports(const struct dcd_fabric *fabric);
+/* One that UCX found, such as rc_mlx5 on mlx5_0:1. */
+struct dcd_transport {
+    char name[32], device[64];
+};
 
+const struct dcd_transport *dcd_fabric_transports(const struct dcd_fabric *fabric, size_t *count);
+
+/* Ends every transfer. Accepts NULL. */
 void dcd_fabric_close(struct dcd_fabric *fabric);
 
 const void *dcd_fabric_address(const struct dcd_fabric *fabric, size_t *size);

@@ -272,6 +272,10 @@ dc_status dcd_join_request(struct dcd_client *client, const struct dcp_join *req
     struct dcd *dcd = client->dcd;
     if (!client->bell)
         return dcp_fail(error, DC_ERR_INVALID, "a context needs its first arena before it joins");
+    if (request->flags & ~(uint32_t)(DCP_JOIN_EXACT | DCP_JOIN_THIS_NODE) || request->reserved)
+        return dcp_fail(error, DC_ERR_VERSION,
+                        "the join asks for something that dcd %s lacks; upgrade the daemon",
+                        DC_VERSION);
     DCP_TRY(dcd_quota_check(dcd, client->uid, DCD_BOARDS, 1, error));
     DCP_TRY(dcd_drain_admit(client, request->job, error));
 

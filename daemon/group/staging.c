@@ -23,7 +23,7 @@ static uint64_t scratch_held(const struct dcd_channel *channel) {
 }
 
 void dcd_staging_discharge(struct dcd_channel *channel) {
-    dcd_quota_give(channel->group->dcd, channel->group->uid, DCD_STAGED_BYTES,
+    dcd_quota_give(channel->group->dcd, channel->group->uid, DCD_WORKING_BYTES,
                    scratch_held(channel) + channel->staged.plans);
     memset(&channel->staged, 0, sizeof channel->staged);
 }
@@ -102,13 +102,13 @@ dc_status dcd_staging_take(struct dcd_group *group, uint64_t bytes, struct dcp_e
     struct dcd *dcd = group->dcd;
     if (!uv_is_active((uv_handle_t *)&dcd->sweeper))
         uv_timer_start(&dcd->sweeper, on_sweep, SWEEP_MS, SWEEP_MS);
-    if (dcd_quota_take(dcd, group->uid, DCD_STAGED_BYTES, bytes, error) == DC_OK)
+    if (dcd_quota_take(dcd, group->uid, DCD_WORKING_BYTES, bytes, error) == DC_OK)
         return DC_OK;
     DCP_EACH (struct dcd_group, other, &dcd->groups)
         DCP_EACH (struct dcd_channel, channel, &other->channels)
             if (other->uid == group->uid && can_trim(channel) && !channel->regions)
                 start_trim(channel);
-    return dcd_quota_take(dcd, group->uid, DCD_STAGED_BYTES, bytes, error);
+    return dcd_quota_take(dcd, group->uid, DCD_WORKING_BYTES, bytes, error);
 }
 
 static dc_status raise_to(struct dcd_channel *channel, uint64_t *held, uint64_t bytes,

@@ -249,7 +249,7 @@ DCP_INLINE unsigned dcp_element_size(unsigned type) {
 
 DCP_INLINE bool dcp_folds_in_float32(unsigned type) {
     return type == DC_FLOAT32 || type == DC_FLOAT16 || type == DC_BFLOAT16 ||
-           type == DC_FLOAT8_E4M3 || type == DC_FLOAT8_E5M2;
+           type == DC_FLOAT8_E4M3FN || type == DC_FLOAT8_E5M2;
 }
 
 /* Integer averages get room for the exact sum of 65536 sources. */
@@ -268,7 +268,7 @@ DCP_INLINE struct dcp_value dcp_element_load(unsigned type, unsigned reduction, 
         value.low = dcp_float32_bits(dcp_float16_widen((uint16_t)bits));
     } else if (type == DC_BFLOAT16) {
         value.low = dcp_float32_bits(dcp_bfloat16_widen((uint16_t)bits));
-    } else if (type == DC_FLOAT8_E4M3) {
+    } else if (type == DC_FLOAT8_E4M3FN) {
         value.low = dcp_float32_bits(dcp_e4m3_widen((uint8_t)bits));
     } else if (type == DC_FLOAT8_E5M2) {
         value.low = dcp_float32_bits(dcp_e5m2_widen((uint8_t)bits));
@@ -326,7 +326,7 @@ DCP_INLINE uint32_t dcp_float32_narrow(unsigned type, float value) {
         return dcp_float16_narrow(value);
     case DC_BFLOAT16:
         return dcp_bfloat16_narrow(value);
-    case DC_FLOAT8_E4M3:
+    case DC_FLOAT8_E4M3FN:
         return dcp_e4m3_narrow(value);
     case DC_FLOAT8_E5M2:
         return dcp_e5m2_narrow(value);

@@ -206,3 +206,11 @@ void dcp_work_run(const struct dcp_work *work) {
     else
         run(work);
 }
+
+dc_status dcp_work_check_isa(struct dcp_error *error) {
+    const char *limit = getenv("DC_ISA");
+    if (!limit || !*limit || strcmp(limit, "avx512") == 0 || strcmp(limit, "avx2") == 0 ||
+        strcmp(limit, "portable") == 0)
+        return DC_OK;
+    return dcp_fail(error, DC_ERR_INVALID, "DC_ISA is \"%s\"; use avx512, avx2 or portable", limit);
+}

@@ -4,6 +4,7 @@
 #define DCP_WORK_H
 
 #include "proto/base/box.h"
+#include "proto/base/error.h"
 
 /* Sources fold from first to last. Floats narrower than float32 accumulate in float32 and round
  * once. The types differ only where one is float32 and the other a narrower float. */
@@ -39,5 +40,8 @@ void dcp_work_run(const struct dcp_work *work);
 
 /* The instruction set in use: "avx512", "avx2" or "portable". DC_ISA can lower it. */
 const char *dcp_work_isa(void);
+
+/* Refuses a DC_ISA that is none of those. */
+dc_status dcp_work_check_isa(struct dcp_error *error);
 
 #endif

@@ -119,8 +119,9 @@ const struct dcp_kind dcp_kinds[DCP_KINDS] = {
     [DC_OP_SCATTER_V]        = BLOCKS("scatter_v", DCP_ROOT, DCP_EVERYONE, MANY_IN, .uneven = true),
     [DC_OP_ALL_TO_ALL_V]     = BLOCKS("all_to_all_v", DCP_EVERYONE, DCP_EVERYONE, MANY_BOTH,
                                       .uneven = true),
-    [DCP_OP_MESSAGE]         = BLOCKS("send/recv", DCP_ROOT, DCP_RECEIVER),
-    [DCP_OP_SHAPE]           = BLOCKS("send/recv of a shape", DCP_ROOT, DCP_RECEIVER),
+    [DCP_OP_MESSAGE]         = BLOCKS("send_recv", DCP_ROOT, DCP_RECEIVER, .words = "send/recv"),
+    [DCP_OP_SHAPE]           = BLOCKS("send_recv_shape", DCP_ROOT, DCP_RECEIVER,
+                                      .words = "send/recv of a shape"),
     [DCP_OP_REDISTRIBUTE]    = {.name = "redistribute", .holders = {DCP_EVERYONE, DCP_EVERYONE},
                                 .flows = dcp_redistribute_flows,
                                 .spec_is_valid = dcp_redistribute_is_valid,
@@ -129,7 +130,9 @@ const struct dcp_kind dcp_kinds[DCP_KINDS] = {
 // clang-format on
 
 const char *dcp_kind_name(unsigned kind) {
-    return dcp_kind(kind) ? dcp_kinds[kind].name : "an operation";
+    if (!dcp_kind(kind))
+        return "an operation";
+    return dcp_kinds[kind].words ? dcp_kinds[kind].words : dcp_kinds[kind].name;
 }
 
 uint64_t dcp_kind_blocks(const struct dcp_signature *signature, enum dcp_side side, uint32_t rank,

@@ -29,7 +29,8 @@ struct dcp_operation {
 };
 
 struct dcp_kind {
-    const char *name;
+    const char *name;  /* in JSON and metrics, so it never changes */
+    const char *words; /* in messages, if not the name */
     uint8_t holders[DCP_SIDES];
     bool many[DCP_SIDES]; /* a block for each rank, rather than one */
     bool reduces, uneven;
@@ -48,6 +49,7 @@ static inline const struct dcp_kind *dcp_kind(unsigned kind) {
     return kind < DCP_KINDS && dcp_kinds[kind].name ? &dcp_kinds[kind] : NULL;
 }
 
+/* For messages. */
 const char *dcp_kind_name(unsigned kind);
 
 static inline bool dcp_kind_is_rooted(const struct dcp_kind *kind) {

@@ -164,7 +164,7 @@
       <enumerator name="DC_FLOAT64" value="2" />
       <enumerator name="DC_FLOAT16" value="3" />
       <enumerator name="DC_BFLOAT16" value="4" />
-      <enumerator name="DC_FLOAT8_E4M3" value="5" />
+      <enumerator name="DC_FLOAT8_E4M3FN" value="5" />
       <enumerator name="DC_FLOAT8_E5M2" value="6" />
       <enumerator name="DC_INT8" value="7" />
       <enumerator name="DC_UINT8" value="8" />

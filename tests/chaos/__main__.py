@@ -23,7 +23,7 @@ def read_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/chaos")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=int, default=100)
-    parser.add_argument("--heartbeat", type=float, default=1)
+    parser.add_argument("--peer-timeout", type=float, default=1)
     names = [kind.name for kind in SUDDEN | LASTING]
     parser.add_argument("--only", action="append", choices=names)
     parser.add_argument("--json", type=Path)
@@ -122,7 +122,7 @@ def main() -> int:
         kinds = {kind: weight for kind, weight in kinds.items() if kind.name in arguments.only}
     sandbox = Sandbox()
     try:
-        world = World(sandbox, arguments.seed, arguments.heartbeat, arguments.program)
+        world = World(sandbox, arguments.seed, arguments.peer_timeout, arguments.program)
         figures = run(world, kinds, arguments.faults)
     except AssertionError as violation:
         for process in sandbox.processes:

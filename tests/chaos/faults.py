@@ -130,7 +130,7 @@ class FreezeDaemon(DaemonFault):
     nodes: ClassVar = range(NODES)
 
     def inject(self) -> None:
-        self.least_seconds = 1.2 * self.world.heartbeat
+        self.least_seconds = 1.2 * self.world.peer_timeout
         self.daemon.process.suspend()
 
     def heal(self) -> None:
@@ -150,7 +150,7 @@ class CutLink(Fault):
         self.paths = [(one, other), (other, one)]
         self.target = f"node{min(self.ends)} and node{max(self.ends)}"
         self.harmed = jobs_on(*self.ends)
-        self.least_seconds = 1.2 * world.heartbeat
+        self.least_seconds = 1.2 * world.peer_timeout
 
     def inject(self) -> None:
         self.world.network.cut(self.paths, self.ports)
@@ -197,7 +197,7 @@ class Hiccup(Fault):
 
     def inject(self) -> None:
         self.fault.inject()
-        time.sleep(self.world.heartbeat / 10)
+        time.sleep(self.world.peer_timeout / 10)
         self.fault.heal()
 
     def heal(self) -> None:

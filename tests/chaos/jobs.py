@@ -101,10 +101,10 @@ class Rank:
 
 
 class World:
-    def __init__(self, sandbox: Sandbox, seed: int, heartbeat: float, program: str) -> None:
+    def __init__(self, sandbox: Sandbox, seed: int, peer_timeout: float, program: str) -> None:
         self.chance = random.Random(seed)
-        self.heartbeat = heartbeat
-        self.timeout = 2 * heartbeat
+        self.peer_timeout = peer_timeout
+        self.timeout = 2 * peer_timeout
         self.program = BUILD / "tests/chaos" / program
         self.checked_steps = 0
         self.successors: dict[tuple[str, int], set[frozenset[int]]] = {}  # by job and round
@@ -112,10 +112,12 @@ class World:
         self.ranks: list[Rank] = []
         self.spared = set(PLACEMENTS)
         self.network = Network(sandbox, NODES)
-        self.cluster = self.network.cluster(f"{round(heartbeat * 1000)}ms")
+        self.cluster = self.network.cluster(f"{round(peer_timeout * 1000)}ms")
         self.daemons = self.cluster.daemons
         for daemon in self.daemons:
-            daemon.config["history"] = {"size": "64KiB"}  # whose filling up would look like a leak
+            daemon.config["history"] = {
+                "archive_bytes": "64KiB"
+            }  # whose filling up would look like a leak
         self.cluster.start()
 
     def start_jobs(self) -> None:

@@ -222,7 +222,7 @@ int rig_serve(void (*body)(void)) {
     REQUIRE(file != NULL);
     fprintf(file,
             "socket: %s/dcd.sock\nworkers: 2\nlog_level: error\nper_user: {groups: 12}\n"
-            "history: {size: 16KiB}\nnetwork: {devices: [lo], transports: [tcp]}\n"
+            "history: {archive_bytes: 16KiB}\nnetwork: {devices: [lo], transports: [tcp]}\n"
             "cluster:\n  node: node0\n  nodes:\n",
             folder);
     for (int node = 0; node < RIG_NODES; node++)

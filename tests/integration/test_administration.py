@@ -50,7 +50,8 @@ def waiting_rank(cluster: Cluster, name: str, **env: object) -> Process:
     hidden = cluster.folder / "hidden.sock"
     dcctl = Dcctl(cluster.sandbox, hidden if hidden.exists() else admin_socket(cluster))
     eventually(
-        lambda: rank.pid in [join["pid"] for join in dcctl.json("status")["joins"]], "its join"
+        lambda: rank.pid in [join["pid"] for join in dcctl.json("status")["joining_ranks"]],
+        "its join",
     )
     return rank
 
@@ -83,7 +84,7 @@ def test_root_on_the_ordinary_socket_is_no_administrator(sandbox, start_cluster)
     assert jobs_seen(administrator(node)) == ["theirs"]
     dcctl = ordinary(node)
     status = dcctl.json("status")
-    assert status["joins"] == status["clients"] == []
+    assert status["joining_ranks"] == status["clients"] == []
     assert 'no job "theirs" of yours' in dcctl.run("abort", "theirs", status=1).stderr
     assert "administrator" in dcctl.run("abort", "theirs", "--user", "60001", status=1).stderr
     assert "administrator" in dcctl.run("drain", status=1).stderr
@@ -103,11 +104,11 @@ def test_users_see_and_abort_only_their_own(sandbox, start_cluster) -> None:
     shutil.copy(next(BUILD.rglob("libdcclient.so.[0-9]")), sandbox.path)
     as_first = ["--reuid=60001", "--regid=60001", "--clear-groups", copy]
     options = {"program": "setpriv", "env": {"LD_LIBRARY_PATH": sandbox.path}}
-    joins = json.loads(dcctl.run(*as_first, "status", "--json", **options).stdout)["joins"]
+    joins = json.loads(dcctl.run(*as_first, "status", "--json", **options).stdout)["joining_ranks"]
     assert [join["pid"] for join in joins] == [first.pid]
     dcctl.run(*as_first, "abort", "same", **options)
     failure(first, "DC_ERR_ABORTED", "user 60001")
-    assert [join["pid"] for join in dcctl.json("status")["joins"]] == [second.pid]
+    assert [join["pid"] for join in dcctl.json("status")["joining_ranks"]] == [second.pid]
 
     dcctl.run("abort", "same", "--user", "60002")
     failure(second, "DC_ERR_ABORTED", "administrator")

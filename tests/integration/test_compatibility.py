@@ -3,8 +3,8 @@
 scripts/record-baselines runs this with DCD_RECORD=1, which rewrites the baselines.
 """
 
+import hashlib
 import json
-import os
 import re
 import socket
 import struct
@@ -13,43 +13,40 @@ import time
 
 import pytest
 from support import abi
+from support.baselines import ADVICE, BASELINES, RECORDING, hold, recorded
 from support.build import BUILD, DCCTL, DCD, ROOT, program
 from support.cluster import Cluster
-from support.cuda import driver_env, needs_cuda
+from support.cuda import cuda_program, driver_env, needs_cuda
 from support.dcctl import Dcctl
 from support.process import PATIENCE, eventually
 from support.scenario import failure, scenario
 
-BASELINES = ROOT / "tests/baselines"
-RECORDING = os.environ.get("DCD_RECORD") == "1"
-ADVICE = "this breaks docs/compatibility.md; if that is meant, run scripts/record-baselines"
 PUBLIC = [ROOT / "client/include", ROOT / "proto/public"]
 FLAGS = ["-D_GNU_SOURCE", *(f"-I{folder}" for folder in (ROOT, *PUBLIC))]
 PROTOCOL_HEADERS = [
+    "proto/base/box.h",
     "proto/base/error.h",
+    "proto/mesh/layout.h",
+    "proto/mesh/reshard.h",
+    "proto/plan/bulletin.h",
+    "proto/plan/cost.h",
+    "proto/plan/kinds.h",
+    "proto/plan/plan.h",
+    "proto/plan/topology.h",
+    "proto/engine/run.h",
     "proto/wire/messages.h",
     "proto/plan/record.h",
     "proto/engine/agenda.h",
     "proto/engine/board.h",
     "proto/engine/journal.h",
+    "daemon/client/token.h",
     "daemon/cluster/messages.h",
     "daemon/exec/exchange/mail.h",
     "daemon/inspect/facts/canvass.h",
     "daemon/inspect/facts/facts.h",
+    "daemon/inspect/facts/job.h",
 ]
 MAGIC = 0x31646364
-
-
-def recorded(name):
-    return set((BASELINES / name).read_text().splitlines())
-
-
-def hold(name, lines):
-    """Expects every line of the baseline among `lines`."""
-    if RECORDING:
-        (BASELINES / name).write_text("".join(f"{line}\n" for line in sorted(lines)))
-    assert recorded(name)
-    assert sorted(recorded(name) - lines) == [], ADVICE
 
 
 # ---- The library and the protocol
@@ -73,8 +70,31 @@ def test_protocol(sandbox):
     lines = abi.describe_headers(headers, FLAGS, sandbox.path)
     # What holds a pointer stays within one process.
     private = {abi.subject(line) for line in lines if line.endswith("*")}
-    private |= {"dcd_facts", "dcp_queue_copy", "DCP_VERSION_NEWEST"}
+    private |= {"dcd_facts", "dcp_queue_copy", "DCP_VERSION_NEWEST", "DCP_KINDS", "dcp_bundle"}
+    private |= {"dcp_claim", "dcp_cost", "dcp_mailbox", "dcp_move", "dcp_operand", "dcp_step"}
+    private |= {"dcp_piece", "DCP_OWN_LANE", "DCP_SHARED_LANES", "DCP_NO_BOX", "DCP_NO_MEMBER"}
     hold("protocol.txt", {line for line in lines if abi.subject(line) not in private})
+
+
+def test_what_ranks_derive(sandbox):
+    """Ranks with different releases of the library run each other's steps."""
+    lines = set(sandbox.spawn([program("derivations")]).finish().splitlines())
+    for change in ("S0,S1 S1,S0", "S0,R R,S1", "P,S0 S1,R", "R,R S0,S0", "Pavg,Pavg R,S1"):
+        source, target = change.split()
+        layout = ["--shape=35,18", "--mesh=2,3", f"--placements={source}", f"--to={target}"]
+        report = sandbox.spawn([DCCTL, "shard", *layout, "--ranks-per-node=2", "--json"]).finish()
+        keys = ("action", "from", "to", "offset", "shape")
+        moves = [[move[key] for key in keys] for move in json.loads(report)["moves"]]
+        lines.add(f"moves of {change}: {hashlib.sha256(repr(moves).encode()).hexdigest()[:8]}")
+    hold("derivations.txt", lines)
+
+
+def test_environment_variables():
+    """Those that the manual lists and the library names."""
+    section = (ROOT / "docs/api.md").read_text().split("## Environment")[1].split("##")[0]
+    listed = re.findall(r"(?m)^\| `(DC_\w+)` \|", section)
+    library = (BUILD / "client/lib/libdcclient.so").read_bytes()
+    hold("environment.txt", {name for name in listed if f"{name}\0".encode() in library})
 
 
 TOY = """#define LIMIT 8
@@ -193,22 +213,31 @@ def hold_keys(name, sample):
 
 
 def test_json_keys(start_cluster):
-    cluster = start_cluster(2)
+    cluster = start_cluster(3)
     dcctl = Dcctl(cluster.sandbox, cluster.daemons[0].socket)
-    cluster.launch(scenario("steps_with_a_straggler"), 3, job="slow").reach("trained")
-    for job, nodes in ("late", [0, 1]), ("aborted", [1, 0]):
+    cluster.launch(scenario("steps_with_a_straggler"), [0, 0, 1], job="slow").reach("trained")
+    for job, nodes in ("late", [0, 1]), ("aborted", [1, 0]), ("unheard", [0, 2]):
         pausing = scenario("last_rank_pauses_before_operation_7")
         cluster.launch(pausing, nodes, job=job).reach("seventh")
-    cluster.launch(scenario("another_thread_breaks_the_cycle"), 2, job="circular")
-    cluster.launch(scenario("streams_behind_a_late_rank"), 2, job="queued")[1].reach("late")
-    cluster.launch(scenario("introduce"), 2, job="incomplete", only=[0])
-    eventually(lambda: dcctl.json("status")["joins"], "the join")
+    cluster.launch(scenario("another_thread_breaks_the_cycle"), [0, 1], job="circular")
+    cluster.launch(scenario("streams_behind_a_late_rank"), [0, 1], job="queued")[1].reach("late")
+    cluster.launch(scenario("introduce"), [0, 1], job="incomplete", only=[0])
+    eventually(lambda: dcctl.json("status")["joining_ranks"], "the join")
 
     layout = ["--shape=4,4", "--mesh=2,2", "--placements=P,S0", "--to=S1,R"]
     once = sample_json(dcctl, "abort", "aborted") | sample_json(dcctl, "shard", *layout)
     once |= sample_json(dcctl, "bench", "all-reduce", "--sizes=8", "--time=1ms")
     once |= sample_json(dcctl, "drain", "--undo")
     once |= sample_json(dcctl, "plan", "all-reduce", "--nodes=4", "--steps")
+    cluster.daemons[2].process.suspend()
+
+    def lacks_a_node():
+        once.update(sample_json(dcctl, "why", "--job=unheard"))
+        return "why.waits[].unheard[]" in once
+
+    eventually(lacks_a_node, "a wait for the stopped node")
+    cluster.daemons[2].kill()
+    once |= sample_json(dcctl, "history")
     lists = "status", "jobs", "groups", "clients", "peers", "streams", "ops", "why", "history"
     commands = [*([name] for name in lists), ["doctor"], ["top", "-n2", "-d10ms"]]
     hold_keys("json.txt", lambda: once.union(*(sample_json(dcctl, *line) for line in commands)))
@@ -217,15 +246,29 @@ def test_json_keys(start_cluster):
     types = {f"{name}: {kind}" for name, kind in re.findall(r"(?m)^# TYPE (\S+) (\S+)", metrics)}
     series = re.findall(r"(?m)^(\w+)\{(.*)\}", metrics)
     labels = {f"{name} {key}" for name, pairs in series for key in re.findall(r'(\w+)="', pairs)}
-    hold("metrics.txt", types | labels)
+    values = {
+        f"{name} {pairs}" for name, pairs in series if re.match("kind=|state=|status=", pairs)
+    }
+    hold("metrics.txt", types | labels | values)
 
 
 @needs_cuda
 def test_json_keys_of_devices(start_cluster):
     node = start_cluster(1, config={"cuda": {"keep_contexts": True}}, env=driver_env())
-    node.spawn([BUILD / "tests/cuda/open"], env=driver_env()).finish()
     dcctl = Dcctl(node.sandbox, node.daemons[0].socket)
-    hold_keys("json-devices.txt", lambda: sample_json(dcctl, "devices"))
+
+    def launch(name, *arguments):
+        return node.launch([cuda_program("scenario"), name, *arguments], 2, env=driver_env())
+
+    launch("graphs", "dc_alloc", "dedicated").finish()
+    launch("basic", "dc_alloc").reach("summed")
+    commands = ["devices"], ["status"], ["clients"], ["streams"], ["history"], ["top", "-n1"]
+
+    def sample():
+        keys = set().union(*(sample_json(dcctl, *command) for command in commands))
+        return {key for key in keys if re.search(r"\b(devices?|graph)\b", key)}
+
+    hold_keys("json-devices.txt", sample)
 
 
 # ---- Negotiation

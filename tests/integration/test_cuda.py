@@ -296,7 +296,7 @@ def test_an_interior_pointer_works_and_staging_is_shown(start, memory):
     [group] = status(cluster)["groups"]
     assert group["staged_operations"] == (1 if memory in STAGED else 0)
     [group] = json.loads(cluster.spawn([DCCTL, "history", "--json"]).finish())["groups"]
-    assert [operation["staged"] for operation in group["operations"]] == [memory in STAGED]
+    assert [operation["staged"] for operation in group["last_operations"]] == [memory in STAGED]
     assert ("done, staged" in cluster.spawn([DCCTL, "history"]).finish()) == (memory in STAGED)
     finish_basic(job)
 
@@ -519,6 +519,6 @@ def test_why_tells_a_rank_that_waits_for_its_gpu(start, nodes):
     row = rf"^ +1 +{job[1].pid} .* running +is waiting for its GPU to reach it on stream 1$"
     eventually(lambda: re.search(row, here.run("why").stdout, re.MULTILINE), "the lagging rank")
     assert {op["rank"]: op["state"] for op in there.json("ops")["ops"]}[1] == "waiting_for_gpu"
-    assert re.search(rf"{job[1].pid} +0 +1 .* its GPU$", there.run("streams").stdout, re.MULTILINE)
+    assert re.search(rf"{job[1].pid} +0 +stream +1 .* its GPU$", there.run("streams").stdout, re.M)
     job.resume()
     passes(job)

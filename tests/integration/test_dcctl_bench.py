@@ -20,7 +20,7 @@ SHAPES = {
     "broadcast": (1, 1),
     "send-recv": (1, 1),
 }
-FLOATS = ["float64", "float16", "bfloat16", "float8_e4m3", "float8_e5m2"]
+FLOATS = ["float64", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"]
 INTEGERS = ["int8", "uint8", "int16", "int32", "uint32", "int64", "uint64", "bool"]
 
 

@@ -29,7 +29,7 @@ def test_an_idle_daemon(node):
     dcctl, daemon = dcctl_on(node), node.daemons[0]
     state = dcctl.json("status")
     assert (state["node"], state["pid"]) == ("node0", daemon.process.pid)
-    assert state["groups"] == state["joins"] == state["peers"] == []
+    assert state["groups"] == state["joining_ranks"] == state["peers"] == []
     text = Dcctl(node.sandbox).run("status", "--socket", daemon.socket).stdout
     assert re.match(rf"dcd \S+ on node0, pid {daemon.process.pid}, up .* [KM]iB resident", text)
     for command in ("jobs", "groups", "peers", "devices"):
@@ -50,7 +50,9 @@ def test_a_running_job_and_its_failure(start_cluster):
     assert re.search(r"^node1 +127.0.0.1 +\d+ +up +[\d.]+ \w*B +[\d.]+ \w*B$", text, re.MULTILINE)
 
     job[1].suspend()
-    (wait,) = await_list(dcctl, "groups", "waits", lambda rows: [r["rank"] for r in rows] == [0])
+    (wait,) = await_list(
+        dcctl, "groups", "waiting_ranks", lambda rows: [r["rank"] for r in rows] == [0]
+    )
     assert (wait["job"], wait["pid"]) == ("training", job[0].pid)
     assert "Ranks that wait" in dcctl.run("groups").stdout
 

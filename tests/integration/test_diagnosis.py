@@ -44,7 +44,7 @@ def test_why_names_the_rank_that_never_enters_operation_7(cluster: Cluster) -> N
     for node in range(len(cluster.daemons)):
         dcctl = dcctl_on(cluster, node)
         (wait,) = await_why(dcctl, lambda a: activities(a) == [(3, "not_submitted")])["waits"]
-        expected = {"job": "train", "name": "world", "kind": "all_reduce", "label": "loss"}
+        expected = {"job": "train", "group": "world", "kind": "all_reduce", "label": "loss"}
         assert expected.items() <= wait.items()
         assert (wait["sequence"], wait["arrived"], wait["missing"]) == (7, [0, 1, 2], [3])
         (suspect,) = wait["suspects"]
@@ -107,7 +107,7 @@ def test_why_shows_a_join_and_the_rank_that_it_keeps_away(cluster: Cluster) -> N
     cluster.launch(scenario("last_rank_joins_another_group"), 3)
     dcctl = dcctl_on(cluster)
     (join,) = await_why(dcctl, lambda a: activities(a) == [(2, "joining")])["joins"]
-    assert (join["name"], join["arrived"], join["ranks"]) == ("elsewhere", [2], 3)
+    assert (join["group"], join["arrived"], join["ranks"]) == ("elsewhere", [2], 3)
     assert join["summary"] == "rank 2 arrived; missing: ranks 0-1"
     assert 'is joining group "elsewhere"' in dcctl.run("why").stdout
 

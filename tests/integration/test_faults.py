@@ -52,7 +52,7 @@ def test_only_daemon_ends_during_an_operation(node, ending):
 
 
 def test_silent_node_is_declared_dead(start_cluster):
-    cluster = start_cluster(2, heartbeat="2s")
+    cluster = start_cluster(2, peer_timeout="2s")
     job = cluster.launch(scenario("wait_for_the_last_rank"), 2)
     job.reach("waiting")
     cluster.daemons[1].process.suspend()

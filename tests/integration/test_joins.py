@@ -88,6 +88,8 @@ def test_real_mpirun(node):
         ({"DC_JOB": "j", "RANK": 5, "WORLD_SIZE": 3}, [5, 3]),
         ({"DC_JOB": "j", "RANK": 0, "WORLD_SIZE": 1, "DC_TIMEOUT": "soon"}, ["DC_TIMEOUT", "soon"]),
         ({"DC_JOB": "j", "RANK": 0, "WORLD_SIZE": 1, "DC_SUBMIT": "post"}, ["DC_SUBMIT", "post"]),
+        ({"DC_HUGE_PAGES": "off"}, ["DC_HUGE_PAGES", "off"]),
+        ({"DC_ISA": "sse"}, ["DC_ISA", "sse"]),
     ],
 )
 def test_bad_environment_is_refused(node, env, parts):

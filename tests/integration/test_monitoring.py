@@ -59,13 +59,13 @@ def test_streams_and_ops_show_what_is_queued(cluster: Cluster) -> None:
     job[1].reach("late")
     first = 'all_reduce "layer 0" (operation 1) of group "world"'
     expected = [
-        ("1", 0, 3, 1, first),
-        ("2", 3, 1, 0, "stream 1"),
-        ("thread", 0, 0, None, "stream 2"),
+        ("stream", 1, 0, 3, 1, first),
+        ("stream", 2, 3, 1, 0, "stream 1"),
+        ("thread", None, 0, 0, None, "stream 2"),
     ]
 
     def streams() -> list[tuple[object, ...]]:
-        keys = ("name", "priority", "queued", "completed", "waiting")
+        keys = ("kind", "stream", "priority", "queued", "completed", "waiting")
         rows = dcctl.json("streams")["streams"]
         return [tuple(row[key] for key in keys) for row in rows if row["pid"] == job[0].pid]
 
@@ -103,7 +103,7 @@ def test_history_outlives_a_killed_job(cluster: Cluster) -> None:
         assert (group["job"], group["state"], group["ranks"]) == ("train", "failed", 4)
         assert f"rank 3 (pid {job[3].pid} " in group["failure"]
         assert [member["pid"] for member in group["members"]] == [rank.pid for rank in job]
-        *done, last = group["operations"]
+        *done, last = group["last_operations"]
         assert [(o["sequence"], o["state"], o["bytes"]) for o in done] == [
             (n, "done", 132) for n in range(7)
         ]
@@ -117,13 +117,13 @@ def test_history_outlives_a_killed_job(cluster: Cluster) -> None:
 
 
 def test_history_is_bounded_and_keeps_the_failure(start_cluster: StartCluster) -> None:
-    node = start_cluster(1, config={"history": {"size": "64KiB"}})
+    node = start_cluster(1, config={"history": {"archive_bytes": "64KiB"}})
     node.run(scenario("one_failure_among_many_groups"), 1)
     await_no_groups(node)
     names = {group["name"] for group in dcctl_on(node).json("history")["groups"]}
     assert {"unlucky", "healthy 39"} <= names and "healthy 0" not in names
     (group,) = dcctl_on(node).json("history", "--group", "unlucky")["groups"]
-    assert "bad luck" in group["failure"] and len(group["operations"]) == 1
+    assert "bad luck" in group["failure"] and len(group["last_operations"]) == 1
 
 
 def test_the_straggler_shows_in_history_and_top(cluster: Cluster) -> None:
@@ -133,7 +133,7 @@ def test_the_straggler_shows_in_history_and_top(cluster: Cluster) -> None:
     latest = max(group["members"], key=lambda member: member["mean_late_seconds"])
     assert (group["compared"], latest["rank"], latest["pid"]) == (STEPS, 2, job[2].pid)
     frame = dcctl.json("top", "--count", 1)
-    assert [(row["name"], row["rank"]) for row in frame["stragglers"]] == [("world", 2)]
+    assert [(row["group"], row["rank"]) for row in frame["stragglers"]] == [("world", 2)]
     assert frame["jobs"][0]["bytes"] == cluster.place(3).count(0) * STEPS * (2**18 + 2 * 2**13)
     row = rf"Stragglers\n.*\njob0 +world +2 +{job[2].pid} +{cluster.daemons[-1].name} "
     assert re.search(row, dcctl.run("top", "--count", 1).stdout)
@@ -185,7 +185,7 @@ def test_counters_do_not_fall_when_a_group_ends(cluster: Cluster) -> None:
     job = trained(cluster)
     during = samples(dcctl.run("metrics").stdout)
     assert during['dcd_operations_total{kind="all_reduce"}'] == local * STEPS
-    assert during['dcd_operation_bytes_total{kind="send/recv"}'] == local * STEPS * 2 * 2**13
+    assert during['dcd_operation_bytes_total{kind="send_recv"}'] == local * STEPS * 2 * 2**13
     assert during["dcd_operation_duration_seconds_count"] == local * STEPS * 3
     assert (during["dcd_clients"], during['dcd_groups{state="ok"}']) == (local, 1)
     end(cluster, job)

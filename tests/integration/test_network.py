@@ -53,8 +53,8 @@ def test_missing_interface_is_refused_with_the_candidates(network):
 
 def test_node_that_is_not_heard_is_told_so(network):
     """Node 1 would wait a day. It hears node 0, which must not leave it waiting."""
-    cluster = network.cluster(heartbeat="86400s")
-    cluster.daemons[0].config["cluster"]["heartbeat"] = "2s"
+    cluster = network.cluster(peer_timeout="86400s")
+    cluster.daemons[0].config["cluster"]["peer_timeout"] = "2s"
     job = cluster.start().launch(scenario("wait_for_the_last_rank"), [1, 0])
     job.reach("waiting")
     network.cut([(1, 0)])
@@ -75,7 +75,7 @@ def test_small_send_that_is_lost_with_its_daemon_fails_the_receive(network):
 
 
 def test_partition_during_bulk_transfers_leaves_the_daemons_serving(network):
-    cluster = network.cluster(heartbeat="1s").start()
+    cluster = network.cluster(peer_timeout="1s").start()
     job = cluster.launch(scenario("reduce_until_failure"), 2)
     job.reach("running")
     time.sleep(0.1)
@@ -89,7 +89,7 @@ def test_partition_during_bulk_transfers_leaves_the_daemons_serving(network):
 
 def test_lost_node_leaves_no_half_closed_connection(network):
     """Fails if this UCX says goodbye in a way that daemon/fabric/goodbye.c does not know."""
-    cluster = network.cluster(heartbeat="1s").start()
+    cluster = network.cluster(peer_timeout="1s").start()
     cluster.run(scenario("second_run"), 2)
 
     def connections():

@@ -113,15 +113,15 @@ def test_daemon_out_of_memory_refuses_and_recovers(node: Cluster) -> None:
 
 
 def test_staging_past_the_quota_fails_only_its_group(start_cluster) -> None:
-    cluster = start_cluster(2, config={"per_user": {"staged_bytes": "1MiB"}})
+    cluster = start_cluster(2, config={"per_user": {"working_bytes": "1MiB"}})
     job = cluster.launch(scenario("sum_in_one_group_after_another"), 2)
     for rank in job:
-        failure(rank, "DC_ERR_LIMIT", "per_user.staged_bytes is 1MiB", "group 0")
+        failure(rank, "DC_ERR_LIMIT", "per_user.working_bytes is 1MiB", "group 0")
     job.finish()
 
 
 def test_idle_groups_give_up_their_staging_to_a_busy_one(start_cluster) -> None:
-    cluster = start_cluster(2, config={"per_user": {"staged_bytes": "10MiB"}})
+    cluster = start_cluster(2, config={"per_user": {"working_bytes": "10MiB"}})
     assert cluster.run(scenario("sum_in_one_group_after_another"), 2) == ["", ""]
 
 
@@ -133,6 +133,16 @@ def test_staging_is_given_back_after_a_rest(start_cluster) -> None:
     eventually(lambda: max(map(board_bytes, cluster.daemons)) < MIB / 4, "the scratch to go")
     job.resume()
     job.finish()
+
+
+@pytest.mark.parametrize(("flags", "reserved"), [(1 << 31, 0), (0, 1)])
+def test_a_join_with_unknown_wishes_is_refused(node, flags, reserved) -> None:
+    with connect(node.daemons[0]) as client:
+        greet(client)
+        add_arena(client)
+        join = struct.pack("256s256sQ4I", b"mine", b"world", 0, 0, 1, flags, reserved)
+        client.send(message(JOIN, join))
+        assert receive(client)[0] == "DC_ERR_VERSION"
 
 
 def test_another_tenant_gets_fresh_memory_and_no_other(start_cluster) -> None:
@@ -167,8 +177,8 @@ def test_daemon_does_not_commit_a_clients_buffer(node: Cluster) -> None:
 
 
 def test_large_records_are_planned_off_the_loop_and_not_hoarded(start_cluster) -> None:
-    """The daemons are busy for longer than their heartbeat limit, and must stay linked."""
-    cluster = start_cluster(2, config={"workers": 1}, heartbeat="2s")
+    """The daemons are busy for longer than their peer time-out, and must stay linked."""
+    cluster = start_cluster(2, config={"workers": 1}, peer_timeout="2s")
     daemon = cluster.daemons[0].process
     cluster.run(scenario("dispatch_to_very_many_experts", 12), 2)
     on_loop = int(Path(f"/proc/{daemon.pid}/schedstat").read_text().split()[0]) / 1e9
@@ -178,7 +188,7 @@ def test_large_records_are_planned_off_the_loop_and_not_hoarded(start_cluster) -
 
 
 def test_daemons_that_got_no_processor_do_not_blame_each_other(start_cluster) -> None:
-    cluster = start_cluster(2, heartbeat="2s")
+    cluster = start_cluster(2, peer_timeout="2s")
     job = cluster.launch(scenario("work_before_and_after_a_pause"), 2)
     job.reach("halfway")
     for daemon in cluster.daemons:
@@ -191,9 +201,9 @@ def test_daemons_that_got_no_processor_do_not_blame_each_other(start_cluster) ->
 
 
 def test_large_records_count_as_staged(start_cluster) -> None:
-    cluster = start_cluster(2, config={"per_user": {"staged_bytes": "1MiB"}})
+    cluster = start_cluster(2, config={"per_user": {"working_bytes": "1MiB"}})
     for rank in cluster.launch(scenario("dispatch_to_very_many_experts", 1), 2):
-        failure(rank, "DC_ERR_LIMIT", "per_user.staged_bytes")
+        failure(rank, "DC_ERR_LIMIT", "per_user.working_bytes")
 
 
 def test_256_ranks_on_each_node(start_cluster) -> None:

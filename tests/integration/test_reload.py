@@ -67,12 +67,12 @@ def test_pipe_is_not_read_again(sandbox):
     daemon.expect("keeping the old settings: .* is not a regular file")
 
 
-def test_heartbeat_changes_one_node_at_a_time(start_cluster):
-    cluster = start_cluster(nodes=2, heartbeat="1h")
+def test_peer_timeout_changes_one_node_at_a_time(start_cluster):
+    cluster = start_cluster(nodes=2, peer_timeout="1h")
     hasty, patient = cluster.daemons
     hasty.process.expect("linked with node1")
-    hasty.config["cluster"]["heartbeat"] = "1s"
-    assert "cluster.heartbeat 1s" in reload(hasty, hasty.config)
+    hasty.config["cluster"]["peer_timeout"] = "1s"
+    assert "cluster.peer_timeout 1s" in reload(hasty, hasty.config)
     start = len(hasty.process.stderr)
     time.sleep(3)  # the peer still has the old limit, and must not look dead for it
     assert "silent" not in hasty.process.stderr[start:]

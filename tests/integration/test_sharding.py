@@ -205,7 +205,7 @@ def test_dcctl_lists_moves_that_fill_every_piece(seed):
         first > 0
     )
     report = json.loads(shard(*line.split()).stdout)
-    assert report["bytes"]["between_nodes"] == least
+    assert report["between_nodes_bytes"] == least
 
     def mask(box):
         marked = np.zeros((rows, columns), int)

@@ -91,7 +91,7 @@ def test_minority_goes_on_once_the_other_daemon_is_known_to_have_ended(
 
 @pytest.mark.parametrize(("placement", "winners"), [([0, 1, 1], (1, 2)), ([1, 0], (0,))])
 def test_only_one_side_of_a_partition_goes_on(start_cluster, placement, winners) -> None:
-    cluster = start_cluster(2, heartbeat="2s")
+    cluster = start_cluster(2, peer_timeout="2s")
     job = cluster.launch(
         lambda rank: scenario("shrink_after_a_pause", 0 if rank in winners else 0.2), placement
     )

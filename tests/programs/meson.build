@@ -12,6 +12,7 @@ property_dep = declare_dependency(
   dependencies: rank_dep)
 executable('property-host', 'property/host.c', dependencies: property_dep)
 
+executable('derivations', 'derivations.c', dependencies: proto)
 executable('config_reference', 'config_reference.c', daemon_config_sources,
   dependencies: [proto, daemon_config_deps])
 

@@ -135,24 +135,24 @@ class Cluster:
     `config` holds further settings by section, and `env` further variables, for every daemon.
     """
 
-    def __init__(self, sandbox, nodes=1, config=None, env=None, heartbeat="30s"):
+    def __init__(self, sandbox, nodes=1, config=None, env=None, peer_timeout="30s"):
         self.sandbox = sandbox
         self.folder = sandbox.path / f"cluster{len(sandbox.clusters)}"
         self.folder.mkdir()
         self.daemons = [Daemon(sandbox, self.folder, f"node{n}", env) for n in range(nodes)]
         self._jobs = itertools.count()
         sandbox.clusters.append(self)
-        settings = self._network(heartbeat) if nodes > 1 else {}
+        settings = self._network(peer_timeout) if nodes > 1 else {}
         for key, value in (config or {}).items():
             settings[key] = {**settings[key], **value} if key in settings else value
         for daemon in self.daemons:
             daemon.config = json.loads(json.dumps(settings))
 
-    def _network(self, heartbeat):
+    def _network(self, peer_timeout):
         return {
             "cluster": {
                 "key_file": write_key(self.folder / "key"),
-                "heartbeat": heartbeat,
+                "peer_timeout": peer_timeout,
                 "nodes": [daemon.listen() for daemon in self.daemons],
             },
             "network": {"devices": ["lo"], "transports": ["tcp"]},

@@ -68,9 +68,9 @@ class Network:
     def address(host: int) -> str:
         return f"198.18.{host}.2"
 
-    def cluster(self, heartbeat: str = "30s") -> Cluster:
+    def cluster(self, peer_timeout: str = "30s") -> Cluster:
         """A daemon on each host, yet to be started."""
-        cluster = Cluster(self._sandbox, len(self.hosts), heartbeat=heartbeat)
+        cluster = Cluster(self._sandbox, len(self.hosts), peer_timeout=peer_timeout)
         for daemon, host in zip(cluster.daemons, self.hosts, strict=True):
             nodes = [
                 {"name": other.name, "address": self.address(n)}

@@ -71,7 +71,7 @@ static const char everything[] = "socket: '/tmp/a \"b\\\\ #c.sock'\n"
                                  "    - {name: b, address: '::1', port: 9}\n"
                                  "  port: 8\n"
                                  "  key_file: /k\n"
-                                 "  heartbeat: 1.5s\n"
+                                 "  peer_timeout: 1.5s\n"
                                  "network:\n"
                                  "  devices: [lo, 'mlx5_0:1']\n"
                                  "  transports: rc, ud\n"
@@ -97,7 +97,7 @@ static void every_key_reaches_its_field(void **state) {
     assert_string_equal(config.cluster.nodes[1].address, "::1");
     assert_int_equal(config.cluster.nodes[1].port, 9);
     assert_string_equal(config.cluster.key_file, "/k");
-    assert_int_equal(config.cluster.heartbeat, 1500000000);
+    assert_int_equal(config.cluster.peer_timeout, 1500000000);
     assert_string_equal(config.network.devices, "lo,mlx5_0:1");
     assert_string_equal(config.network.transports, "rc,ud");
     assert_int_equal(config.network.first_port, 100);
@@ -115,7 +115,7 @@ static void an_empty_file_gives_the_defaults(void **state) {
     assert_int_equal(config.per_user.connections, 4096);
     assert_int_equal(config.per_user.groups, 16384);
     assert_int_equal(config.per_user.mapped_bytes, (uint64_t)4 << 40);
-    assert_int_equal(config.cluster.heartbeat, 5000000000);
+    assert_int_equal(config.cluster.peer_timeout, 5000000000);
     assert_int_equal(config.cluster.node_count, 0);
     assert_non_null(config.cluster.node);
     assert_null(config.cluster.key_file);
@@ -140,7 +140,7 @@ static void spelling_of_the_file_does_not_matter(void **state) {
     (void)state;
     const char *plain = "workers: 2\ncuda:\n  keep_contexts: true\n";
     same_settings(plain, "\xef\xbb\xbfworkers: 2\r\ncuda:\r\n  keep_contexts: True\r\n");
-    same_settings("cluster: {heartbeat: 2s}", "cluster: {heartbeat: 2\u00a0s}");
+    same_settings("cluster: {peer_timeout: 2s}", "cluster: {peer_timeout: 2\u00a0s}");
     same_settings(plain, "workers: 2\rcuda:\r    keep_contexts: YES");
     same_settings(plain, "{\n\t\"workers\": 2,\n\t\"cuda\": {\"keep_contexts\": true}\n}");
     same_settings(plain, "%YAML 1.2\n---\n'workers':\t'2' # two\ncuda: {keep_contexts: y}\n---\n");
@@ -156,8 +156,8 @@ static void bad_keys_get_line_and_nearest_name(void **state) {
     refused("\nwrokers: 1", ":2: unknown key 'wrokers'; the nearest is 'workers'");
     refused("log-level: info", "the nearest is 'log_level'");
     refused("clutser:\n  port: 1", ":1: unknown key 'clutser'; the nearest is 'cluster'");
-    refused("cluster:\n  heartbaet: 1s",
-            ":2: unknown key 'heartbaet' under cluster; the nearest is 'heartbeat'");
+    refused("cluster:\n  peer_timoeut: 1s",
+            ":2: unknown key 'peer_timoeut' under cluster; the nearest is 'peer_timeout'");
     refused("cluster:\nnodes: [a]", "'nodes', which belongs indented under cluster");
     refused("cluster.port: 1", "'port', which belongs indented under cluster");
     refused("cuda:\n  workers: 1", "'workers', which belongs at the top level");
@@ -179,7 +179,8 @@ static void bad_values_get_line_and_cause(void **state) {
     refused("socket: \"/a\\nb\"", "control characters");
     refused("per_user:\n  mapped_bytes: 512",
             ":2: per_user.mapped_bytes: '512' is not between 1MiB");
-    refused("cluster:\n  heartbeat: 5", ":2: cluster.heartbeat: '5' is ambiguous without a unit");
+    refused("cluster:\n  peer_timeout: 5",
+            ":2: cluster.peer_timeout: '5' is ambiguous without a unit");
     refused("cluster: 5", ":1: cluster: expected lines of the form 'key: value'");
     refused("cuda: {keep_contexts: maybe}", "neither true nor false");
     refused("network: {require_rdma: on, transports: [rc, tcp]}", "(rc,tcp) admits TCP");

@@ -18,7 +18,7 @@
 #include <xmmintrin.h>
 #endif
 
-static const uint8_t narrow_floats[] = {DC_FLOAT16, DC_BFLOAT16, DC_FLOAT8_E4M3, DC_FLOAT8_E5M2};
+static const uint8_t narrow_floats[] = {DC_FLOAT16, DC_BFLOAT16, DC_FLOAT8_E4M3FN, DC_FLOAT8_E5M2};
 
 /* Every copy and reduction that there is. */
 static struct dcp_fold folds[160];
@@ -101,8 +101,8 @@ TEST(narrow_floats_round_once) {
 TEST(overflow_gives_infinity_or_in_e4m3_nan) {
     assert_int_equal(FOLD(DC_FLOAT16, DC_SUM, 0xfbff, 0xfbff), 0xfc00);
     assert_int_equal(FOLD(DC_FLOAT8_E5M2, DC_SUM, 0x7b, 0x7b), 0x7c);
-    assert_int_equal(FOLD(DC_FLOAT8_E4M3, DC_SUM, 0x7e, 0x58), 0x7e); /* 448 + 16 ties to 448 */
-    assert_int_equal(FOLD(DC_FLOAT8_E4M3, DC_SUM, 0xfe, 0xd9), 0x7f); /* -448 - 18 */
+    assert_int_equal(FOLD(DC_FLOAT8_E4M3FN, DC_SUM, 0x7e, 0x58), 0x7e); /* 448 + 16 ties to 448 */
+    assert_int_equal(FOLD(DC_FLOAT8_E4M3FN, DC_SUM, 0xfe, 0xd9), 0x7f); /* -448 - 18 */
 }
 
 TEST(zeros_keep_their_sign_and_nan_wins) {

@@ -14,7 +14,7 @@ static const struct {
     {"float64", "yyyyy---", DC_FLOAT64, 8},
     {"float16", "yyyyy---", DC_FLOAT16, 2},
     {"bfloat16", "yyyyy---", DC_BFLOAT16, 2},
-    {"float8_e4m3", "yyyyy---", DC_FLOAT8_E4M3, 1},
+    {"float8_e4m3fn", "yyyyy---", DC_FLOAT8_E4M3FN, 1},
     {"float8_e5m2", "yyyyy---", DC_FLOAT8_E5M2, 1},
     {"int8", "yyyyyyyy", DC_INT8, 1},
     {"uint8", "yyyyyyyy", DC_UINT8, 1},

@@ -12,8 +12,8 @@
 /* Of a floating-point type, without the hidden bit; 0 for the others. */
 static unsigned fraction_bits(dc_type type) {
     static const unsigned char bits[DCP_LAST_TYPE + 1] = {
-        [DC_FLOAT64] = 52, [DC_FLOAT32] = 23,    [DC_FLOAT16] = 10,
-        [DC_BFLOAT16] = 7, [DC_FLOAT8_E4M3] = 3, [DC_FLOAT8_E5M2] = 2};
+        [DC_FLOAT64] = 52, [DC_FLOAT32] = 23,      [DC_FLOAT16] = 10,
+        [DC_BFLOAT16] = 7, [DC_FLOAT8_E4M3FN] = 3, [DC_FLOAT8_E5M2] = 2};
     return type <= DCP_LAST_TYPE ? bits[type] : 0;
 }
 

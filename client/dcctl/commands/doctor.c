@@ -1,6 +1,7 @@
 #include "client/dcctl/cli/output.h"
 #include "client/dcctl/commands/list.h"
 #include "client/dcctl/state/state.h"
+#include "proto/base/text.h"
 #include "proto/base/units.h"
 #include "proto/base/util.h"
 
@@ -210,17 +211,21 @@ static void check_gpus(struct examination *exam) {
     free(control);
 }
 
-static bool has_rdma(const char *transports) {
-    for (const char *at = transports; *at; at += strcspn(at, " "), at += *at == ' ')
-        if (strncmp(at, "rc_", 3) == 0 || strncmp(at, "dc_", 3) == 0 || strncmp(at, "ud_", 3) == 0)
-            return true;
-    return false;
+static bool is_rdma(const char *name) {
+    return strncmp(name, "rc_", 3) == 0 || strncmp(name, "dc_", 3) == 0 ||
+           strncmp(name, "ud_", 3) == 0;
 }
 
 static void check_network(struct examination *exam) {
-    const char *transports = dcctl_text(exam->state, "transports");
+    char transports[1000] = "";
+    bool has_rdma = false;
+    DCCTL_EACH (each, dcctl_item(exam->state, "transports")) {
+        has_rdma |= is_rdma(dcctl_text(each, "name"));
+        dcp_text_append(transports, sizeof transports, "%s%s/%s", *transports ? ", " : "",
+                        dcctl_text(each, "name"), dcctl_text(each, "network_device"));
+    }
     uint64_t lockable = UNLIMITED;
-    if (!has_rdma(transports))
+    if (!has_rdma)
         note(exam, "network", DOUBTFUL, dcctl_format("UCX has no RDMA, only %s", transports),
              dcctl_format(
                  "%s", count_files("/dev/infiniband/uverbs*")

@@ -40,7 +40,7 @@ const struct dcctl_view dcctl_groups_view = {.key = "groups",
 
 static const struct dcctl_column wait_columns[] = {
     {"job", "JOB", DCCTL_AS_TEXT},
-    {"name", "GROUP", DCCTL_AS_TEXT},
+    {"group", "GROUP", DCCTL_AS_TEXT},
     {"rank", "RANK", DCCTL_AS_NUMBER},
     {"pid", "PID", DCCTL_AS_NUMBER},
     {"waited_seconds", "FOR", DCCTL_AS_SECONDS},
@@ -61,7 +61,7 @@ static cJSON *derive_waits(const cJSON *state) {
             cJSON *row = dcctl_row_from(
                 member, (const char *[]){"rank", "pid", "waiting", "waited_seconds", NULL});
             cJSON_AddStringToObject(row, "job", dcctl_text(group, "job"));
-            cJSON_AddStringToObject(row, "name", dcctl_text(group, "name"));
+            cJSON_AddStringToObject(row, "group", dcctl_text(group, "name"));
             cJSON_AddItemToArray(rows, row);
         }
     }
@@ -69,20 +69,20 @@ static cJSON *derive_waits(const cJSON *state) {
     return rows;
 }
 
-const struct dcctl_view dcctl_waits_view = {.key = "waits",
+const struct dcctl_view dcctl_waits_view = {.key = "waiting_ranks",
                                             .title = "Ranks that wait",
                                             .empty = "No rank is waiting.",
                                             .columns = wait_columns,
                                             .derive = derive_waits};
 
 static const struct dcctl_column join_columns[] = {
-    {"job", "JOB", DCCTL_AS_TEXT},    {"name", "GROUP", DCCTL_AS_TEXT},
+    {"job", "JOB", DCCTL_AS_TEXT},    {"group", "GROUP", DCCTL_AS_TEXT},
     {"uid", "USER", DCCTL_AS_USER},   {"rank", "RANK", DCCTL_AS_NUMBER},
     {"ranks", "OF", DCCTL_AS_NUMBER}, {"pid", "PID", DCCTL_AS_NUMBER},
     {"node", "NODE", DCCTL_AS_TEXT},  {0},
 };
 
-const struct dcctl_view dcctl_joins_view = {.key = "joins",
+const struct dcctl_view dcctl_joins_view = {.key = "joining_ranks",
                                             .title = "Ranks that are joining",
                                             .empty = "No rank is joining.",
                                             .columns = join_columns};

@@ -39,7 +39,7 @@ static const struct dcctl_column operation_columns[] = {
 /* A group's own table has no job and no group. */
 static const struct dcctl_column lateness_columns[] = {
     {"job", "JOB", DCCTL_AS_TEXT},
-    {"name", "GROUP", DCCTL_AS_TEXT},
+    {"group", "GROUP", DCCTL_AS_TEXT},
     {"rank", "RANK", DCCTL_AS_NUMBER},
     {"pid", "PID", DCCTL_AS_NUMBER},
     {"node", "NODE", DCCTL_AS_TEXT},
@@ -71,7 +71,7 @@ static cJSON *derive_stragglers(const cJSON *history) {
                 continue;
             cJSON *row = lateness_row(group, member);
             cJSON_AddStringToObject(row, "job", dcctl_text(group, "job"));
-            cJSON_AddStringToObject(row, "name", dcctl_text(group, "name"));
+            cJSON_AddStringToObject(row, "group", dcctl_text(group, "name"));
             cJSON_AddItemToArray(rows, row);
         }
     }
@@ -113,7 +113,7 @@ static void print_group(const cJSON *group) {
         dcctl_print(stdout, DCCTL_BAD, "%s", dcctl_text(group, "failure"));
         putchar('\n');
     }
-    dcctl_view_print(stdout, &view, dcctl_item(group, "operations"));
+    dcctl_view_print(stdout, &view, dcctl_item(group, "last_operations"));
     print_lateness(group);
 }
 

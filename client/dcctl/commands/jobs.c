@@ -48,7 +48,7 @@ static void set_state(cJSON *job, const char *state) {
 /* A job is as large as its largest group, and has failed if any of them has. */
 static cJSON *derive_jobs(const cJSON *state) {
     cJSON *jobs = dcctl_need(cJSON_CreateArray());
-    DCCTL_EACH (join, dcctl_item(state, "joins")) {
+    DCCTL_EACH (join, dcctl_item(state, "joining_ranks")) {
         cJSON *job = job_of(jobs, join);
         raise_to(job, join, "ranks");
         set_state(job, "joining");

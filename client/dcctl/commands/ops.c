@@ -3,7 +3,7 @@
 
 static const struct dcctl_column columns[] = {
     {"job", "JOB", DCCTL_AS_TEXT},
-    {"name", "GROUP", DCCTL_AS_TEXT},
+    {"group", "GROUP", DCCTL_AS_TEXT},
     {"rank", "RANK", DCCTL_AS_NUMBER},
     {"stream", "STREAM", DCCTL_AS_NUMBER},
     {"operation", "OPERATION", DCCTL_AS_TEXT},

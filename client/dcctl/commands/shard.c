@@ -477,10 +477,9 @@ static dc_status fill_json(cJSON *root, const struct dcp_reshard *reshard,
     DCP_TRY(plan_everywhere(&tally, error));
     add_number(root, "moves_omitted", tally.moves - dcp_min(tally.moves, MOST_JSON_MOVES));
     add_number(root, "ranks_per_node", asked.seats);
-    cJSON *bytes = dcctl_need(cJSON_AddObjectToObject(root, "bytes"));
-    add_number(bytes, "kept", tally.kept);
-    add_number(bytes, "between_ranks", tally.between_ranks);
-    add_number(bytes, "between_nodes", tally.between_nodes);
+    add_number(root, "kept_bytes", tally.kept);
+    add_number(root, "between_ranks_bytes", tally.between_ranks);
+    add_number(root, "between_nodes_bytes", tally.between_nodes);
     return DC_OK;
 }
 

@@ -69,7 +69,7 @@ static void print_cycle(const cJSON *cycle) {
 
 static void print_title(const char *what, const cJSON *item) {
     begin_paragraph();
-    dcctl_print(stdout, DCCTL_BOLD, "%sgroup \"%s\" of job \"%s\"", what, dcctl_text(item, "name"),
+    dcctl_print(stdout, DCCTL_BOLD, "%sgroup \"%s\" of job \"%s\"", what, dcctl_text(item, "group"),
                 dcctl_text(item, "job"));
 }
 

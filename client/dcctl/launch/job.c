@@ -35,8 +35,9 @@ static dc_status check_options(const struct dcctl_job *job, struct dcp_error *er
     if (job->hosts && job->nodes)
         return dcp_fail(error, DC_ERR_INVALID, "--nodes stays on this machine; drop it or --hosts");
     if (!job->hosts && (job->devices || job->require_rdma))
-        return dcp_fail(error, DC_ERR_INVALID,
-                        "--devices and --require-rdma need --hosts, or srun on several nodes");
+        return dcp_fail(
+            error, DC_ERR_INVALID,
+            "--network-devices and --require-rdma need --hosts, or srun on several nodes");
     if (job->devices && job->devices[strspn(job->devices, WORD ":, ")])
         return dcp_fail(error, DC_ERR_INVALID, "'%.80s' is not a list such as mlx5_0:1,eth0",
                         job->devices);

@@ -179,9 +179,10 @@ int dcctl_views_show(const struct dcctl_view *const *views) {
         if (!dcctl_query.json)
             (i == 0 ? dcctl_view_print : dcctl_view_print_section)(stdout, views[i], rows);
     }
+    cJSON_AddItemToObject(lists, "gaps", cJSON_DetachItemFromObjectCaseSensitive(state, "gaps"));
     if (dcctl_query.json)
         dcctl_print_json(lists);
-    dcctl_report_gaps(dcctl_item(state, "gaps"));
+    dcctl_report_gaps(dcctl_item(lists, "gaps"));
     cJSON_Delete(lists);
     cJSON_Delete(state);
     return DCCTL_EXIT_OK;

@@ -56,18 +56,26 @@ dc_status dcc_context_borrow(const dc_context *context, const char *start, uint6
     return status;
 }
 
-static dc_status read_submit_mode(dc_context *context) {
-    const char *mode = secure_getenv("DC_SUBMIT");
-    context->delegates = mode && strcmp(mode, "socket") == 0;
-    if (mode && *mode && !context->delegates && strcmp(mode, "board") != 0)
-        return dcc_invalid("DC_SUBMIT is \"%s\"; use \"board\" or \"socket\"", mode);
+/* For a variable with two values, of which the first is its default. */
+static dc_status read_switch(const char *name, const char *usual, const char *other,
+                             bool *is_other) {
+    const char *value = secure_getenv(name);
+    *is_other = value && strcmp(value, other) == 0;
+    if (value && *value && !*is_other && strcmp(value, usual) != 0)
+        return dcc_invalid("%s is \"%s\"; use \"%s\" or \"%s\"", name, value, usual, other);
     return DC_OK;
+}
+
+static dc_status read_environment(dc_context *context) {
+    DCP_TRY(read_switch("DC_SUBMIT", "board", "socket", &context->delegates));
+    DCP_TRY(read_switch("DC_HUGE_PAGES", "1", "0", &context->memory.small_pages));
+    return dcp_work_check_isa(dcc_error());
 }
 
 static dc_status start(dc_context *context, int device, const dc_context_options *options) {
     struct dcp_error *error = dcc_error();
     DCP_TRY(dcc_read_struct(&context->options, sizeof *options, options, "dc_context_options"));
-    DCP_TRY(read_submit_mode(context));
+    DCP_TRY(read_environment(context));
     DCP_TRY(dcp_connect_with_token(&context->daemon, context->options.socket,
                                    context->options.token, error));
     lock_registry();

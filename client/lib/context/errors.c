@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define LARGEST_STRUCT 4096
+#define FIRST_OUTCOME_SIZE (offsetof(dc_outcome, sequence) + sizeof(uint64_t))
 
 struct dcp_error *dcc_error(void) {
     static _Thread_local struct dcp_error error;
@@ -29,10 +30,12 @@ dc_status dcc_read_struct(void *into, size_t size, const void *given, const char
 }
 
 static dc_status write_outcome(dc_outcome *outcome, dc_status status, int rank, uint64_t sequence) {
-    if (outcome && outcome->size < sizeof *outcome)
+    if (!outcome)
+        return status;
+    if (outcome->size < FIRST_OUTCOME_SIZE)
         return dcc_invalid("dc_outcome.size is %zu; set it to sizeof(dc_outcome)", outcome->size);
-    if (outcome)
-        *outcome = (dc_outcome){outcome->size, status, rank, sequence};
+    dc_outcome whole = {outcome->size, status, rank, sequence};
+    memcpy(outcome, &whole, dcp_min(whole.size, sizeof whole));
     return status;
 }
 

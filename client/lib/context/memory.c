@@ -296,7 +296,7 @@ dc_status dc_alloc(dc_context *context, size_t bytes, void **memory) {
                         "dc_alloc: %zu bytes is more than this machine has", bytes);
     struct dcc_allocation *allocation = NULL;
     DCP_TRY(allocate(context, host, bytes, true, &allocation, dcc_error()));
-    if (host && !dcc_pages_commit(allocation->start, bytes)) {
+    if (host && !dcc_pages_commit(allocation->start, bytes, !context->memory.small_pages)) {
         dcc_memory_release(allocation);
         return dcp_fail(dcc_error(), DC_ERR_NO_MEMORY, "dc_alloc: no memory for %zu bytes", bytes);
     }

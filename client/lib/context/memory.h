@@ -29,6 +29,7 @@ struct dcc_arena {
 
 struct dcc_memory {
     pthread_mutex_t lock;
+    bool small_pages; /* dc_alloc asks for no huge ones */
     struct dcc_arena arenas[DCC_MAX_ARENAS];
     atomic_size_t arena_count; /* publishes each arena's base and info */
     _Atomic(struct dcc_allocation *) spare_staging[DCC_SPARE_STAGING];

@@ -3,8 +3,6 @@
 #include "proto/wire/shared.h"
 
 #include <errno.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -22,9 +20,6 @@ static int advise(char *start, size_t size, int advice) {
  * A collapse needs one page to start from, and fills in the rest. The first refusal ends it: the
  * kernel is too old, forbids it, or would have to search long for the next. */
 static void make_huge(char *start, size_t size) {
-    const char *wanted = secure_getenv("DC_HUGE_PAGES");
-    if (wanted && strcmp(wanted, "0") == 0)
-        return;
     for (size_t at = (0 - (uintptr_t)start) % DCP_HUGE_PAGE; at + DCP_HUGE_PAGE <= size;
          at += DCP_HUGE_PAGE)
         if (madvise(start + at, 1, MADV_POPULATE_WRITE) < 0 ||
@@ -32,8 +27,8 @@ static void make_huge(char *start, size_t size) {
             return;
 }
 
-bool dcc_pages_commit(char *start, size_t size) {
-    if (size >= DCP_HUGE_PAGE)
+bool dcc_pages_commit(char *start, size_t size, bool huge) {
+    if (huge)
         make_huge(start, size);
     if (advise(start, size, MADV_POPULATE_WRITE) == 0)
         return true;

@@ -6,7 +6,7 @@
 #include <stddef.h>
 
 /* Whoever first touches a page pays for it and decides its NUMA node, so its owner does. */
-bool dcc_pages_commit(char *start, size_t size);
+bool dcc_pages_commit(char *start, size_t size, bool huge);
 void dcc_pages_return(char *start, size_t size);
 
 #endif

@@ -310,13 +310,13 @@ class Group:
         self,
         blocks: Blocks,
         out: Blocks,
-        counts: Counts = None,
+        in_counts: Counts = None,
         out_counts: Counts = None,
         *,
         stream: Queue = None,
     ) -> Work:
         sides = readable_blocks(blocks), writable_blocks(out)
-        return self._submit(stream, _operation.ALL_TO_ALL_V, *sides, None, 0, counts, out_counts)
+        return self._submit(stream, _operation.ALL_TO_ALL_V, *sides, None, 0, in_counts, out_counts)
 
     # Send and receive
 

@@ -155,21 +155,27 @@ class Layout:
     """How a tensor of `shape` is spread over a mesh.
 
     `placements` has an entry for each axis, as in "S0,R,Pavg": R replicates, S<dimension> shards,
-    and P or Psum, Pavg, Pmin and Pmax leave a reduction pending. The default replicates.
+    and P or Psum, Pavg, Pmin and Pmax leave a reduction pending. The default replicates. It may
+    also be a sequence of entries, which is what the attribute of that name holds.
     """
 
-    def __init__(self, mesh: Mesh, shape: Sequence[int], placements: str | None = None) -> None:
+    def __init__(
+        self, mesh: Mesh, shape: Sequence[int], placements: str | Sequence[str] | None = None
+    ) -> None:
         self.mesh = mesh
         self.shape = tuple(shape)
-        self.placements = placements or ",".join("R" * len(mesh.shape))
+        placements = placements or ["R"] * len(mesh.shape)
+        entries = placements.split(",") if isinstance(placements, str) else placements
+        self.placements = tuple("Psum" if each == "P" else each for each in map(str.strip, entries))
         if len(shape) > lib.DC_MAX_DIMS:
             raise InvalidError(f"{self.shape} has more than {lib.DC_MAX_DIMS} dimensions")
         fields = {"mesh": mesh._handle, "shape": (len(shape), self.shape)}
         self._layout = ffi.new("dc_layout *", fields)
-        check(lib.dc_layout_parse(self._layout, c_text(self.placements)))
+        check(lib.dc_layout_parse(self._layout, c_text(",".join(self.placements))))
 
     def __repr__(self) -> str:
-        return f"<dcclient.Layout {self.shape} as {self.placements} over {self.mesh.shape}>"
+        placements = ",".join(self.placements)
+        return f"<dcclient.Layout {self.shape} as {placements} over {self.mesh.shape}>"
 
     def piece(self, rank: int | None = None) -> Piece:
         """What a rank holds, by default this one."""

@@ -28,7 +28,7 @@ TYPES: dict[str, int] = {
     "float64": lib.DC_FLOAT64,
     "float16": lib.DC_FLOAT16,
     "bfloat16": lib.DC_BFLOAT16,
-    "float8_e4m3fn": lib.DC_FLOAT8_E4M3,
+    "float8_e4m3fn": lib.DC_FLOAT8_E4M3FN,
     "float8_e5m2": lib.DC_FLOAT8_E5M2,
     "int8": lib.DC_INT8,
     "uint8": lib.DC_UINT8,

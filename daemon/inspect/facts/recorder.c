@@ -131,7 +131,7 @@ static void shelve(const struct dcd_group *group, const struct dcd_facts *facts)
 }
 
 void dcd_recorder_keep(const struct dcd_group *group) {
-    size_t room = group->dcd->config.history.size;
+    size_t room = group->dcd->config.history.archive_bytes;
     struct dcd_facts facts = {.limit = dcp_min(room / GROUP_SHARE, 2 * DCP_MIB)};
     size_t entries = facts.limit / 2 / sizeof(struct dcd_entry_fact);
     add_group(group, fit_depth(DCP_JOURNAL_LENGTH, entries, count_journals(group)), &facts);

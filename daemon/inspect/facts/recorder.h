@@ -5,7 +5,7 @@
 #include "daemon/inspect/facts/facts.h"
 #include "daemon/inspect/facts/job.h"
 
-/* Archives a group that is ending, within history.size. */
+/* Archives a group that is ending, within history.archive_bytes. */
 void dcd_recorder_keep(const struct dcd_group *group);
 void dcd_recorder_free(struct dcd *dcd);
 

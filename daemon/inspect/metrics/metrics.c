@@ -104,7 +104,7 @@ static void print_by_kind(FILE *out, const struct dcp_totals *totals, bool bytes
     for (unsigned kind = 0; kind <= UINT8_MAX; kind++) {
         unsigned index = dcp_journal_index(kind);
         if (dcp_kind(kind))
-            print_labelled(out, name, "kind", dcp_kind_name(kind),
+            print_labelled(out, name, "kind", dcp_kind(kind)->name,
                            bytes ? totals->kinds[index].bytes : totals->kinds[index].operations);
     }
 }

@@ -123,7 +123,10 @@ static cJSON *describe(const struct history *history, size_t last) {
     const struct dcd_failure_fact *failure =
         dcd_first_row(DCD_FIND(history->facts, DCD_FAILURES, group->epoch));
     cJSON *item = cJSON_CreateObject();
-    dcd_json_group(item, group);
+    dcd_json_id(item, "id", group->epoch);
+    dcd_json_text(item, "job", group->job);
+    dcd_json_text(item, "name", group->name);
+    dcd_json_count(item, "uid", group->uid);
     dcd_json_count(item, "ranks", group->ranks);
     dcd_json_count(item, "nodes", group->nodes);
     dcd_json_text(item, "state", state_of(history->facts, group->epoch));
@@ -133,7 +136,7 @@ static cJSON *describe(const struct history *history, size_t last) {
     dcd_json_seconds_if(item, "time", latest, latest ? latest->first->entry.posted : 0);
     dcd_json_count(item, "compared", history->compared);
     add_members(cJSON_AddArrayToObject(item, "members"), history);
-    cJSON *operations = cJSON_AddArrayToObject(item, "operations");
+    cJSON *operations = cJSON_AddArrayToObject(item, "last_operations");
     for (size_t i = history->count - dcp_min(last, history->count); i < history->count; i++)
         add_operation(dcd_json_item(operations), history, &history->passages[i]);
     return item;

@@ -65,7 +65,7 @@ void dcd_json_operation(cJSON *object, const struct dcd_operation_key *key, unsi
     uint64_t channel = key->channel;
     dcp_channel_describe(channel, key->sequence, kind, label, what, sizeof what);
     dcd_json_text(object, "operation", what);
-    dcd_json_text(object, "kind", dcp_kind_name(kind));
+    dcd_json_text(object, "kind", dcp_kind(kind) ? dcp_kind(kind)->name : NULL);
     dcd_json_text(object, "label", label[0] ? label : NULL);
     dcd_json_count(object, "sequence", key->sequence);
     dcd_json_count_if(object, "from", DCP_IS_PAIR(channel), DCP_PAIR_END(channel, 0));
@@ -87,8 +87,8 @@ void dcd_json_rank(cJSON *object, const struct dcd_facts *facts, uint32_t rank,
 
 void dcd_json_group(cJSON *object, const struct dcd_group_fact *group) {
     dcd_json_text(object, "job", group->job);
-    dcd_json_text(object, "name", group->name);
-    dcd_json_id(object, "id", group->epoch);
+    dcd_json_text(object, "group", group->name);
+    dcd_json_id(object, "group_id", group->epoch);
     dcd_json_count(object, "uid", group->uid);
 }
 

@@ -1,5 +1,4 @@
-/* Writing the reports' JSON. cJSON passes a failed allocation on as NULL, which all these accept.
- */
+/* Writing the reports' JSON. All of these accept the NULL that cJSON gives for lack of memory. */
 #ifndef DCD_JSON_H
 #define DCD_JSON_H
 
@@ -34,7 +33,7 @@ void dcd_json_payload(cJSON *object, const struct dcp_entry *entry, uint64_t byt
 void dcd_json_rank(cJSON *object, const struct dcd_facts *facts, uint32_t rank,
                    const struct dcd_member_fact *member);
 
-/* `job`, `name`, `id` and `uid`. */
+/* `job`, `group`, `group_id` and `uid`, in a row that belongs to a group. */
 void dcd_json_group(cJSON *object, const struct dcd_group_fact *group);
 
 /* An item of `gaps`. `node` may be NULL. */

@@ -84,7 +84,7 @@ static void add_joins(cJSON *array, const struct dcd *dcd, const struct dcd_clie
             continue;
         cJSON *item = dcd_json_item(array);
         dcd_json_text(item, "job", announcement->join.job);
-        dcd_json_text(item, "name", announcement->join.name);
+        dcd_json_text(item, "group", announcement->join.name);
         dcd_json_count(item, "uid", announcement->uid);
         dcd_json_count(item, "rank", announcement->join.rank);
         dcd_json_count(item, "ranks", announcement->join.ranks);
@@ -111,6 +111,17 @@ static void add_peers(cJSON *array, const struct dcd *dcd) {
     }
 }
 
+static void add_transports(cJSON *array, const struct dcd *dcd) {
+    size_t count = 0;
+    const struct dcd_transport *found =
+        dcd->fabric ? dcd_fabric_transports(dcd->fabric, &count) : NULL;
+    for (size_t i = 0; i < count; i++) {
+        cJSON *item = dcd_json_item(array);
+        dcd_json_text(item, "name", found[i].name);
+        dcd_json_text(item, "network_device", found[i].device);
+    }
+}
+
 void dcd_report_status(struct dcd_document *document, const struct dcd_client *viewer) {
     const struct dcd *dcd = viewer->dcd;
     size_t resident = 0;
@@ -125,10 +136,10 @@ void dcd_report_status(struct dcd_document *document, const struct dcd_client *v
     dcd_json_text(status, "isa", dcp_work_isa());
     cJSON_AddBoolToObject(status, "draining", dcd->draining);
     cJSON_AddBoolToObject(status, "cuda", dcd_devices_supported());
-    dcd_json_text(status, "transports", dcd->fabric ? dcd_fabric_transports(dcd->fabric) : NULL);
+    add_transports(cJSON_AddArrayToObject(status, "transports"), dcd);
     add_clients(cJSON_AddArrayToObject(status, "clients"), dcd, viewer);
     add_groups(cJSON_AddArrayToObject(status, "groups"), dcd, viewer);
-    add_joins(cJSON_AddArrayToObject(status, "joins"), dcd, viewer);
+    add_joins(cJSON_AddArrayToObject(status, "joining_ranks"), dcd, viewer);
     add_peers(cJSON_AddArrayToObject(status, "peers"), dcd);
     cJSON *devices = dcd_devices_describe(dcd->devices);
     if (!cJSON_AddItemToObject(status, "devices", devices))

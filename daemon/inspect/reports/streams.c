@@ -81,8 +81,7 @@ static void add_stream(struct listing *listing, const struct dcd_client *client,
     if (!stream && !(queue->role == DCP_QUEUE_THREAD && queue->listing.since))
         return;
     const struct dcd_member *member = largest_membership(client);
-    char hold[256] = "", number[16];
-    snprintf(number, sizeof number, "%u", queue->stream);
+    char hold[256] = "";
     word_hold(client, queue, hold, sizeof hold);
     cJSON *row = cJSON_CreateObject();
     dcd_json_text(row, "job", member ? member->group->join.job : NULL);
@@ -90,7 +89,7 @@ static void add_stream(struct listing *listing, const struct dcd_client *client,
     dcd_json_count(row, "pid", client->pid);
     dcd_json_count(row, "uid", client->uid);
     dcd_json_count_if(row, "device", client->device != DCP_ON_HOST, (uint64_t)client->device);
-    dcd_json_text(row, "name", stream ? (queue->stream ? number : "null") : "thread");
+    dcd_json_text(row, "kind", stream ? "stream" : "thread");
     dcd_json_count_if(row, "stream", stream, queue->stream);
     cJSON_AddNumberToObject(row, "priority", queue->priority);
     dcd_json_count(row, "queued",
@@ -116,8 +115,8 @@ static void add_operation(struct listing *listing, const struct dcd_member *memb
     const struct dcp_entry *entry = &fact->entry;
     cJSON *row = cJSON_CreateObject();
     dcd_json_text(row, "job", group->join.job);
-    dcd_json_text(row, "name", group->join.name);
-    dcd_json_id(row, "id", group->epoch);
+    dcd_json_text(row, "group", group->join.name);
+    dcd_json_id(row, "group_id", group->epoch);
     dcd_json_count(row, "uid", group->uid);
     dcd_json_count(row, "rank", member->rank);
     dcd_json_count(row, "pid", group->ranks[member->rank].pid);

@@ -119,7 +119,7 @@ static cJSON *describe_join(const struct dcd_join_fact *first, size_t count, boo
     dcd_ranges_append(roll, sizeof roll, presence, ranks, DCD_IS_MISSING);
     cJSON *item = cJSON_CreateObject();
     dcd_json_text(item, "job", first->job);
-    dcd_json_text(item, "name", first->name);
+    dcd_json_text(item, "group", first->name);
     dcd_json_count(item, "uid", first->uid);
     dcd_json_count(item, "ranks", ranks);
     dcd_json_text(item, "summary", roll);

@@ -75,7 +75,7 @@ DCP_INLINE void finish(unsigned type, unsigned reduction, char *restrict target,
 #define FLOATS(SET, X) \
     SET(X, DC_FLOAT32) \
     SET(X, DC_FLOAT64) \
-    SET(X, DC_FLOAT16) SET(X, DC_BFLOAT16) SET(X, DC_FLOAT8_E4M3) SET(X, DC_FLOAT8_E5M2)
+    SET(X, DC_FLOAT16) SET(X, DC_BFLOAT16) SET(X, DC_FLOAT8_E4M3FN) SET(X, DC_FLOAT8_E5M2)
 #define INTEGERS(SET, X) \
     SET(X, DC_INT8)      \
     SET(X, DC_UINT8)     \

@@ -5,6 +5,7 @@
 
 #define DC_MAX_DIMS 8
 
+/* Later releases may add statuses. Treat one that you do not know as a failure. */
 typedef enum dc_status {
     DC_OK = 0,
     DC_PENDING = 1,         /* not finished yet; only from queries and timed waits */
@@ -27,7 +28,7 @@ typedef enum dc_type {
     DC_FLOAT64 = 2,
     DC_FLOAT16 = 3,
     DC_BFLOAT16 = 4,
-    DC_FLOAT8_E4M3 = 5, /* OCP E4M3: no infinity, overflow gives NaN */
+    DC_FLOAT8_E4M3FN = 5, /* OCP E4M3: no infinity, overflow gives NaN */
     DC_FLOAT8_E5M2 = 6,
     DC_INT8 = 7,
     DC_UINT8 = 8,

@@ -12,7 +12,7 @@ static const struct format *format_of(dc_type type) {
     static const struct format formats[] = {
         [DC_FLOAT32] = {8, 23, true, 0x7fc00000}, [DC_FLOAT64] = {11, 52, true, 0x7ff8000000000000},
         [DC_FLOAT16] = {5, 10, true, 0x7e00},     [DC_BFLOAT16] = {8, 7, true, 0x7fc0},
-        [DC_FLOAT8_E4M3] = {4, 3, false, 0x7f},   [DC_FLOAT8_E5M2] = {5, 2, true, 0x7e},
+        [DC_FLOAT8_E4M3FN] = {4, 3, false, 0x7f}, [DC_FLOAT8_E5M2] = {5, 2, true, 0x7e},
     };
     return type < LENGTH(formats) ? &formats[type] : NULL;
 }

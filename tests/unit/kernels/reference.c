@@ -12,7 +12,7 @@ static const struct format {
     [DC_FLOAT32] = {23, 127, 0x80000000, 0x7f800000, 0x7fc00000},
     [DC_FLOAT16] = {10, 15, 0x8000, 0x7c00, 0x7e00},
     [DC_BFLOAT16] = {7, 127, 0x8000, 0x7f80, 0x7fc0},
-    [DC_FLOAT8_E4M3] = {3, 7, 0x80, 0x7f, 0x7f},
+    [DC_FLOAT8_E4M3FN] = {3, 7, 0x80, 0x7f, 0x7f},
     [DC_FLOAT8_E5M2] = {2, 15, 0x80, 0x7c, 0x7e},
 };
 

@@ -96,7 +96,7 @@ def _layout(
     if key not in team.meshes:
         position = {rank: index for index, rank in enumerate(team.ranks)}
         team.meshes[key] = dcclient.Mesh(group, key[1], ranks=[position[rank] for rank in key[2]])
-    return dcclient.Layout(team.meshes[key], shape, ",".join(map(_spell, placements)))
+    return dcclient.Layout(team.meshes[key], shape, list(map(_spell, placements)))
 
 
 def _spell(placement: Placement) -> str:

@@ -1,0 +1,106 @@
+/* Prints what every process at a board must work out alike, and no header shows. */
+#include "proto/engine/run.h"
+#include "proto/plan/sketch.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define HASH(hash, ...) \
+    hash_all(hash, (const uint64_t[]){__VA_ARGS__}, DCP_LENGTH(((const uint64_t[]){__VA_ARGS__})))
+
+static uint64_t hash_all(uint64_t hash, const uint64_t *values, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        hash = dcp_hash(hash, values[i]);
+    return hash;
+}
+
+/* Whether a move bypasses the cache concerns only the process that runs it. */
+static uint64_t hash_move(uint64_t hash, const struct dcp_plan *plan, const struct dcp_move *move) {
+    hash = HASH(hash, move->fold.source_type, move->fold.target_type, move->fold.reduction,
+                move->count, move->chunk, move->low, move->high, move->sources, move->step,
+                move->device);
+    for (uint32_t i = 0; i < move->sources + move->targets; i++) {
+        const struct dcp_operand *operand = &plan->operands[move->operands + i];
+        hash = HASH(hash, operand->store, operand->seat, operand->buffer, operand->origin,
+                    operand->start);
+    }
+    return hash;
+}
+
+static uint64_t hash_plan(uint64_t hash, const struct dcp_sketch *sketch) {
+    struct dcp_plan plan;
+    struct dcp_error error;
+    bool early = false;
+    if (dcp_sketch_plan(sketch, 0, 0, &plan, &early, &error) != DC_OK) {
+        fprintf(stderr, "%s\n", error.text);
+        exit(1);
+    }
+    hash = HASH(hash, early, plan.rounds, plan.scratch, plan.staging, plan.phases);
+    for (const struct dcp_step *step = plan.steps;
+         step < plan.steps + (size_t)DCP_PHASES * plan.lanes; step++)
+        for (uint32_t i = 0; i < step->moves; i++)
+            hash = hash_move(HASH(hash, step->pinned), &plan, &plan.moves[step->first + i]);
+    for (uint32_t i = 0; i < DCP_HOPS * DCP_SIDES * plan.nodes; i++)
+        hash = HASH(hash, plan.mailboxes[i].offset, plan.mailboxes[i].size,
+                    plan.mailboxes[i].lent_count);
+    dcp_plan_free(&plan);
+    return hash;
+}
+
+/* The planner's thresholds are powers of 2, so each is passed from both sides. */
+static uint64_t hash_sizes(uint64_t hash, struct dcp_sketch sketch) {
+    for (uint64_t count = 1; count <= 64 * DCP_MIB; count *= 2) {
+        for (uint64_t more = 0; more < 2; more++) {
+            sketch.signature.count = count + more;
+            sketch.signature.type = DC_FLOAT32;
+            hash = hash_plan(hash, &sketch);
+            sketch.signature.type = DC_BFLOAT16;
+            hash = hash_plan(hash, &sketch);
+        }
+    }
+    return hash;
+}
+
+static void print_plans(unsigned kind, uint32_t ranks, uint32_t seats) {
+    struct dcp_sketch sketch = {
+        .signature = {.kind = (uint8_t)kind, .reduction = dcp_kind(kind)->reduces ? DC_SUM : 0},
+        .ranks = ranks,
+        .seats = seats};
+    const enum dcp_space spaces[] = {DCP_PRIVATE, DCP_SHARED, DCP_ON_DEVICE};
+    printf("plans of %s, %u ranks, %u a node:", dcp_kind(kind)->name, ranks, seats);
+    for (size_t i = 0; i < DCP_LENGTH(spaces); i++) {
+        sketch.space = spaces[i];
+        printf(" %08" PRIx32, (uint32_t)hash_sizes(0, sketch));
+    }
+    sketch.own_devices = true;
+    sketch.topology = (struct dcp_topology){.island = {1, 1, 1}, .pool = seats <= 3};
+    printf(" %08" PRIx32 "\n", (uint32_t)hash_sizes(0, sketch));
+}
+
+static void print_board(const char *name, uint64_t channel, uint32_t ranks, uint32_t seats) {
+    struct dcp_board board;
+    dcp_board_measure(&board, channel, ranks, seats);
+    char *base = malloc(board.size);
+    dcp_board_attach(&board, ranks, base);
+    printf("board of %s: depth %u, seats at %td, slots at %td, journals at %td, "
+           "second region at %td, %" PRIu64 " bytes\n",
+           name, board.depth, (char *)board.seats - base, (char *)board.slots - base,
+           (char *)board.journals - base, dcp_board_region(&board, 1) - base, board.size);
+    free(base);
+}
+
+int main(void) {
+    static const struct {
+        uint32_t ranks, seats;
+    } placements[] = {{2, 2}, {5, 5}, {2, 1}, {7, 3}, {20, 2}};
+    for (unsigned kind = DC_OP_ALL_REDUCE; kind <= DC_OP_ALL_TO_ALL; kind++)
+        for (size_t i = 0; i < DCP_LENGTH(placements); i++)
+            print_plans(kind, placements[i].ranks, placements[i].seats);
+    print_board("a group", DCP_COLLECTIVES, 100, 3);
+    print_board("a pair", DCP_PAIR(0, 1), 2, 2);
+    static struct dcp_slot slot;
+    dcp_slot_reset_claims(&slot, 5);
+    printf("unclaimed step of operation 5: %" PRIx64 "\n", (uint64_t)slot.claims[0]);
+    printf("hash of 1, 2, 3: %" PRIx64 "\n", HASH(0, 1, 2, 3));
+    return 0;
+}
