@@ -342,7 +342,9 @@ static void graphs(void) {
     ring[1].kind = DC_OP_RECV, ring[1].peer = (rank + ranks - 1) % ranks,
     ring[1].out.data = memory[4];
     begin_capture();
-    OK(dc_submit(ring, 2, stream));
+    dc_stream *adopted = NULL; /* as PyTorch's backend does, which first meets the stream here */
+    OK(dc_stream_adopt(context, native, &adopted));
+    OK(dc_submit(ring, 2, adopted));
     CUgraphExec messages = end_capture();
 
     for (int round = 0; round < ROUNDS; round++) {

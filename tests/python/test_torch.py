@@ -41,11 +41,15 @@ def test_failures(cluster):
 
 
 def test_the_watchdog_ends_the_process_unless_told_not_to(node):
-    (ended,) = launch(node, "watchdog.py", 1)
-    (spared,) = launch(node, "watchdog.py", 1, env={"TORCH_NCCL_ASYNC_ERROR_HANDLING": 0})
-    assert ended.wait() == -signal.SIGABRT
-    assert "on purpose" in ended.stderr and "ending the process" in ended.stderr
-    assert spared.finish() == "survived\n"
+    (work,), (replay,), (raised,) = (
+        launch(node, "watchdog.py", 1, cause) for cause in ("work", "replay", "exception")
+    )
+    (spared,) = launch(node, "watchdog.py", 1, "work", env={"TORCH_NCCL_ASYNC_ERROR_HANDLING": 0})
+    for ended in (work, replay):
+        assert ended.wait() == -signal.SIGABRT and ended.stdout == "started\n"
+        assert "on purpose" in ended.stderr and "ending the process" in ended.stderr
+    assert raised.wait() == 1 and "ending the process" not in raised.stderr
+    assert spared.finish() == "started\nsurvived\n"
 
 
 @needs_gpu

@@ -54,15 +54,38 @@ static dc_status make(struct dcc_device *device, struct dcc_device_stream **stre
     return DC_OK;
 }
 
-dc_status dcc_device_stream_adopt(struct dcc_device *device, void *native,
-                                  struct dcc_device_stream **stream, struct dcp_error *error) {
-    DCC_VISIT(device);
+static dc_status find_capture(CUstream native, uint64_t *capture, CUgraph *graph,
+                              struct dcp_error *error) {
+    CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t id = 0;
+#if CUDA_VERSION >= 13000
+    DCP_TRY(DCP_CUDA(error, cuStreamGetCaptureInfo, native, &state, &id, graph, NULL, NULL, NULL));
+#else
+    DCP_TRY(DCP_CUDA(error, cuStreamGetCaptureInfo, native, &state, &id, graph, NULL, NULL));
+#endif
+    *capture = state == CU_STREAM_CAPTURE_STATUS_ACTIVE ? id + 1 : 0;
+    return DC_OK;
+}
+
+/* A stream that is being captured is taken on trust, since the question may spoil the capture. */
+static dc_status check_owner(const struct dcc_device *device, CUstream native,
+                             struct dcp_error *error) {
+    uint64_t capture = 0;
     CUcontext owner = NULL;
+    if (find_capture(native, &capture, NULL, error) == DC_OK && capture)
+        return DC_OK;
     DCP_TRY(DCP_CUDA(error, cuStreamGetCtx, native, &owner));
     if (owner != device->context)
         return dcp_fail(error, DC_ERR_INVALID,
                         "the CUDA stream does not belong to the primary context of device %d",
                         device->ordinal);
+    return DC_OK;
+}
+
+dc_status dcc_device_stream_adopt(struct dcc_device *device, void *native,
+                                  struct dcc_device_stream **stream, struct dcp_error *error) {
+    DCC_VISIT(device);
+    DCP_TRY(check_owner(device, native, error));
     *stream = reuse(device);
     if (!*stream)
         DCP_TRY(make(device, stream, error));
@@ -122,25 +145,10 @@ dc_status dcc_device_stream_check(struct dcc_device_stream *stream, struct dcp_e
 
 /* ---- Graphs */
 
-static dc_status find_capture(const struct dcc_device_stream *stream, uint64_t *capture,
-                              CUgraph *graph, struct dcp_error *error) {
-    CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
-    cuuint64_t id = 0;
-#if CUDA_VERSION >= 13000
-    DCP_TRY(DCP_CUDA(error, cuStreamGetCaptureInfo, stream->native, &state, &id, graph, NULL, NULL,
-                     NULL));
-#else
-    DCP_TRY(
-        DCP_CUDA(error, cuStreamGetCaptureInfo, stream->native, &state, &id, graph, NULL, NULL));
-#endif
-    *capture = state == CU_STREAM_CAPTURE_STATUS_ACTIVE ? id + 1 : 0;
-    return DC_OK;
-}
-
 dc_status dcc_device_stream_capture(struct dcc_device_stream *stream, uint64_t *capture,
                                     struct dcp_error *error) {
     DCC_VISIT(stream->device);
-    return find_capture(stream, capture, NULL, error);
+    return find_capture(stream->native, capture, NULL, error);
 }
 
 /* The graph takes a reference, which its instances inherit. */
@@ -148,7 +156,7 @@ static dc_status tie_to_graph(struct dcc_device_stream *stream, struct dcp_error
     uint64_t capture = 0;
     CUgraph graph = NULL;
     CUuserObject object = NULL;
-    DCP_TRY(find_capture(stream, &capture, &graph, error));
+    DCP_TRY(find_capture(stream->native, &capture, &graph, error));
     DCP_TRY(DCP_CUDA(error, cuUserObjectCreate, &object, stream->graph_owners, disown, 1,
                      CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
     ++*stream->graph_owners;
@@ -243,7 +251,7 @@ static dc_status follow_last_gate(struct dcc_device_stream *stream, struct dcp_e
     uint64_t capture = 0;
     if (stream->native != CU_STREAM_PER_THREAD)
         return DC_OK;
-    DCP_TRY(find_capture(stream, &capture, NULL, error));
+    DCP_TRY(find_capture(stream->native, &capture, NULL, error));
     CUstreamBatchMemOpParams follow = wait_for(&stream->counters->ready, stream->last_gate);
     return capture ? DC_OK : DCP_CUDA(error, cuStreamBatchMemOp, stream->native, 1, &follow, 0);
 }

@@ -143,9 +143,9 @@ def _close_all() -> None:
     """No work may outlive the interpreter, which is about to free its arrays."""
     crashed = hasattr(sys, "last_value")
     for context in _open_contexts[::-1]:
-        context._abandon(
-            "the process exits with work pending", 0 if crashed else _EXIT_GRACE_SECONDS
-        )
+        # Even a finished program has CUDA work pending, which the groups' time-outs bound.
+        grace = _EXIT_GRACE_SECONDS if context.device is None else math.inf
+        context._abandon("the process exits with work pending", 0 if crashed else grace)
         context.close()
 
 

@@ -104,7 +104,7 @@ class Tracker:
         self.spare_events: list[Handle] = []
         self._context = context
         self._lock = threading.Lock()
-        self._pending: dict[Work, None] = {}
+        self._pending: dict[Work, Handle] = {}  # to its stream, in the stream's order
         self._watched: set[Work] = set()
         self._needed = threading.Event()
         self._stopping = False
@@ -122,7 +122,7 @@ class Tracker:
                 self._start()
         check(lib.dc_event_record(event, stream))
         with self._lock:
-            self._pending[work] = None
+            self._pending[work] = stream
         return work
 
     def watch(self, work: Work, callback: Callable[[Work], object]) -> bool:
@@ -155,8 +155,12 @@ class Tracker:
             return [work for work in self._pending if group is None or group in work._groups]
 
     def sweep(self) -> None:
-        for work in self.pending():
-            work.done()
+        with self._lock:
+            pending = list(self._pending.items())
+        busy: set[Handle] = set()
+        for work, stream in pending:
+            if stream not in busy and not work.done():
+                busy.add(stream)
 
     def stop(self) -> None:
         self._stopping = True

@@ -228,7 +228,7 @@ CUresult cuStreamGetCtx(CUstream hStream, CUcontext *pctx) {
             DCP_EACH (struct CUstream_st, stream, &context->streams)
                 if (stream == hStream && !stream->destroyed) {
                     *pctx = context;
-                    return CUDA_SUCCESS;
+                    return stream->capturing ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : CUDA_SUCCESS;
                 }
     CHECK(resolve(&hStream));
     *pctx = hStream->context;

@@ -4,16 +4,19 @@ import contextlib
 import os
 import signal
 from datetime import timedelta
+from unittest import mock
 
 import dcclient
 import torch
 import torch.distributed as dist
 from checking import RANK, SIZE, raises, run_checks
+from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.distributed_c10d import _abort_process_group
 from torch.nn.parallel import DistributedDataParallel
-from torching import start
+from torching import is_a_backend, start
 
 CULPRIT = 2
+CPU = torch.device("cpu")
 
 
 def restart(**options):
@@ -43,9 +46,13 @@ def check_device_id():
         start()
         return
     expect_sum(dist.new_group())
-    group = dist.split_group(split_ranks=[[0, 2]])
-    if RANK != 1:
-        expect_sum(group)
+    expect_sum(init_device_mesh("cpu", (SIZE, 1)).get_group(1))
+    if is_a_backend():
+        group = dist.split_group(split_ranks=[[0, 2]])
+        if RANK != 1:
+            expect_sum(group)
+    else:
+        assert dist.group.WORLD.bound_device_id is None, "a mesh would try to split the group"
     restart()
 
 
@@ -64,7 +71,23 @@ def check_beside_another_backend():
             # Only Gloo takes sparse tensors, which shows who got the call.
             with raises(ValueError, "dense") if cpu == "dc" else contextlib.nullcontext():
                 dist.all_reduce(torch.ones(3).to_sparse(), group=group)
+        with torch.profiler.profile():
+            expect_sum()
+        dist.destroy_process_group(group)
+        assert dist.distributed_c10d._world.pg_names.keys() == {dist.group.WORLD}
     restart()
+
+
+def check_a_batch_of_messages_is_one_work_where_cuda_is_in_use():
+    x = torch.zeros(100_000)
+    operations = [
+        dist.P2POp(dist.isend, torch.full_like(x, RANK), (RANK + 1) % SIZE),
+        dist.P2POp(dist.irecv, x, (RANK - 1) % SIZE),
+    ]
+    with mock.patch("torch.cuda.is_initialized", return_value=True):
+        (work,) = dist.batch_isend_irecv(operations)
+    work.wait()
+    assert torch.all(x == (RANK - 1) % SIZE)
 
 
 def check_a_mismatched_shape():
@@ -106,6 +129,18 @@ def check_the_time_out_of_one_call():
     dist.barrier()
 
 
+def check_a_new_time_out_of_a_group():
+    group = dist.new_group()
+    backend = group._get_backend(CPU)
+    backend.set_timeout(timedelta(milliseconds=200))
+    dist.barrier()
+    if RANK == 0:
+        with raises(dist.DistBackendError, "ranks? 1"):
+            backend.monitored_barrier(dist.BarrierOptions())
+        assert not is_a_backend() or backend.get_error().name == "TIMEOUT"
+    dist.barrier()
+
+
 def check_a_timed_wait_leaves_the_work_running():
     group, x = dist.new_group(), torch.ones(1)
     if RANK != CULPRIT:
@@ -129,6 +164,21 @@ def check_abort():
         _abort_process_group(group)
     with raises(dist.DistBackendError, "rank 2", "aborted"):
         work.wait()
+    expect_sum()
+
+
+def check_abort_of_all_groups():
+    groups = dist.group.WORLD, dist.new_group()
+    dist.barrier()
+    works = [dist.irecv(torch.ones(1), RANK - 1, group) for group in groups if RANK == CULPRIT]
+    store = dist.FileStore(os.environ["STORE"] + "aborting")
+    store.set(str(RANK), "")
+    store.wait([str(rank) for rank in range(SIZE)])
+    _abort_process_group()
+    for work in works:
+        with raises(dist.DistBackendError, "aborted"):
+            work.wait()
+    start()
     expect_sum()
 
 

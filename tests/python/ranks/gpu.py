@@ -2,10 +2,13 @@
 
 import time
 
+import dcclient.torch
 import torch
 import torch.distributed as dist
-from checking import RANK, SIZE, run_checks
-from torching import start
+from checking import RANK, SIZE, raises, run_checks
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.distributed_c10d import _abort_process_group
+from torching import PATIENCE, start
 
 SLOW_CYCLES = 200_000_000
 GPU = torch.device("cuda", RANK % torch.cuda.device_count())
@@ -22,10 +25,44 @@ def check_nccl_beside_dc():
     dist.destroy_process_group()
 
 
+def check_aborting_groups_that_hold_each_other_up():
+    start("cuda", device_id=GPU)
+    first, second = dist.new_group(), dist.new_group()
+    if RANK == 0:
+        dist.recv(torch.zeros(1), 1)
+        for group in (first, second):
+            dist.all_reduce(torch.ones(3, device=GPU), group=group)
+        began = time.monotonic()
+        _abort_process_group()
+        assert time.monotonic() - began < PATIENCE.total_seconds() / 2
+    else:
+        with raises(dist.DistBackendError, "aborted"):
+            dist.send(torch.zeros(1), 0)
+            dist.barrier()
+        _abort_process_group()
+
+
 def check_device_id():
     start("cuda", device_id=GPU)
-    dist.all_reduce(x := torch.ones(3, device=GPU), group=dist.new_group())
-    assert torch.all(x == SIZE)
+    for group in (dist.new_group(), init_device_mesh("cuda", (SIZE, 1)).get_group(0)):
+        dist.all_reduce(x := torch.ones(3, device=GPU), group=group)
+        assert torch.all(x == SIZE)
+
+
+def check_dropping_a_shared_tensor_waits_for_nothing():
+    shared, x = dcclient.torch.empty(3, device=GPU), torch.zeros(3, device=GPU)
+    ones = torch.ones(3, device=GPU)
+    receiving = dist.irecv(x, 1 - RANK)
+    del shared
+    dist.isend(ones, 1 - RANK).wait()
+    receiving.wait()
+    assert torch.all(x == 1)
+
+
+def check_the_core_takes_cuda_tensors():
+    with dcclient.Context(GPU.index) as context:
+        context.join(name="core").all_reduce(x := torch.ones(3, device=GPU)).wait()
+        assert torch.all(x == SIZE)
 
 
 def check_a_split_group_is_connected_at_once():
@@ -65,9 +102,10 @@ def check_a_graph_communicates_in_every_replay():
     x, graph = torch.ones(1000, device=GPU), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         dist.all_reduce(x)
+        dist.all_reduce(x, async_op=True).wait()
     for _ in range(3):
         graph.replay()
-    assert torch.all(x == SIZE**3)
+    assert torch.all(x == SIZE**6)
 
 
 run_checks(globals())

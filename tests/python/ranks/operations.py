@@ -224,7 +224,12 @@ def check_coalescing_manager(case):
                 function(output, source, group=case.group)
         manager.wait()
         outputs += [output for output, _ in pairs]
-    return outputs
+    sums = [case.input(1), case.input(2)]
+    with _coalescing_manager(case.group, device, async_ops=True) as manager:
+        for x in sums:
+            dist.all_reduce(x, group=case.group)
+    manager.wait()
+    return outputs + sums
 
 
 @against_gloo
@@ -319,11 +324,18 @@ def check_functional_collectives():
 
 
 def check_a_blocking_call_follows_earlier_work():
-    if DEVICE.type == "cpu":
-        x = torch.ones(1_000_000)
-        work = dist.all_reduce(x, async_op=True)
-        dist.all_reduce(x)
-        assert work.is_completed() and torch.all(x == SIZE * SIZE)
+    x = torch.ones(1_000_000, device=DEVICE)
+    work = dist.all_reduce(x, async_op=True)
+    dist.all_reduce(x)
+    assert work.is_completed() or x.is_cuda
+    assert torch.all(x == SIZE * SIZE)
+
+
+def check_the_groups_allocator_serves_the_host():
+    backend, cpu = dist.group.WORLD._get_backend(DEVICE), torch.device("cpu")
+    assert backend.supports_tensor_alloc(cpu) and not backend.supports_tensor_alloc(0)
+    dist.all_reduce(x := backend.allocate_tensor(5, dtype=torch.int64, device=cpu).fill_(RANK))
+    assert x.tolist() == [6] * 5
 
 
 def check_a_callback_may_wait_for_another_future():

@@ -3,12 +3,17 @@
 import os
 from datetime import timedelta
 
-import dcclient.torch  # noqa: F401
 import torch
 import torch.distributed as dist
 from checking import RANK, SIZE
+from dcclient.torch import _backend
 
 PATIENCE = timedelta(seconds=float(os.environ["DC_TIMEOUT"]))
+
+
+def is_a_backend():
+    """As opposed to a whole ProcessGroup, before PyTorch 2.14."""
+    return _backend._python_can_be_a_backend()
 
 
 def start(device="cpu", backend="dc", **options):

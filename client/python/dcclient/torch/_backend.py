@@ -85,3 +85,5 @@ def _create(request: Any, _options: object) -> Backend | _process_group.ProcessG
 def register() -> None:
     """Also the entry point by which PyTorch finds "dc" without an import."""
     dist.Backend.register_backend("dc", _create, extended_api=True, devices=["cpu", "cuda"])
+    if not _python_can_be_a_backend():
+        _process_group.allow_batches()

@@ -214,7 +214,8 @@ class Collectives:
         blocks = _only(outputs) if root == self._team.rank else []
         target = views(blocks) if root == self._team.rank else None
         operation = Operation(lane.group, kinds.GATHER, view(inputs[0]), target, peer=root)
-        return self._launch(lane, [operation], blocks, opts)
+        # A CUDA future orders its waiters behind the tensors that it holds, so it needs one.
+        return self._launch(lane, [operation], blocks or inputs, opts)
 
     @announced(kinds.GATHER)
     def gather_single(self, output: Tensor, source: Tensor, opts: Options) -> Result:
@@ -298,7 +299,6 @@ class Collectives:
 
     def abort(self) -> None:
         self._team.abort()
-        self._team.close()
 
     def shutdown(self) -> None:
         self._team.close()
@@ -306,8 +306,9 @@ class Collectives:
     def eager_connect_single_device(self, device: torch.device) -> None:
         self._team.connect(device)
 
-    def supports_tensor_alloc(self, _device: object) -> bool:
-        return True
+    def supports_tensor_alloc(self, device: torch.device | int) -> bool:
+        """PyTorch's own CUDA tensors are used in place too. The host's index is negative."""
+        return device < 0 if isinstance(device, int) else device.type == "cpu"
 
     def allocate_tensor(self, size: int, *, dtype: torch.dtype, device: torch.device) -> Tensor:
         return _memory.empty(size, dtype=dtype, device=device)

@@ -1,7 +1,5 @@
 """A process group's way to one device: its group there, and the streams that carry its work."""
 
-import os
-import sys
 from collections.abc import Callable, Hashable, Sequence
 
 import torch
@@ -11,6 +9,7 @@ import dcclient
 from dcclient import _operation
 from dcclient._library import Handle, check
 from dcclient._operation import Operation
+from dcclient.torch._watchdog import Watchdog
 from dcclient.torch._work import CudaWork, Explain, HostWork
 
 _POINT_TO_POINT = (_operation.SEND, _operation.RECV)
@@ -60,16 +59,17 @@ class HostLane:
 class CudaLane:
     """As NCCL: a call without async_op goes on the current stream, and one with it beside that."""
 
-    def __init__(self, group: dcclient.Group, explain: Explain, watchdog: "Watchdog") -> None:
+    def __init__(self, group: dcclient.Group, explain: Explain, watchdog: Watchdog) -> None:
         self.group = group
         self._explain = explain
         self._watchdog = watchdog
         self._device = torch.device("cuda", group.context.device)
         self._side_streams: dict[Hashable, torch.cuda.Stream] = {}
         self._adopted: dict[int, dcclient.Stream] = {}
+        self._last_collective: dcclient.Work | None = None
 
     def run(self, operations: Sequence[Operation]) -> None:
-        self._enqueue(operations, torch.cuda.current_stream(self._device))
+        self._enqueue(operations, self._current_stream_in_turn())
 
     def start(self, operations: Sequence[Operation], outputs: list[torch.Tensor]) -> dist.Work:
         # A batch stays whole: many streams that wait at once stall the device's others.
@@ -79,6 +79,8 @@ class CudaLane:
         stream = self._side_streams[route]
         stream.wait_stream(torch.cuda.current_stream(self._device))
         parts = self._enqueue(operations, stream)
+        if parts and route is None:
+            (self._last_collective,) = parts
         for operation in operations:
             for view in operation.views:
                 if view.owner.is_cuda:
@@ -86,8 +88,9 @@ class CudaLane:
         return CudaWork(parts, outputs, self._explain, stream)
 
     def call(self, function: Callable[[Handle], int], keep: object) -> None:
-        stream = self._adopt(torch.cuda.current_stream(self._device))
+        stream = self._adopt(self._current_stream_in_turn())
         if torch.cuda.is_current_stream_capturing():
+            self._watchdog.patrol(self.group)
             check(function(stream._open()))
         else:
             self._watchdog.watch(stream._run(function, [self.group], keep))
@@ -99,16 +102,25 @@ class CudaLane:
             work.wait()
 
     def close(self) -> None:
+        self._watchdog.stop()
         self.group.close()
         for stream in self._adopted.values():
             stream.close()
+
+    def _current_stream_in_turn(self) -> torch.cuda.Stream:
+        """Behind the group's earlier collectives. A graph cannot wait for work from outside it."""
+        stream, earlier = torch.cuda.current_stream(self._device), self._last_collective
+        if earlier and not earlier.done() and not torch.cuda.is_current_stream_capturing():
+            stream.wait_stream(self._side_streams[None])
+        return stream
 
     def _enqueue(
         self, operations: Sequence[Operation], stream: torch.cuda.Stream
     ) -> list[dcclient.Work]:
         adopted = self._adopt(stream)
         if torch.cuda.is_current_stream_capturing():
-            adopted._enqueue(operations)  # nothing runs now, so there is no end to watch for
+            adopted._enqueue(operations)
+            self._watchdog.patrol(self.group)
             return []
         # PyTorch's allocator reuses device memory in stream order, so holding those tensors until
         # the host sees the end would only raise the peak.
@@ -124,31 +136,3 @@ class CudaLane:
         if native not in self._adopted:
             self._adopted[native] = context.adopt_stream(native) if native else context.null_stream
         return self._adopted[native]
-
-
-class Watchdog:
-    """Ends the process when CUDA work fails, since later kernels would read undefined outputs."""
-
-    _VARIABLE = "TORCH_NCCL_ASYNC_ERROR_HANDLING"
-
-    def __init__(self, explain: Explain) -> None:
-        self._explain = explain
-        # PyTorch's two modes that leave the process running.
-        self.armed = os.environ.get(self._VARIABLE) not in ("0", "2")
-
-    def watch(self, work: dcclient.Work) -> None:
-        if self.armed:
-            work.add_done_callback(self._inspect)
-
-    def _inspect(self, work: dcclient.Work) -> None:
-        if self.armed and (error := work.exception()) is not None:
-            try:
-                print(
-                    f"dcclient: {self._explain(error)}\n"
-                    "dcclient: ending the process, since its GPU may compute on undefined data. "
-                    f"{self._VARIABLE}=0 keeps it running.",
-                    file=sys.stderr,
-                    flush=True,
-                )
-            finally:
-                os.abort()

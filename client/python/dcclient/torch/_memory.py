@@ -1,5 +1,6 @@
 """Tensors in the daemon's shared memory."""
 
+import collections
 import weakref
 from collections.abc import Sequence
 
@@ -8,6 +9,10 @@ import torch
 
 from dcclient import Memory
 from dcclient.torch import _contexts
+
+# Not under a lock, which a finalizer could find held by its own thread.
+_dropped: collections.deque[tuple[Memory, torch.cuda.Stream, torch.cuda.Event | None]]
+_dropped = collections.deque()
 
 
 def empty(
@@ -18,6 +23,7 @@ def empty(
     """As torch.empty, in memory that operations use without a copy. It cannot be resized."""
     like = torch.empty(*size, dtype=dtype, device="meta")
     device = torch.get_default_device() if device is None else torch.device(device)
+    release_dropped()
     memory = _contexts.context(_contexts.ordinal(device)).alloc(max(like.nbytes, 1))
     if memory.device is None:
         raw = torch.from_numpy(numpy.asarray(memory))
@@ -26,13 +32,29 @@ def empty(
     return raw.new_empty(0, dtype=like.dtype).set_(raw.untyped_storage(), 0, like.shape)
 
 
+def release_dropped() -> None:
+    """Frees the CUDA memory whose stream has passed its last use. It never waits for a stream."""
+    if not _dropped or torch.cuda.is_current_stream_capturing():
+        return
+    for _ in range(len(_dropped)):
+        try:
+            memory, stream, passed = _dropped.popleft()
+        except IndexError:
+            return
+        passed = passed or stream.record_event()
+        if not passed.query():
+            _dropped.append((memory, stream, passed))
+
+
 class _CudaMemory:
-    """Frees after the device's kernels, as cudaFree does: the library knows only its own work."""
+    """Outlasts the kernels on the stream of its making, of which the library knows nothing."""
 
     def __init__(self, memory: Memory) -> None:
         self.__cuda_array_interface__ = memory.__cuda_array_interface__
-        weakref.finalize(self, _outlast_kernels, memory).atexit = False
+        stream = torch.cuda.current_stream(memory.device)
+        weakref.finalize(self, _drop, memory, stream).atexit = False
 
 
-def _outlast_kernels(memory: Memory) -> None:
-    torch.cuda.synchronize(memory.device)
+def _drop(memory: Memory, stream: torch.cuda.Stream) -> None:
+    _dropped.append((memory, stream, None))
+    release_dropped()

@@ -1,5 +1,6 @@
 """For releases of PyTorch in which Python cannot be a Backend: a whole ProcessGroup instead."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,8 @@ class ProcessGroup(Collectives, dist.ProcessGroup):
     """It is its own backend."""
 
     supports_splitting = False
+    # Not bound_device_id, with which a device mesh would split the group without asking.
+    device_id: torch.device | None = None
 
     def __init__(self, team: Team, store: dist.Store, devices: list[str]) -> None:
         dist.ProcessGroup.__init__(self, team.rank, len(team.ranks))
@@ -79,6 +82,8 @@ class MixedProcessGroup(ProcessGroup):
         return super()._device_types + self.others._device_types
 
     def barrier(self, opts: Any = None) -> Result:
+        if self.device_id is not None and not opts.device_ids:
+            opts.device = self.device_id
         if self._is_foreign(opts.device):
             return self.others.barrier(opts)
         return super().barrier(opts)
@@ -86,6 +91,10 @@ class MixedProcessGroup(ProcessGroup):
     def abort(self) -> None:
         super().abort()
         self.others.abort()
+
+    def shutdown(self) -> None:
+        super().shutdown()
+        self.others.shutdown()
 
 
 def _routed(name: str) -> Callable[..., Any]:
@@ -110,7 +119,9 @@ def create(team: Team, request: Any) -> ProcessGroup:
     backends: dict[str, str] = asked["backend_config"].get_device_backend_map()
     ours = [device for device, backend in backends.items() if backend == "dc"]
     theirs = [f"{device}:{backend}" for device, backend in backends.items() if backend != "dc"]
-    device_id: torch.device | None = asked["device_id"]
+    device_id: torch.device | None = asked["device_id"] or getattr(
+        dist.group.WORLD, "device_id", None
+    )
     binds_ours = device_id is not None and device_id.type in ours
 
     group: ProcessGroup
@@ -127,12 +138,41 @@ def create(team: Team, request: Any) -> ProcessGroup:
             timeout=request.timeout,
             device_id=None if binds_ours else device_id,
         )
+        _unlist(group.others)
     else:
         group = ProcessGroup(team, request.store, ours)
-    group.bound_device_id = device_id
+    group.device_id = device_id
     if device_id is not None and binds_ours:
         team.connect(device_id)
     return group
+
+
+def _unlist(group: dist.ProcessGroup) -> None:
+    """PyTorch expects more of the groups in its tables, such as their ranks when it profiles."""
+    world = distributed_c10d._world
+    for table in (world.pg_map, world.pg_names, world.pg_backend_config):
+        del table[group]
+    for tag in ("", world.pg_to_tag.pop(group)):
+        world.tags_to_pg[tag].remove(group)
+    distributed_c10d._unregister_process_group(group.group_name)
+
+
+def allow_batches() -> None:
+    """These releases batch only for their own class of group, and NCCL may deadlock without."""
+    one_by_one = distributed_c10d.batch_isend_irecv
+
+    @functools.wraps(one_by_one)
+    def batch_isend_irecv(p2p_op_list: list[dist.P2POp]) -> list[dist.Work]:
+        distributed_c10d._check_p2p_op_list(p2p_op_list)
+        group, device = p2p_op_list[0].group, p2p_op_list[0].tensor.device
+        if not (isinstance(group, ProcessGroup) and group._get_backend(device).supports_coalescing):
+            return one_by_one(p2p_op_list)
+        with distributed_c10d._coalescing_manager(group, device, async_ops=True) as batch:
+            one_by_one(p2p_op_list)
+        works: list[dist.Work] = batch.works
+        return works
+
+    dist.batch_isend_irecv = distributed_c10d.batch_isend_irecv = batch_isend_irecv
 
 
 def _arguments_of(function: Callable[..., Any]) -> dict[str, Any]:

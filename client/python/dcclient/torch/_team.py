@@ -13,8 +13,9 @@ import torch
 import torch.distributed as dist
 
 import dcclient
-from dcclient.torch import _contexts, _rendezvous
-from dcclient.torch._lanes import CudaLane, HostLane, Watchdog
+from dcclient.torch import _contexts, _memory, _rendezvous
+from dcclient.torch._lanes import CudaLane, HostLane
+from dcclient.torch._watchdog import Watchdog
 from dcclient.torch._work import after
 
 _LABEL_LENGTH = 40
@@ -28,6 +29,7 @@ class Team:
     """`ranks` are the members' global ranks. The host is joined at once, a GPU on first use."""
 
     world: ClassVar[Team | None] = None
+    _aborted: ClassVar[list[Team]] = []
 
     def __init__(
         self, job: str, name: str, rank: int, ranks: Sequence[int], timeout: timedelta
@@ -125,21 +127,35 @@ class Team:
             after(group.context._tracker.pending(group), restore)
 
     def abort(self) -> None:
-        self._watchdog.armed = False
-        for team in self._offshoots.values():
-            team.abort()
-        for lane in self._lanes():
-            if lane.group.failure() is None:
-                lane.group.abort("torch.distributed aborted the process group")
+        """Closing waits for CUDA streams, which another group may hold up until it is aborted too.
+
+        PyTorch aborts the default group last, so the others are closed with it.
+        """
+        self._fail()
+        if self.cuda is None or self is Team.world:
+            self.close()
+        else:
+            Team._aborted.append(self)
 
     def close(self) -> None:
         if Team.world is self:
             Team.world = None
+            while Team._aborted:
+                Team._aborted.pop().close()
         for team in self._offshoots.values():
             team.close()
         for lane in self._lanes():
             lane.close()
+        _memory.release_dropped()
         _contexts.release_idle()
+
+    def _fail(self) -> None:
+        self._watchdog.armed = False
+        for team in self._offshoots.values():
+            team._fail()
+        for lane in self._lanes():
+            if lane.group.failure() is None:
+                lane.group.abort("torch.distributed aborted the process group")
 
     def _lanes(self) -> list[HostLane | CudaLane]:
         return [self.host] if self.cuda is None else [self.host, self.cuda]
