@@ -5,6 +5,7 @@
 
 #include "proto/kernels/work.h"
 
+#include <stdatomic.h>
 #include <stddef.h>
 
 /* A reduction in three steps, over `count` values of dcp_value_size() bytes. */
@@ -53,5 +54,9 @@ static inline bool dcp_fold_is_fused(const struct dcp_fold *fold) {
 static inline char *dcp_place_at(const struct dcp_place *place, uint64_t index, size_t size) {
     return place->address + (place->start + index) * size;
 }
+
+/* Whether the processor's `rep movsb` is known to keep its speed between sides that are aligned
+ * differently. Set when the kernels are chosen. */
+extern atomic_bool dcp_skew_is_free __attribute__((visibility("hidden")));
 
 #endif

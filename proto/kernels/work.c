@@ -19,16 +19,25 @@ enum {
     BLOCK_BYTES = 4096,
 };
 
+atomic_bool dcp_skew_is_free;
+
 #if defined(__x86_64__) && !defined(DCP_NO_AVX)
 static bool has_f16c(void) {
     unsigned eax, ebx, ecx, edx;
     return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
 }
 
+static bool is_zen5_or_later(void) {
+    unsigned eax, ebx, ecx, edx;
+    return __builtin_cpu_is("amd") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) &&
+           (eax >> 8 & 0xf) + (eax >> 20 & 0xff) >= 0x1a;
+}
+
 __attribute__((cold)) static const struct dcp_kernels *best_kernels(void) {
     const char *limit = getenv("DC_ISA");
     limit = limit ? limit : "";
     __builtin_cpu_init();
+    dcp_skew_is_free = is_zen5_or_later();
     if (strcmp(limit, "portable") == 0 || !__builtin_cpu_supports("avx2") || !has_f16c())
         return &dcp_kernels_portable;
     bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&

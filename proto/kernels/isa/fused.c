@@ -224,7 +224,8 @@ void DCP_FOR_ISA(dcp_fused_copy)(const struct dcp_work *work) {
     size_t size = dcp_element_size(work->fold.source_type), bytes = work->count * size;
     uintptr_t skew = (uintptr_t)dcp_place_at(&work->places[0], 0, size) ^
                      (uintptr_t)dcp_place_at(&work->places[1], 0, size);
-    if (bytes < ALIGN_FROM_BYTES || (work->targets == 1 && !work->fold.streaming && skew % 32 == 0))
+    bool may_crawl = skew % 32 != 0 && !dcp_skew_is_free;
+    if (bytes < ALIGN_FROM_BYTES || (work->targets == 1 && !work->fold.streaming && !may_crawl))
         copy_bytes(work, size, 0, bytes);
     else
         copy_vectors(work, size);
