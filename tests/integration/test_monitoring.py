@@ -166,12 +166,12 @@ def test_trace_has_a_track_for_each_rank_and_stream(cluster: Cluster) -> None:
     waited = []
     for rank, node in enumerate(cluster.place(3)):
         process = f"rank {rank} of job0 (pid {job[rank].pid} on node{node})"
-        sums = tracks[process, "stream 1"]
+        sums = tracks[process, "[stream 1]"]
         steps = [e["args"]["sequence"] for e in sums if e["name"] == "all_reduce gradients"]
         assert steps == list(range(STEPS))
         assert sum(event["name"] == "moving" for event in sums) == STEPS
         waited.append(sum(event["dur"] for event in sums if event["name"] == "waiting"))
-        blocking = tracks[process, "null stream"] + tracks[process, "null stream, row 2"]
+        blocking = tracks[process, "[null stream]"] + tracks[process, "[null stream, row 2]"]
         assert sum(event["name"] in ("send", "recv") for event in blocking) == 2 * STEPS
     assert waited[2] < min(waited[:2])
     with dcctl.on_terminal("trace") as terminal:

@@ -92,11 +92,13 @@ static uint32_t take_row(struct trace *trace, const struct dcp_entry *entry) {
            trace->rows[row].busy_until > entry->posted)
         row++;
     if (row == trace->row_count) {
-        char name[64] = "null stream";
+        /* In brackets, because Perfetto puts the track's id right behind it. */
+        char name[64] = "[null stream";
         if (entry->stream)
-            snprintf(name, sizeof name, "stream %u", entry->stream);
+            snprintf(name, sizeof name, "[stream %u", entry->stream);
         if (row)
             dcp_text_append(name, sizeof name, ", row %u", row + 1);
+        dcp_text_append(name, sizeof name, "]");
         trace->rows[trace->row_count++].tid = ++trace->ids;
         add_name(trace, "thread_name", trace->ids, name);
     }
