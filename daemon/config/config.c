@@ -58,10 +58,12 @@ struct suggestion {
     size_t cost;
 };
 
-/* A name from another section must be clearly nearer than those that would be valid here. */
+/* A name from another section must be near, and clearly nearer than those that are valid here. */
 static void consider(struct suggestion *best, struct suggestion candidate, const char *section) {
-    candidate.cost =
-        strcmp(candidate.section, section) == 0 ? 2 * candidate.cost : 3 * candidate.cost + 3;
+    bool is_here = strcmp(candidate.section, section) == 0;
+    if (!is_here && 2 * candidate.cost >= strlen(candidate.key))
+        return;
+    candidate.cost = is_here ? 2 * candidate.cost : 3 * candidate.cost + 3;
     if (candidate.cost < best->cost)
         *best = candidate;
 }

@@ -98,6 +98,11 @@ def test_bad_environment_is_refused(node, env, parts):
     process.finish()
 
 
+@pytest.mark.parametrize("timeout", ["0", "90.5", "10min", "9" * 30])
+def test_the_forms_of_a_time_out(node, timeout):
+    assert introductions(node.launch(introduce(), 1, timeout=timeout)) == [(0, 1, 1)]
+
+
 @pytest.mark.parametrize(
     ("launcher", "difference"),
     [

@@ -161,6 +161,7 @@ static void bad_keys_get_line_and_nearest_name(void **state) {
     refused("cluster:\nnodes: [a]", "'nodes', which belongs indented under cluster");
     refused("cluster.port: 1", "'port', which belongs indented under cluster");
     refused("cuda:\n  workers: 1", "'workers', which belongs at the top level");
+    refused("history:\n  size: 1M", "the nearest is 'archive_bytes'");
     refused("network:\n  port: 1", "the nearest is 'ports'");
     refused("workers: 1\n\nworkers: 1", ":3: 'workers' is repeated; line 1 has it too");
     refused("cuda:\nworkers: 1\ncuda:", ":3: 'cuda' is repeated");

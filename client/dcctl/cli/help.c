@@ -26,7 +26,9 @@ static void wrap(const char *text, int column, int indent) {
 static void print_option(const struct dcctl_option *option) {
     int column = option->letter ? printf("  -%c, ", option->letter) : printf("      ");
     column += printf("--%s %s", option->name, option->value ? option->value : "");
-    column += printf("%*s", column < HELP_COLUMN ? HELP_COLUMN - column : 1, "");
+    if (column + 2 > HELP_COLUMN)
+        column = printf("\n") - 1;
+    column += printf("%*s", HELP_COLUMN - column, "");
     char help[1024] = "";
     dcp_text_append(help, sizeof help, "%s%s", option->help, option->choices ? ": " : "");
     if (option->choices)

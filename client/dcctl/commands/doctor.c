@@ -120,7 +120,9 @@ static void check_operation(struct examination *exam) {
     else
         note(exam, "operation", BROKEN,
              dcctl_format("%s", status == DC_OK ? "a sum came out wrong" : dc_last_error()),
-             dcctl_format("See the daemon's log: `journalctl -u dcd`."));
+             dcctl_format("%s", status == DC_ERR_INVALID
+                                    ? "Correct or unset that variable."
+                                    : "See the daemon's log: `journalctl -u dcd`."));
     if (context)
         dc_close(context);
 }

@@ -10,6 +10,7 @@
 #include <strings.h>
 
 #define DEFAULT_TIMEOUT 600
+#define ENDLESS_SECONDS 1000000000
 
 /* Launchers nest, so the innermost comes first, and Slurm last. */
 static const struct launcher {
@@ -106,6 +107,8 @@ dc_status dcc_launcher_timeout(double *seconds, struct dcp_error *error) {
         return DC_OK;
     char duration[64];
     bool bare = !text[strspn(text, "0123456789.")];
+    if (bare && strtoull(text, NULL, 10) >= ENDLESS_SECONDS)
+        text = "0";
     uint64_t nanoseconds = 0;
     if (snprintf(duration, sizeof duration, "%s%s", text, bare ? "s" : "") >=
             (int)sizeof duration ||

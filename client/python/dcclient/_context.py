@@ -21,6 +21,8 @@ from dcclient._work import Tracker
 from dcclient.errors import InvalidError
 
 _EXIT_GRACE_SECONDS = 5.0
+# Even a finished program has CUDA work pending. But so may one that fails through sys.exit().
+_CUDA_EXIT_GRACE_SECONDS = 30.0
 
 _open_contexts: list[Context] = []
 
@@ -143,8 +145,7 @@ def _close_all() -> None:
     """No work may outlive the interpreter, which is about to free its arrays."""
     crashed = hasattr(sys, "last_value")
     for context in _open_contexts[::-1]:
-        # Even a finished program has CUDA work pending, which the groups' time-outs bound.
-        grace = _EXIT_GRACE_SECONDS if context.device is None else math.inf
+        grace = _EXIT_GRACE_SECONDS if context.device is None else _CUDA_EXIT_GRACE_SECONDS
         context._abandon("the process exits with work pending", 0 if crashed else grace)
         context.close()
 

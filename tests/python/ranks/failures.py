@@ -85,6 +85,11 @@ def check_a_batch_of_messages_is_one_work_where_cuda_is_in_use():
         dist.P2POp(dist.irecv, x, (RANK - 1) % SIZE),
     ]
     with mock.patch("torch.cuda.is_initialized", return_value=True):
+        with raises(NotImplementedError, "tag 1"):
+            dist.batch_isend_irecv(
+                [operations[0], dist.P2POp(dist.irecv, x, (RANK - 1) % SIZE, tag=1)]
+            )
+        expect_sum()
         (work,) = dist.batch_isend_irecv(operations)
     work.wait()
     assert torch.all(x == (RANK - 1) % SIZE)
@@ -165,6 +170,22 @@ def check_abort():
     with raises(dist.DistBackendError, "rank 2", "aborted"):
         work.wait()
     expect_sum()
+
+
+def check_an_aborted_gpu_group_is_closed_once_nothing_holds_it_up():
+    """The host's lane stands in for the GPU's."""
+    aborted, busy = dist.new_group(), dist.new_group()
+    team = aborted._get_backend(CPU)._team
+    team.cuda = team.host
+    held = team.host.group.context._groups
+    work = dist.irecv(torch.ones(1), (RANK - 1) % SIZE, busy)
+    _abort_process_group(aborted)
+    assert team.host.group in held
+    dist.barrier()
+    dist.send(torch.ones(1), (RANK + 1) % SIZE, busy)
+    work.wait()
+    dist.destroy_process_group(busy)
+    assert team.host.group not in held
 
 
 def check_abort_of_all_groups():

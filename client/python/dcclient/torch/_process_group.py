@@ -1,6 +1,5 @@
 """For releases of PyTorch in which Python cannot be a Backend: a whole ProcessGroup instead."""
 
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -155,24 +154,6 @@ def _unlist(group: dist.ProcessGroup) -> None:
     for tag in ("", world.pg_to_tag.pop(group)):
         world.tags_to_pg[tag].remove(group)
     distributed_c10d._unregister_process_group(group.group_name)
-
-
-def allow_batches() -> None:
-    """These releases batch only for their own class of group, and NCCL may deadlock without."""
-    one_by_one = distributed_c10d.batch_isend_irecv
-
-    @functools.wraps(one_by_one)
-    def batch_isend_irecv(p2p_op_list: list[dist.P2POp]) -> list[dist.Work]:
-        distributed_c10d._check_p2p_op_list(p2p_op_list)
-        group, device = p2p_op_list[0].group, p2p_op_list[0].tensor.device
-        if not (isinstance(group, ProcessGroup) and group._get_backend(device).supports_coalescing):
-            return one_by_one(p2p_op_list)
-        with distributed_c10d._coalescing_manager(group, device, async_ops=True) as batch:
-            one_by_one(p2p_op_list)
-        works: list[dist.Work] = batch.works
-        return works
-
-    dist.batch_isend_irecv = distributed_c10d.batch_isend_irecv = batch_isend_irecv
 
 
 def _arguments_of(function: Callable[..., Any]) -> dict[str, Any]:

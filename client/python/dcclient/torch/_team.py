@@ -56,6 +56,7 @@ class Team:
         timeout: timedelta,
     ) -> Team:
         """Joins a new process group. The default group gives no `ranks`."""
+        cls._close_aborted()
         if ranks and cls.world is not None:
             return cls.world.subteam(label, rank, ranks, timeout)
         name = _name(label, ranks) if ranks else "world"
@@ -127,23 +128,39 @@ class Team:
             after(group.context._tracker.pending(group), restore)
 
     def abort(self) -> None:
-        """Closing waits for CUDA streams, which another group may hold up until it is aborted too.
-
-        PyTorch aborts the default group last, so the others are closed with it.
-        """
         self._fail()
-        if self.cuda is None or self is Team.world:
-            self.close()
-        else:
-            Team._aborted.append(self)
+        self._step_down()
+        Team._aborted.append(self)
+        Team._close_aborted()
 
     def close(self) -> None:
+        self._step_down()
+        self._close_lanes()
+        Team._close_aborted()
+
+    @classmethod
+    def _close_aborted(cls) -> None:
+        """Closing waits for CUDA streams, so it is put off while another group may hold them up."""
+        for team in [team for team in cls._aborted if not team._may_be_held_up()]:
+            cls._aborted.remove(team)
+            team._close_lanes()
+
+    def _may_be_held_up(self) -> bool:
+        return any(
+            group.failure() is None and not work.done()
+            for team in (self, *self._offshoots.values())
+            if team.cuda is not None
+            for work in team.cuda.group.context._tracker.pending()
+            for group in work._groups
+        )
+
+    def _step_down(self) -> None:
         if Team.world is self:
             Team.world = None
-            while Team._aborted:
-                Team._aborted.pop().close()
+
+    def _close_lanes(self) -> None:
         for team in self._offshoots.values():
-            team.close()
+            team._close_lanes()
         for lane in self._lanes():
             lane.close()
         _memory.release_dropped()
