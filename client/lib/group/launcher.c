@@ -4,13 +4,11 @@
 #include "proto/base/units.h"
 #include "proto/base/util.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #define DEFAULT_TIMEOUT 600
-#define ENDLESS_SECONDS 1000000000
 
 /* Launchers nest, so the innermost comes first, and Slurm last. */
 static const struct launcher {
@@ -100,22 +98,25 @@ dc_status dcc_launcher_identify(struct dcp_join *join, struct dcp_error *error) 
         "set DC_JOB, RANK and WORLD_SIZE, or pass dc_group_options");
 }
 
+/* Not strtod, whose decimal point follows the program's locale. */
 dc_status dcc_launcher_timeout(double *seconds, struct dcp_error *error) {
     const char *text = variable("DC_TIMEOUT");
     *seconds = DEFAULT_TIMEOUT;
     if (!text)
         return DC_OK;
-    char duration[64];
-    bool bare = !text[strspn(text, "0123456789.")];
-    if (bare && strtoull(text, NULL, 10) >= ENDLESS_SECONDS)
-        text = "0";
+    double value = 0, scale = 1;
+    const char *c = text;
+    for (; *c >= '0' && *c <= '9'; c++)
+        value = value * 10 + (*c - '0');
+    for (c += *c == '.' && c[1]; *c >= '0' && *c <= '9'; c++)
+        value += (*c - '0') * (scale /= 10);
     uint64_t nanoseconds = 0;
-    if (snprintf(duration, sizeof duration, "%s%s", text, bare ? "s" : "") >=
-            (int)sizeof duration ||
-        dcp_parse_duration(duration, &nanoseconds, error) != DC_OK)
+    if (*c && dcp_parse_duration(text, &nanoseconds, error) == DC_OK)
+        value = (double)nanoseconds / 1e9;
+    else if (*c)
         return dcp_fail(error, DC_ERR_INVALID,
                         "DC_TIMEOUT is \"%s\"; set it to a number of seconds, or 0 for no limit",
                         text);
-    *seconds = nanoseconds ? (double)nanoseconds / 1e9 : -1;
+    *seconds = value > 0 ? value : -1;
     return DC_OK;
 }
