@@ -15,7 +15,6 @@
 
 #define OWNER_SHIFT 32
 #define TAG_SHIFT 42
-#define FAULT_AROUND (64 * DCP_KIB)
 
 static uint64_t claim_word(uint64_t sequence, uint32_t owner, uint64_t rounds) {
     return sequence << TAG_SHIFT | (uint64_t)owner << OWNER_SHIFT | rounds;
@@ -182,29 +181,18 @@ struct dcp_work dcp_run_work(const struct dcp_run *run, const struct dcp_move *m
                              move->targets, places};
 }
 
-/* Linux maps the 64 KiB around a page that is read, but only the page itself for a write. */
-static void map_targets(const struct dcp_work *work) {
-    size_t size = dcp_type_size(work->fold.target_type);
-    for (uint32_t i = work->sources; i < work->sources + work->targets; i++) {
-        const struct dcp_place *target = &work->places[i];
-        uintptr_t at = (uintptr_t)target->address + target->start * size,
-                  end = at + work->count * size;
-        for (; !target->box && at < end; at = dcp_round_up(at + 1, FAULT_AROUND))
-            (void)*(const volatile char *)at;
-    }
-}
-
 void dcp_run_execute(const struct dcp_run *run, const struct dcp_claim *claim,
                      struct dcp_place *places) {
     const struct dcp_step *step = dcp_plan_step(run->plan, claim->phase, claim->lane);
     for (uint32_t i = 0; i < step->moves; i++) {
         struct dcp_work work =
             dcp_run_work(run, &run->plan->moves[step->first + i], claim->round, places);
+        if (!work.count)
+            continue;
         /* A process meets new pages whenever it takes over another lane's step. */
         if (claim->lane != run->lane)
-            map_targets(&work);
-        if (work.count)
-            dcp_work_run(&work);
+            dcp_work_map_targets(&work);
+        dcp_work_run(&work);
     }
 }
 

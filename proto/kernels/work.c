@@ -17,6 +17,8 @@
 enum {
     /* A block of values and one of elements stay in the first-level cache beside the streams. */
     BLOCK_BYTES = 4096,
+    /* What Linux maps around a page that is read. For a write it maps only the page itself. */
+    FAULT_AROUND = 64 << 10,
 };
 
 atomic_bool dcp_skew_is_free;
@@ -214,6 +216,19 @@ void dcp_work_run(const struct dcp_work *work) {
         run_streaming(work);
     else
         run(work);
+}
+
+void dcp_work_map_targets(const struct dcp_work *work) {
+    size_t size = dcp_element_size(work->fold.target_type);
+    const struct dcp_place *targets = work->places + work->sources;
+    for (const struct dcp_place *target = targets; target < targets + work->targets; target++) {
+        if (!dcp_place_is_contiguous(target))
+            continue;
+        const char *end = dcp_place_at(target, work->count, size);
+        for (const char *at = dcp_place_at(target, 0, size); at < end;
+             at += FAULT_AROUND - (uintptr_t)at % FAULT_AROUND)
+            (void)*(const volatile char *)at;
+    }
 }
 
 dc_status dcp_work_check_isa(struct dcp_error *error) {
