@@ -47,13 +47,30 @@ def check_device_id():
         return
     expect_sum(dist.new_group())
     expect_sum(init_device_mesh("cpu", (SIZE, 1)).get_group(1))
-    if is_a_backend():
-        group = dist.split_group(split_ranks=[[0, 2]])
-        if RANK != 1:
-            expect_sum(group)
-    else:
-        assert dist.group.WORLD.bound_device_id is None, "a mesh would try to split the group"
+    group = dist.split_group(split_ranks=[[0, 2]])
+    if RANK != 1:
+        expect_sum(group)
     restart()
+
+
+def check_a_mesh_after_binding_to_a_gpu():
+    """Before 2.14 a mesh splits a bound group without asking. Gloo stands in for NCCL."""
+    if is_a_backend():
+        return
+    gpu = torch.device("cuda", 0)
+    os.environ["STORE"] += "+"
+    with (
+        mock.patch("torch.accelerator.current_accelerator", return_value=gpu),
+        mock.patch("torch.accelerator.device_count", return_value=1),
+    ):
+        restart(backend="cpu:dc,cuda:gloo", device_id=gpu)
+    with mock.patch("torch.cuda.is_available", return_value=True):
+        group = init_device_mesh("cpu", (SIZE, 1)).get_group(1)
+    assert group.device_id == gpu
+    expect_sum(group)
+    expect_sum()  # in place of a barrier, which would go to the GPU
+    dist.destroy_process_group()
+    start()
 
 
 def check_beside_another_backend():
