@@ -115,9 +115,8 @@ class World:
         self.cluster = self.network.cluster(f"{round(peer_timeout * 1000)}ms")
         self.daemons = self.cluster.daemons
         for daemon in self.daemons:
-            daemon.config["history"] = {
-                "archive_bytes": "64KiB"
-            }  # whose filling up would look like a leak
+            # A larger archive's filling up would look like a leak.
+            daemon.config["history"] = {"archive_bytes": "64KiB"}
         self.cluster.start()
 
     def start_jobs(self) -> None:

@@ -43,7 +43,7 @@ struct dcctl_job {
      .target = &(job).shared_folder},                                                             \
     {"start-timeout", 0, DCCTL_DURATION, "TIME", "How long hosts get to meet (default 1m)",       \
      .target = &(job).start_timeout},                                                             \
-    {"network-devices", 0, DCCTL_TEXT, "LIST", "Used between hosts, such as mlx5_0:1,eth0",    \
+    {"network-devices", 0, DCCTL_TEXT, "LIST", "Used between hosts, such as mlx5_0:1,eth0",       \
      .target = &(job).devices},                                                                   \
     {"require-rdma", 0, DCCTL_FLAG, NULL, "Refuse to fall back to TCP between hosts",             \
      .target = &(job).require_rdma},                                                              \

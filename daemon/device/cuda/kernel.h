@@ -229,7 +229,7 @@ DCD_INLINED struct packet fold_packet(const struct dcd_table_work *work, struct 
 #define DCD_FOLDS(X)                                                              \
     X(FLOAT32, FLOAT32) X(FLOAT64, FLOAT64)                                       \
     DCD_NARROW(X, FLOAT16) DCD_NARROW(X, BFLOAT16)                                \
-    DCD_NARROW(X, FLOAT8_E4M3FN) DCD_NARROW(X, FLOAT8_E5M2)                         \
+    DCD_NARROW(X, FLOAT8_E4M3FN) DCD_NARROW(X, FLOAT8_E5M2)                       \
     X(INT8, INT8) X(INT16, INT16) X(INT32, INT32) X(INT64, INT64)                 \
     X(UINT8, UINT8) X(UINT32, UINT32) X(UINT64, UINT64) X(BOOL, BOOL)
 // clang-format on
