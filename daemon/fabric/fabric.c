@@ -5,7 +5,6 @@
 #include "daemon/service/log.h"
 #include "proto/base/limits.h"
 #include "proto/base/list.h"
-#include "proto/base/text.h"
 #include "proto/base/util.h"
 
 #include <stdlib.h>

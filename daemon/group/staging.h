@@ -1,5 +1,5 @@
 /* The memory that the daemon spends on a channel's operations: the scratch on its board, and its
- * cached plans. It counts against the user's staged bytes until the channel has been idle for some
+ * cached plans. It counts against per_user.working_bytes until the channel has been idle for some
  * seconds, or the user needs it elsewhere. A board serves one group only, so none is ever reused.
  */
 #ifndef DCD_STAGING_H

@@ -200,7 +200,7 @@ def test_daemons_that_got_no_processor_do_not_blame_each_other(start_cluster) ->
     job.finish()
 
 
-def test_large_records_count_as_staged(start_cluster) -> None:
+def test_large_records_count_as_working_bytes(start_cluster) -> None:
     cluster = start_cluster(2, config={"per_user": {"working_bytes": "1MiB"}})
     for rank in cluster.launch(scenario("dispatch_to_very_many_experts", 1), 2):
         failure(rank, "DC_ERR_LIMIT", "per_user.working_bytes")
