@@ -166,6 +166,7 @@ def test_bad_options(site):
         (["--hosts", "gpu[01-03]"], 2, "3 nodes need at least as many ranks"),
         (["--nodes", 2], 2, "--nodes stays on this machine"),
         (["--network-devices", "eth7"], 3, "eth7, which this node lacks"),
+        (["--require-rdma", "--network-devices", "uplink"], 3, "uplink with transports ib"),
     ]:
         job = site.start("-n", 2, *options, "echo", "started")
         assert job.wait() == status, job.describe()

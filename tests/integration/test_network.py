@@ -51,6 +51,12 @@ def test_missing_interface_is_refused_with_the_candidates(network):
     assert Network.INTERFACE in daemon.process.stderr
 
 
+def test_required_rdma_does_not_fall_back_to_tcp(network):
+    daemon = network.cluster().daemons[0]
+    daemon.config["network"] = {"devices": [Network.INTERFACE], "require_rdma": True}
+    assert f"cannot start on devices {Network.INTERFACE} with transports ib" in refusal_of(daemon)
+
+
 def test_node_that_is_not_heard_is_told_so(network):
     """Node 1 would wait a day. It hears node 0, which must not leave it waiting."""
     cluster = network.cluster(peer_timeout="86400s")
