@@ -87,8 +87,10 @@ dc_status dcp_run_open(struct dcp_run *run, struct dcp_error *error) {
     const struct dcp_record **records = calloc(placement->local_ranks, sizeof(struct dcp_record *));
     if (!records)
         return dcp_fail_memory(error);
-    run->operation = (struct dcp_operation){
-        .placement = placement, .records = records, .exact = run->channel->roster->exact};
+    run->operation = (struct dcp_operation){.placement = placement,
+                                            .records = records,
+                                            .exact = run->channel->roster->exact,
+                                            .tree = run->channel->roster->tree};
     dc_status status = DC_OK;
     for (uint32_t local_rank = 0; status == DC_OK && local_rank < placement->local_ranks;
          local_rank++)

@@ -24,7 +24,7 @@ enum dcp_holders {
 struct dcp_operation {
     const struct dcp_placement *placement;
     const struct dcp_record *const *records; /* by local rank */
-    bool exact;
+    bool exact, tree; /* the order of sums: DC_GROUP_EXACT and DC_GROUP_TREE */
     struct dcp_topology topology;
 };
 

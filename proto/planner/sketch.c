@@ -31,7 +31,10 @@ static dc_status plan_at(const struct dcp_sketch *sketch, const struct dcp_place
                                  sketch->ranks))
             return dcp_fail(error, DC_ERR_LIMIT, "no such operation is within the limits");
     }
-    struct dcp_operation operation = {placement, records, false, sketch->topology};
+    struct dcp_operation operation = {.placement = placement,
+                                      .records = records,
+                                      .tree = sketch->tree,
+                                      .topology = sketch->topology};
     struct dcp_routing routing;
     sketch->planner->route(&routing, placement->nodes);
     bool is_eager =

@@ -10,6 +10,7 @@ struct dcp_sketch {
     uint32_t ranks, local_ranks; /* the latter on each node but perhaps the last */
     enum dcp_space space;
     bool own_devices; /* each local rank has the device of its number */
+    bool tree;        /* as in dcp_operation */
     struct dcp_topology topology;
 };
 
