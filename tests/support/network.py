@@ -4,7 +4,9 @@ Each namespace lasts as long as the process that holds it, and nothing leads out
 """
 
 import functools
+import ipaddress
 import itertools
+import json
 import os
 import subprocess
 import sys
@@ -16,6 +18,12 @@ from support.sandbox import Sandbox
 
 DATA_PORTS = "7441-7460"  # UCX's, in a Network's cluster
 MTU = 9000  # a Line pays for each packet
+CONTROL = 255  # in place of a rail: the interface that carries only the control link
+
+# What a shaped link may send at once after a rest. The kernel hands over up to 64 KiB and their
+# headers in one piece, and a smaller bucket would make it spend its time on cutting those up.
+BURST_BYTES = 72 << 10
+QUEUE_BYTES = 4 << 20
 
 
 @functools.cache
@@ -73,49 +81,133 @@ class Line:
         )
 
 
+class Cable:
+    """Joins one interface of a host to a port of the router. Each rail is a subnet of its own."""
+
+    def __init__(self, router: Namespace, home: Namespace, host: int, rail: int) -> None:
+        self._router, self._home = router, home
+        self.interface, self.address = Network.interface(rail), Network.address(host, rail)
+        self.port = f"port{host}.{rail}" if rail else f"port{host}"
+        self._gateway = ipaddress.ip_address(self.address) - 1
+        self._subnet, length = (f"198.19.{rail}.0/24", 30) if rail else ("default", 24)
+        router.ip(
+            f"link add name {self.port} type veth peer name {self.interface} netns {home.pid}",
+            f"address add {self._gateway}/{length} dev {self.port}",
+            f"link set {self.port} mtu {MTU} up",
+        )
+        home.ip(f"address add {self.address}/{length} dev {self.interface}")
+        if rail:  # while the interface is down, its traffic must not take the default route
+            home.ip(f"route add unreachable {self._subnet} metric 1000")
+        self.bring_up()
+
+    def bring_up(self) -> None:
+        self._home.ip(
+            f"link set {self.interface} mtu {MTU} up",
+            f"route replace {self._subnet} via {self._gateway} dev {self.interface}",
+        )
+
+    def await_carrier(self) -> None:
+        self._router.await_carrier(self.port)
+        self._home.await_carrier(self.interface)
+
+    def take_down(self) -> None:
+        self._home.ip(f"link set {self.interface} down")
+
+    def change_rules(self, verb: str) -> None:
+        matches = f"iif {self.port}", f"to {self.address}"
+        self._router.ip(*(f"rule {verb} {match} priority 3 blackhole" for match in matches))
+
+    def shape(self, bits_per_second: float) -> None:
+        bucket = f"tbf rate {bits_per_second:.0f}bit burst {BURST_BYTES} limit {QUEUE_BYTES}"
+        for side, device in (self._home, self.interface), (self._router, self.port):
+            command = ["tc", "qdisc", "replace", "dev", device, "root", *bucket.split()]
+            subprocess.run([*side.enter, *command], check=True)
+
+    def sent(self) -> dict[str, int]:
+        """The kernel's counters, such as bytes and packets."""
+        show = ["ip", "-json", "-statistics", "link", "show", self.interface]
+        (link,) = json.loads(subprocess.check_output([*self._home.enter, *show]))
+        return dict(link["stats64"]["tx"])
+
+
 class Network:
+    """Hosts with an interface for each rail. `separate_control` adds one for the control link."""
+
     INTERFACE = "uplink"
 
-    def __init__(self, sandbox: Sandbox, hosts: int) -> None:
+    def __init__(
+        self, sandbox: Sandbox, hosts: int, rails: int = 1, separate_control: bool = False
+    ) -> None:
         self._sandbox = sandbox
         self._tables = itertools.count(100)
+        self._control = CONTROL if separate_control else 0
+        self._subnets = sorted({*range(rails), self._control})
+        self.rails = rails
         self.router = Namespace(sandbox, "router")
         self.hosts = [Namespace(sandbox, f"host{n}") for n in range(hosts)]
         forward = "echo 1 >/proc/sys/net/ipv4/ip_forward"
         subprocess.run([*self.router.enter, "sh", "-c", forward], check=True)
-        for n, host in enumerate(self.hosts):
-            gateway = f"198.18.{n}.1"
-            self.router.ip(
-                f"link add name port{n} type veth peer name {self.INTERFACE} netns {host.pid}",
-                f"address add {gateway}/24 dev port{n}",
-                f"link set port{n} mtu {MTU} up",
-            )
-            host.ip(
-                f"address add {self.address(n)}/24 dev {self.INTERFACE}",
-                f"link set {self.INTERFACE} mtu {MTU} up",
-                "link set lo up",
-                f"route add default via {gateway}",
-            )
-        for n, host in enumerate(self.hosts):
-            self.router.await_carrier(f"port{n}")
-            host.await_carrier(self.INTERFACE)
+        for host in self.hosts:
+            host.ip("link set lo up")
+        self._cables = {
+            (n, rail): Cable(self.router, host, n, rail)
+            for n, host in enumerate(self.hosts)
+            for rail in self._subnets
+        }
+        for cable in self._cables.values():
+            cable.await_carrier()
 
     @staticmethod
-    def address(host: int) -> str:
-        return f"198.18.{host}.2"
+    def interface(rail: int) -> str:
+        return {0: Network.INTERFACE, CONTROL: "control"}.get(rail, f"rail{rail}")
+
+    @staticmethod
+    def address(host: int, rail: int = 0) -> str:
+        return f"198.19.{rail}.{4 * host + 2}" if rail else f"198.18.{host}.2"
+
+    def device(self, host: int, rail: int) -> str:
+        """What that host's daemon calls the rail."""
+        return self._cables[host, rail].interface
 
     def cluster(self, peer_timeout: str = "30s") -> Cluster:
-        """A daemon on each host, yet to be started."""
+        """A daemon on each host, yet to be started. A lone interface is left for it to find."""
         cluster = Cluster(self._sandbox, len(self.hosts), peer_timeout=peer_timeout)
-        for daemon, host in zip(cluster.daemons, self.hosts, strict=True):
+        for own, daemon in enumerate(cluster.daemons):
             nodes = [
-                {"name": other.name, "address": self.address(n)}
+                {"name": other.name, "address": self.address(n, self._control)}
                 for n, other in enumerate(cluster.daemons)
             ]
             settings = {**daemon.config["cluster"], "nodes": nodes}
             fabric = {"transports": ["tcp"], "ports": DATA_PORTS}
-            daemon.move_to(host, {"cluster": settings, "network": fabric})
+            if len(self._subnets) > 1:
+                fabric["devices"] = [self.device(own, rail) for rail in range(self.rails)]
+            daemon.move_to(self.hosts[own], {"cluster": settings, "network": fabric})
         return cluster
+
+    def cut_rail(self, host: int, rail: int) -> None:
+        """Drops in silence all that the host sends and is sent on that rail. Its link stays up."""
+        self._cables[host, rail].change_rules("add")
+
+    def heal_rail(self, host: int, rail: int) -> None:
+        self._cables[host, rail].change_rules("delete")
+
+    def take_down(self, host: int, rail: int) -> None:
+        """The host sees its link go down. To the other hosts it is as silent as a cut."""
+        self._cables[host, rail].take_down()
+
+    def bring_up(self, host: int, rail: int) -> None:
+        self._cables[host, rail].bring_up()
+        self._cables[host, rail].await_carrier()
+
+    def shape(self, host: int, rail: int, bits_per_second: float) -> None:
+        """Limits each direction of the link to that rate, which includes the headers."""
+        self._cables[host, rail].shape(bits_per_second)
+
+    def sent_bytes(self, host: int, rail: int) -> int:
+        return self._cables[host, rail].sent()["bytes"]
+
+    def sent_packets(self, host: int, rail: int) -> int:
+        return self._cables[host, rail].sent()["packets"]
 
     def add_line(self, delay: float = 0, loss: float = 0) -> Line:
         """A way through the router that holds up each packet, and loses that share of them."""
@@ -132,7 +224,7 @@ class Network:
         return Line(self.router, table, process)
 
     def delay(self, seconds: float) -> None:
-        """Holds up every packet in the router."""
+        """Holds up every packet of rail 0 in the router."""
         self.add_line(seconds).carry(list(itertools.permutations(range(len(self.hosts)), 2)))
 
     def cut(self, paths: list[tuple[int, int]], ports: str | None = None) -> None:
@@ -152,9 +244,10 @@ class Network:
         matches = [f"sport {ports}", f"dport {ports}"] if ports else [""]
         self.router.ip(
             *(
-                f"rule {verb} from {self.address(source)} to {self.address(target)} {match} "
-                f"priority {2 if ports else 1} blackhole"
+                f"rule {verb} from {self.address(source, rail)} to {self.address(target, rail)} "
+                f"{match} priority {2 if ports else 1} blackhole"
                 for source, target in paths
+                for rail in self._subnets
                 for match in matches
             )
         )
