@@ -12,6 +12,14 @@
 #define DCP_MAX_RULES 24
 #define DCP_EAGER_LIMIT (64 * DCP_KIB) /* of a rank's input or output */
 
+/* The way from one node to another. A figure of 0 is not known. */
+struct dcp_link {
+    uint64_t hop_nanoseconds;     /* for a small message to arrive */
+    uint64_t message_nanoseconds; /* for which each message occupies its sender */
+    uint64_t bytes_per_second;    /* of all rails together */
+    uint32_t rails;
+};
+
 enum dcp_algorithm {
     DCP_GATHERED, /* every node's partial result goes to every target node */
     DCP_SLICED,   /* each target node reduces one slice, and relays it to the others */

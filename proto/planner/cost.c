@@ -1,8 +1,18 @@
 #include "proto/planner/cost.h"
 
 #include "proto/base/limits.h"
+#include "proto/planner/planner.h"
 
 #include <assert.h>
+
+struct dcp_link dcp_link_complete(struct dcp_link link) {
+    const struct dcp_link *usual = &dcp_tuning.link;
+    return (struct dcp_link){
+        link.hop_nanoseconds ? link.hop_nanoseconds : usual->hop_nanoseconds,
+        link.message_nanoseconds ? link.message_nanoseconds : usual->message_nanoseconds,
+        link.bytes_per_second ? link.bytes_per_second : usual->bytes_per_second,
+        link.rails ? link.rails : usual->rails};
+}
 
 struct dcp_cost dcp_cost_of(const struct dcp_link *link, enum dcp_algorithm algorithm,
                             uint32_t sources, uint32_t targets, uint64_t bytes) {
@@ -15,7 +25,7 @@ struct dcp_cost dcp_cost_of(const struct dcp_link *link, enum dcp_algorithm algo
     cost.bytes = cost.messages * bytes;
     cost.nanoseconds = cost.hops * link->hop_nanoseconds +
                        cost.messages * link->message_nanoseconds +
-                       cost.bytes / link->bytes_per_nanosecond;
+                       (uint64_t)((double)cost.bytes * 1e9 / (double)link->bytes_per_second);
     return cost;
 }
 

@@ -4,9 +4,8 @@
 
 #include "proto/op/routing.h"
 
-struct dcp_link {
-    uint64_t hop_nanoseconds, message_nanoseconds, bytes_per_nanosecond;
-};
+/* Takes the figures that are not known from the tuning. */
+struct dcp_link dcp_link_complete(struct dcp_link link);
 
 /* Of the busiest node. */
 struct dcp_cost {

@@ -182,9 +182,10 @@ static dc_status make_plan(const struct dcp_plan_order *order, struct dcp_plan *
     return dcp_plan_build(order, &dcp_tuning, follow_rules, plan, error);
 }
 
-static void choose_routing(struct dcp_routing *routing, uint32_t nodes) {
+static void choose_routing(struct dcp_routing *routing, uint32_t nodes, struct dcp_link link) {
+    link = dcp_link_complete(link);
     *routing = (struct dcp_routing){.eager_bytes = dcp_tuning.eager_bytes};
-    dcp_cost_to_rules(&dcp_tuning.link, nodes, routing);
+    dcp_cost_to_rules(&link, nodes, routing);
 }
 
 const struct dcp_planner dcp_planner = {make_plan, choose_routing};

@@ -20,7 +20,7 @@ struct dcp_tuning {
     uint64_t zero_copy_bytes;   /* the least input that is sent from where it lies */
     uint64_t eager_bytes;       /* for dcp_is_eager */
     bool grids;                 /* see dcp_flow; they change the order in which work is assigned */
-    struct dcp_link link;
+    struct dcp_link link;       /* until one has been measured */
 };
 
 extern const struct dcp_tuning dcp_tuning;

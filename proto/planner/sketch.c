@@ -36,7 +36,7 @@ static dc_status plan_at(const struct dcp_sketch *sketch, const struct dcp_place
                                       .tree = sketch->tree,
                                       .topology = sketch->topology};
     struct dcp_routing routing;
-    sketch->planner->route(&routing, placement->nodes);
+    sketch->planner->route(&routing, placement->nodes, sketch->link);
     bool is_eager =
         placement->nodes > 1 && dcp_is_eager(placement, &sketch->signature, routing.eager_bytes);
     if (eager)

@@ -12,6 +12,7 @@ struct dcp_sketch {
     bool own_devices; /* each local rank has the device of its number */
     bool tree;        /* as in dcp_operation */
     struct dcp_topology topology;
+    struct dcp_link link;
 };
 
 struct dcp_sketched_record {

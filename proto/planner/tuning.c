@@ -15,5 +15,8 @@ const struct dcp_tuning dcp_tuning = {
     .zero_copy_bytes = 128 * DCP_KIB, /* below it, the commit message costs more than a copy */
     .eager_bytes = 64 * DCP_KIB,
     .grids = true,
-    .link = {.hop_nanoseconds = 10000, .message_nanoseconds = 2000, .bytes_per_nanosecond = 3},
+    .link = {.hop_nanoseconds = 10000,
+             .message_nanoseconds = 2000,
+             .bytes_per_second = 3000000000,
+             .rails = 1},
 };

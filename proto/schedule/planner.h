@@ -16,8 +16,8 @@ struct dcp_planner {
     /* A pure function, so that plans can be cached. Free the plan with free(). */
     dc_status (*make)(const struct dcp_plan_order *order, struct dcp_plan **plan,
                       struct dcp_error *error);
-    /* Chooses the routing of a new group on `nodes` nodes. */
-    void (*route)(struct dcp_routing *routing, uint32_t nodes);
+    /* Chooses the routing of a new group on `nodes` nodes. The link may be all zeros. */
+    void (*route)(struct dcp_routing *routing, uint32_t nodes, struct dcp_link link);
 };
 
 #endif

@@ -34,8 +34,9 @@ static dc_status make_plan(const struct dcp_plan_order *order, struct dcp_plan *
     return dcp_plan_build(order, &frozen, choose_cheaper, plan, error);
 }
 
-static void choose_routing(struct dcp_routing *routing, uint32_t nodes) {
+static void choose_routing(struct dcp_routing *routing, uint32_t nodes, struct dcp_link link) {
     (void)nodes;
+    (void)link;
     *routing = (struct dcp_routing){.eager_bytes = frozen.eager_bytes};
 }
 

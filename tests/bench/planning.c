@@ -80,7 +80,7 @@ static void time_planning(const char *name, const struct dcp_reshard *reshard, d
     struct dcp_operation operation = {.placement = &placement,
                                       .records = (const struct dcp_record *const *)records};
     struct dcp_routing routing;
-    dcp_planner.route(&routing, placement.nodes);
+    dcp_planner.route(&routing, placement.nodes, (struct dcp_link){0});
     struct dcp_plan_order order = {&operation, &routing, 0, DCP_SCRATCH_ROUND};
     uint64_t best = UINT64_MAX;
     for (int i = 0; i < REPEATS; i++) {

@@ -108,7 +108,8 @@ static size_t draft_formation(const struct scene *scene, const struct peer *peer
         infos[rank] = (struct dcd_rank_info){.ticket = rank + 1, .host = peer->host};
     infos[1] = (struct dcd_rank_info){.ticket = client->ticket};
     if (formation->join.version)
-        dcp_planner.route((struct dcp_routing *)(infos + formation->join.ranks), 2);
+        dcp_planner.route((struct dcp_routing *)(infos + formation->join.ranks), 2,
+                          (struct dcp_link){0});
     return dcd_formation_size(&formation->join);
 }
 

@@ -14,5 +14,8 @@ const struct dcp_tuning dcp_tuning = {
     .zero_copy_bytes = 0,
     .eager_bytes = 200,
     .grids = false,
-    .link = {.hop_nanoseconds = 100, .message_nanoseconds = 10, .bytes_per_nanosecond = 1},
+    .link = {.hop_nanoseconds = 100,
+             .message_nanoseconds = 10,
+             .bytes_per_second = 1000000000,
+             .rails = 3},
 };

@@ -241,7 +241,7 @@ TEST(what_rides_on_bruck_is_never_sliced) {
     struct dcp_routing always = {.count = 1, .rules = {{DCP_SLICED, 0, 0}}};
     for (uint32_t nodes = 1; nodes <= DCP_MAX_NODES; nodes++) {
         struct dcp_routing routing;
-        dcp_planner.route(&routing, nodes);
+        dcp_planner.route(&routing, nodes, (struct dcp_link){0});
         assert_true(dcp_routing_is_valid(&routing));
         assert_int_equal(dcp_routing_choose(&always, nodes, 4 * DCP_KIB), DCP_GATHERED);
         assert_int_equal(dcp_routing_choose(&routing, nodes, DCP_MIB),
@@ -252,7 +252,7 @@ TEST(what_rides_on_bruck_is_never_sliced) {
 TEST(the_rules_choose_what_the_cost_model_would) {
     for (uint32_t nodes = 3; nodes <= DCP_MAX_NODES; nodes += 1 + nodes / 7) {
         struct dcp_routing routing;
-        dcp_planner.route(&routing, nodes);
+        dcp_planner.route(&routing, nodes, (struct dcp_link){0});
         for (uint64_t bytes = 5000; bytes < DCP_MIB; bytes += bytes / 9) {
             struct dcp_cost sliced = dcp_cost_of(&dcp_tuning.link, DCP_SLICED, nodes, nodes, bytes),
                             gathered =

@@ -76,7 +76,7 @@ static struct summary summarise(const struct dcp_sketch *sketch, const struct dc
         summary.costs[algorithm] =
             dcp_cost_of(&dcp_tuning.link, algorithm, sources, (uint32_t)nodes, bytes);
     struct dcp_routing routing;
-    dcp_planner.route(&routing, (uint32_t)nodes);
+    dcp_planner.route(&routing, (uint32_t)nodes, sketch->link);
     summary.algorithm = dcp_routing_choose(&routing, (uint32_t)nodes, bytes);
     return summary;
 }
@@ -126,7 +126,7 @@ static void print_costs(const struct summary *summary) {
     const struct dcp_link *link = &dcp_tuning.link;
     printf("\nThe model: %" PRIu64 " us a hop, %" PRIu64 " us a message, %" PRIu64 " GB/s.\n",
            link->hop_nanoseconds / 1000, link->message_nanoseconds / 1000,
-           link->bytes_per_nanosecond);
+           link->bytes_per_second / 1000000000);
     dcctl_table_print(stdout, cells[0], DCP_LENGTH(cells), DCP_LENGTH(cells[0]));
 }
 
