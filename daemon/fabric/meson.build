@@ -5,6 +5,7 @@ daemon_fabric = static_library('dcd_fabric',
   'goodbye.c',
   'invalidate.c',
   'library.c',
+  'ports.c',
   'unsent_reply.c',
   link_with: daemon_base,
   kwargs: daemon_options)

@@ -166,15 +166,36 @@ static dc_status settle_node(struct dcd_config *config, const struct dcd_config_
     return DC_OK;
 }
 
-/* A list that starts with '^' names the transports that UCX may not use. */
-static bool admits_tcp(const char *transports) {
-    bool is_negated = transports[0] == '^';
+/* Whether the list has that transport, or a variant of it such as rc_x for rc. */
+static bool lists(const char *transports, const char *name) {
+    size_t length = strlen(name);
     for (const char *at = transports; *at; at += strcspn(at, ",")) {
         at += strspn(at, ",^\\");
-        if (strcspn(at, ",") == 3 && (!strncmp(at, "tcp", 3) || !strncmp(at, "all", 3)))
-            return !is_negated;
+        if (strncmp(at, name, length) == 0 && strchr(",_:", at[length]))
+            return true;
     }
-    return is_negated;
+    return false;
+}
+
+/* A list that starts with '^' names the transports that UCX may not use. */
+static bool admits_tcp(const char *transports) {
+    return (lists(transports, "tcp") || lists(transports, "all")) != (transports[0] == '^');
+}
+
+bool dcd_config_admits_tcp(const struct dcd_config *config) {
+    const char *transports = config->network.transports;
+    return transports ? admits_tcp(transports) : !config->network.require_rdma;
+}
+
+bool dcd_config_admits_rdma(const struct dcd_config *config) {
+    const char *transports = config->network.transports;
+    if (!transports)
+        return true;
+    bool every = lists(transports, "ib") || lists(transports, "all");
+    bool rc = lists(transports, "rc"), ud = lists(transports, "ud"), dc = lists(transports, "dc");
+    if (transports[0] == '^')
+        return !every && !(rc && ud && dc);
+    return every || rc || ud || dc || lists(transports, "srd");
 }
 
 static dc_status check_network(const struct dcd_config *config, const char *file,

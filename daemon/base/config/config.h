@@ -43,7 +43,7 @@ struct dcd_config {
         uint64_t peer_timeout; /* nanoseconds of silence after which a peer is dead */
     } cluster;
     struct {
-        char *devices;    /* comma-separated; NULL: the interface of this node's address */
+        char *devices;    /* comma-separated; NULL: see dcd_ports_find */
         char *transports; /* UCX's names, comma-separated; NULL: its network transports */
         uint64_t first_port, last_port; /* for UCX; 0: any */
         bool require_rdma;
@@ -72,6 +72,10 @@ static inline const char *dcd_config_host_name(const struct dcd_config *config, 
 static inline bool dcd_config_has_host(const struct dcd_config *config, uint32_t host) {
     return host < config->cluster.node_count && !config->cluster.nodes[host].retired;
 }
+
+/* What network.transports and network.require_rdma leave to UCX. */
+bool dcd_config_admits_tcp(const struct dcd_config *config);
+bool dcd_config_admits_rdma(const struct dcd_config *config);
 
 /* What the command line says. Each may be NULL. */
 struct dcd_config_source {
