@@ -4,7 +4,7 @@ cjson = dependency('libcjson')
 ucx = dependency('ucx', version: '>= 1.13').partial_dependency(compile_args: true, includes: true)
 
 daemon_deps = [proto, libuv, cjson, ucx, libdl, dependency('libsodium'), dependency('libsystemd'),
-  dependency('yaml-0.1')]
+  dependency('yaml-0.1'), dependency('hwloc', version: '>= 2.1')]
 daemon_options = {'dependencies': daemon_deps, 'pic': false}
 
 # A static library for each layer, from the bottom up. See scripts/layers.txt.

@@ -14,5 +14,6 @@ daemon_base = static_library('dcd_base',
   'systemd.c',
   'tasks.c',
   'token.c',
+  'topology.c',
   'turns.c',
   kwargs: daemon_options)

@@ -4,6 +4,7 @@
 #include "daemon/base/rlimits.h"
 #include "daemon/base/systemd.h"
 #include "daemon/base/tasks.h"
+#include "daemon/base/topology.h"
 #include "daemon/base/turns.h"
 #include "daemon/exec/exchange.h"
 #include "daemon/exec/fairness.h"
@@ -240,7 +241,10 @@ static dc_status prepare_process(struct dcd *dcd, struct dcp_error *error) {
     uint64_t cpus =
         dcp_min(uv_available_parallelism(), dcd_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup"));
     dcd->workers = (unsigned)(dcd->config.workers ? dcd->config.workers : cpus);
-    return dcd_fit_limits(&dcd->workers, dcd->config.cluster.node_count > 1, error);
+    bool in_cluster = dcd->config.cluster.node_count > 1;
+    DCP_TRY(dcd_fit_limits(&dcd->workers, in_cluster, error));
+    dcd->topology = in_cluster ? dcd_topology_load() : NULL;
+    return DC_OK;
 }
 
 static dc_status open_sockets(struct process *process, struct dcp_error *error) {
@@ -299,6 +303,7 @@ static int run_daemon(struct process *process) {
     dcd_counters_free(dcd);
     dcd_archive_free(dcd);
     dcd_joins_free(dcd);
+    dcd_topology_free(dcd->topology);
     dcd_destroy(dcd);
     return process->status;
 }

@@ -26,8 +26,9 @@ struct dcd {
     struct dcp_list clients, groups, walks;
     struct dcd_index groups_by_epoch, groups_by_name, groups_by_lineage; /* that have not ended */
     struct dcd_devices *devices;
-    struct dcd_cluster *cluster; /* NULL on a node by itself */
-    struct dcd_fabric *fabric;   /* likewise */
+    struct dcd_cluster *cluster;   /* NULL on a node by itself */
+    struct dcd_fabric *fabric;     /* likewise */
+    struct dcd_topology *topology; /* likewise */
 
     /* The modules' own state. Each type is defined only in the file that uses it. */
     struct dcd_quotas *quotas;

@@ -13,6 +13,7 @@ executable('property-host', 'property/host.c', dependencies: property_dep)
 
 executable('derivations', 'derivations.c', dependencies: proto)
 executable('ports', 'ports.c', link_with: daemon_fabric, dependencies: daemon_deps)
+executable('topology', 'topology.c', link_with: daemon_base, dependencies: daemon_deps)
 executable('config_reference', 'config_reference.c', link_with: daemon_base,
   dependencies: daemon_deps)
 
