@@ -124,6 +124,11 @@ void dcd_devices_islands(const struct dcd_devices *devices, uint8_t island[DCP_P
     memset(island, 0, DCP_PEER_DEVICES);
 }
 
+const char *dcd_device_bus_id(const struct dcd_devices *devices, int32_t index) {
+    (void)devices, (void)index;
+    return "";
+}
+
 bool dcd_device_has_mps(const struct dcd_devices *devices, int32_t index) {
     (void)devices, (void)index;
     return false;
@@ -142,6 +147,10 @@ void dcd_device_free(struct dcd_pool_buffer *buffer) {
 bool dcd_device_expose(struct dcd_devices *devices, const struct dcd_pool_buffer *buffer) {
     (void)devices, (void)buffer;
     return false;
+}
+
+void dcd_device_enter(const struct dcd_device_memory *slab) {
+    (void)slab;
 }
 
 void dcd_device_run(struct dcd_devices *devices, int32_t index, const struct dcd_device_job *job) {

@@ -62,6 +62,9 @@ void dcd_device_abandon(struct dcd_devices *devices, const struct dcd_device_mem
 /* Gives the same number to devices that reach each other's memory, for dcp_topology. */
 void dcd_devices_islands(const struct dcd_devices *devices, uint8_t island[DCP_PEER_DEVICES]);
 
+/* The device's PCI address, such as 0000:1b:00.0. It is empty for a device that is not known. */
+const char *dcd_device_bus_id(const struct dcd_devices *devices, int32_t index);
+
 /* Whether the daemon's kernels run beside the clients' there, rather than in turns with them. */
 bool dcd_device_has_mps(const struct dcd_devices *devices, int32_t index);
 
@@ -82,6 +85,10 @@ void dcd_device_free(struct dcd_pool_buffer *buffer);
  * context. Since UCX may keep objects in it, the context and the slab stay until the process
  * ends. */
 bool dcd_device_expose(struct dcd_devices *devices, const struct dcd_pool_buffer *buffer);
+
+/* Makes the context of an exposed slab's device the current one of the calling thread, which may be
+ * any. UCX needs that before it is given the slab's memory. */
+void dcd_device_enter(const struct dcd_device_memory *slab);
 
 /* Works for one device, which may run in any order. All of it stays valid until `done`, when
  * nothing touches it. */

@@ -11,6 +11,24 @@
 /* Up to this size, going through the host is as fast, and spares the pool from growing. */
 #define SMALL_BYTES (64 * DCP_KIB)
 
+/* An operation's scratch, by device. */
+struct dcd_op_pools {
+    struct dcd_pool_buffer buffers[DCP_PEER_DEVICES];
+    char *addresses[DCP_PEER_DEVICES]; /* of those, for the engine */
+};
+
+const struct dcd_pool_buffer *dcd_op_pool_of(const struct dcd_op *op, const struct dcp_step *step) {
+    return op->pools ? &op->pools->buffers[step->device] : NULL;
+}
+
+void dcd_op_free_pools(struct dcd_op *op) {
+    for (int32_t device = 0; op->pools && device < DCP_PEER_DEVICES; device++)
+        dcd_device_free(&op->pools->buffers[device]);
+    free(op->pools);
+    op->pools = NULL;
+    op->run.pools = NULL;
+}
+
 /* ---- Planning */
 
 /* A device that reaches every buffer of the operation, or DCP_ON_HOST. Adds their sizes to
@@ -46,20 +64,34 @@ static bool suits_pool(const struct dcd_op *op, int32_t device) {
 static bool take_pool_buffer(struct dcd_op *op, int32_t device) {
     const struct dcd_group *group = op->channel->group;
     struct dcd *dcd = group->dcd;
+    struct dcd_pool_buffer *buffer = &op->pools->buffers[device];
     if (!dcd_device_alloc(dcd->devices, device, group->uid, DCP_PIPELINE * op->run.plan->scratch,
-                          &op->pool_buffer))
+                          buffer))
         return false;
-    if (op->exchange && dcd_device_expose(dcd->devices, &op->pool_buffer))
-        op->registration = dcd_fabric_register(dcd->fabric, op->pool_buffer.slab->address,
-                                               op->pool_buffer.slab->size);
+    op->pools->addresses[device] = buffer->address;
+    if (op->exchange && dcd_device_expose(dcd->devices, buffer))
+        op->registration =
+            dcd_fabric_register(dcd->fabric, buffer->slab->address, buffer->slab->size);
     return !op->exchange || op->registration;
 }
 
+/* Asks every pool even if one has no room, so that they all grow at once. */
+static bool take_pool_buffers(struct dcd_op *op) {
+    if (!(op->pools = calloc(1, sizeof *op->pools)))
+        return false;
+    op->run.pools = op->pools->addresses;
+    bool all = true;
+    for (int32_t device = 0; device < DCP_PEER_DEVICES; device++)
+        if (dcp_has_pool(&op->run.operation.topology, device))
+            all &= take_pool_buffer(op, device);
+    return all;
+}
+
 static dc_status plan_without_pool(struct dcd_op *op, uint64_t rounds, struct dcp_error *error) {
-    dcd_device_free(&op->pool_buffer);
+    dcd_op_free_pools(op);
     op->registration = NULL;
     op->avoids_pool = true;
-    op->run.operation.topology.pool = 0;
+    op->run.operation.topology.pools = 0;
     return dcd_offload_plan(op, rounds, error);
 }
 
@@ -70,19 +102,21 @@ dc_status dcd_op_plan(struct dcd_op *op, uint64_t rounds, struct dcp_error *erro
     /* Rounds are given for an eager operation, whose data arrives with the agreement, on the
      * host. */
     int32_t device = rounds ? DCP_ON_HOST : common_device(operation, &bytes);
-    if (device == DCP_ON_HOST || bytes <= SMALL_BYTES || op->avoids_pool || !suits_pool(op, device))
+    if ((uint32_t)device >= DCP_PEER_DEVICES || bytes <= SMALL_BYTES || op->avoids_pool ||
+        !suits_pool(op, device))
         return dcd_offload_plan(op, rounds, error);
-    operation->topology.pool = (uint32_t)device + 1;
+    operation->topology.pools = 1U << device;
     DCP_TRY(dcd_offload_plan(op, 0, error));
-    return !op->run.plan->scratch || take_pool_buffer(op, device) ? DC_OK
-                                                                  : plan_without_pool(op, 0, error);
+    return !op->run.plan->scratch || take_pool_buffers(op) ? DC_OK
+                                                           : plan_without_pool(op, 0, error);
 }
 
 dc_status dcd_op_replan(struct dcd_op *op, uint64_t rounds, struct dcp_error *error) {
     DCP_TRY(dcd_offload_plan(op, rounds, error));
     /* Smaller chunks are cut differently, and may give this node a slice that it did not have. */
-    bool outgrown = op->run.operation.topology.pool &&
-                    DCP_PIPELINE * op->run.plan->scratch > op->pool_buffer.size;
+    int32_t device = dcp_scratch_device(&op->run.operation.topology);
+    bool outgrown = device != DCP_ON_HOST && DCP_PIPELINE * op->run.plan->scratch >
+                                                 (op->pools ? op->pools->buffers[device].size : 0);
     return outgrown ? plan_without_pool(op, rounds, error) : DC_OK;
 }
 
@@ -108,14 +142,15 @@ static struct device_step *create_step(struct dcd_op *op, const struct dcp_move 
     }
     struct device_step *step =
         malloc(sizeof *step + works * sizeof *step->works + places * sizeof *step->places +
-               (op->arena_count + 1) * sizeof(void *));
+               (op->arena_count + dcp_pool_count(&op->run.operation.topology)) * sizeof(void *));
     if (!step)
         return NULL;
     *step = (struct device_step){.op = op, .unfinished = 1};
     step->places = (struct dcp_place *)(step->works + works);
     step->memories = (const struct dcd_device_memory **)(step->places + places);
-    if (op->pool_buffer.slab)
-        step->memories[step->memory_count++] = op->pool_buffer.slab;
+    for (int32_t device = 0; op->pools && device < DCP_PEER_DEVICES; device++)
+        if (op->pools->buffers[device].slab)
+            step->memories[step->memory_count++] = op->pools->buffers[device].slab;
     for (size_t i = 0; i < op->arena_count; i++)
         step->memories[step->memory_count++] = &op->arenas[i]->memory;
     return step;
@@ -144,7 +179,7 @@ static void start_job(struct device_step *step, int32_t device, const struct dcp
                                  .argument = step,
                                  .memories = step->memories,
                                  .memory_count = step->memory_count};
-    if (op->run.plan->scratch && !op->pool_buffer.slab) {
+    if (op->run.plan->scratch && !op->pools) {
         /* Always the whole region, so that what is pinned serves later operations too. */
         job.scratch = op->run.scratch;
         job.scratch_size = DCP_PIPELINE * op->channel->engine.board.scratch_round;
@@ -192,9 +227,9 @@ void dcd_op_run_on_devices(struct dcd_op *op, const struct dcp_claim *claim) {
     end_job(step, NULL);
 }
 
-void dcd_op_upload(struct dcd_op *op, struct dcd_upload *upload, char *to, char *from, size_t size,
-                   dcd_device_done *done, void *argument) {
-    int32_t device = op->pool_buffer.slab->device;
+void dcd_op_upload(struct dcd_op *op, const struct dcp_step *receive, struct dcd_upload *upload,
+                   char *to, char *from, size_t size, dcd_device_done *done, void *argument) {
+    int32_t device = receive->device;
     *upload = (struct dcd_upload){
         {{.source_type = DC_UINT8, .target_type = DC_UINT8}, size, 1, 1, upload->places},
         {{from, NULL, 0, .device = DCP_ON_HOST}, {to, NULL, 0, .device = device}}};

@@ -12,16 +12,22 @@ dc_status dcd_op_plan(struct dcd_op *op, uint64_t rounds, struct dcp_error *erro
 /* Again, with the rounds that the nodes have agreed on. */
 dc_status dcd_op_replan(struct dcd_op *op, uint64_t rounds, struct dcp_error *error);
 
+/* The pool buffer that holds the peer buffer of a send or a receive. NULL if that is on the host.
+ */
+const struct dcd_pool_buffer *dcd_op_pool_of(const struct dcd_op *op, const struct dcp_step *step);
+
+void dcd_op_free_pools(struct dcd_op *op);
+
 /* Runs a claimed step of the daemon's executor on all its devices at once, and then releases it. */
 void dcd_op_run_on_devices(struct dcd_op *op, const struct dcp_claim *claim);
 
-/* A copy from ordinary host memory into the operation's pool buffer. */
+/* A copy from ordinary host memory into a receive's peer buffer, which is in a pool. */
 struct dcd_upload {
     struct dcp_work work;
     struct dcp_place places[2];
 };
 
-void dcd_op_upload(struct dcd_op *op, struct dcd_upload *upload, char *to, char *from, size_t size,
-                   dcd_device_done *done, void *argument);
+void dcd_op_upload(struct dcd_op *op, const struct dcp_step *receive, struct dcd_upload *upload,
+                   char *to, char *from, size_t size, dcd_device_done *done, void *argument);
 
 #endif

@@ -28,7 +28,7 @@ enum task {
 /* An operation may be planned several times, so a task is known by its arguments too. */
 struct order {
     enum task task;
-    uint32_t pool;
+    uint32_t pools;
     uint64_t rounds; /* or the serial of a call */
     dcd_offloaded *call;
     void *argument;
@@ -213,7 +213,7 @@ static dc_status need_offload(struct dcd_op *op, struct dcp_error *error) {
 static bool was_done(const struct dcd_op *op, struct order order) {
     const struct order *done = op->offload ? &op->offload->done : NULL;
     return done && done->task == order.task && done->rounds == order.rounds &&
-           done->pool == order.pool;
+           done->pools == order.pools;
 }
 
 static dc_status run_or_offload(struct dcd_op *op, struct order order, bool on_worker,
@@ -261,7 +261,7 @@ dc_status dcd_offload_open(struct dcd_op *op, struct dcp_error *error) {
 }
 
 dc_status dcd_offload_plan(struct dcd_op *op, uint64_t rounds, struct dcp_error *error) {
-    struct order order = {PLAN, op->run.operation.topology.pool, rounds, NULL, NULL};
+    struct order order = {PLAN, op->run.operation.topology.pools, rounds, NULL, NULL};
     return run_or_offload(op, order, is_large(op), error);
 }
 

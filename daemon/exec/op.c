@@ -7,6 +7,7 @@
 #include "daemon/exec/relay.h"
 #include "daemon/exec/scratch.h"
 #include "daemon/state/arena.h"
+#include "proto/v1/records.h"
 
 #include <stdlib.h>
 
@@ -139,7 +140,7 @@ static void free_op(struct dcd_op *op) {
         dcd_scratch_give_region(channel, op->region);
         for_each_client(channel, dcd_client_release);
     }
-    dcd_device_free(&op->pool_buffer);
+    dcd_op_free_pools(op);
     for (size_t i = 0; i < op->arena_count; i++)
         dcd_arena_unref(op->arenas[i]);
     dcp_list_remove(&op->link);
@@ -221,7 +222,7 @@ static bool run_steps(struct dcd_op *op) {
 /* How much of its region gets pages. A device pins all of it. */
 static uint64_t scratch_used(const struct dcd_op *op) {
     const struct dcp_plan *plan = op->run.plan;
-    if (op->pool_buffer.slab || !plan->scratch)
+    if (op->pools || !plan->scratch)
         return 0;
     DCP_EACH_STEP (step, plan)
         if (dcp_step_is_work(step) && step->executor == op->run.executor)
@@ -238,8 +239,7 @@ static dc_status bind_and_start(struct dcd_op *op, struct dcp_error *error) {
     DCP_TRY(dcd_scratch_charge_region(op->channel, op->region, scratch_used(op), error));
     if (op->exchange)
         DCP_TRY(dcd_exchange_start(op, error));
-    run->scratch =
-        op->pool_buffer.slab ? op->pool_buffer.address : dcp_board_region(board, op->region);
+    run->scratch = dcp_board_region(board, op->region);
     uint64_t bytes = 0;
     for (uint32_t local_rank = 0; local_rank < board->local_ranks; local_rank++)
         bytes += dcp_record_bytes(run->operation.records[local_rank], DCP_IN) +
@@ -249,7 +249,8 @@ static dc_status bind_and_start(struct dcd_op *op, struct dcp_error *error) {
     op->state = DCD_OP_RUNNING;
 
     struct dcp_slot *slot = dcp_board_slot(board, run->executor, run->sequence);
-    slot->grant = (struct dcp_grant){rounds, op->region, run->operation.topology};
+    slot->grant = (struct dcp_grant){
+        rounds, op->region, dcp_topology_to_grant(run->channel->roster, run->operation.topology)};
     dcp_slot_reset_claims(dcp_board_body(board, run->executor, run->sequence), run->sequence);
     dcp_run_offer_plan(run);
     dcp_slot_stamp(slot, run->sequence);

@@ -32,8 +32,8 @@ struct dcd_op {
     /* Its memory. */
     struct dcd_arena **arenas; /* which it holds references to */
     size_t arena_count;
-    uint32_t region;                    /* of the board's scratch */
-    struct dcd_pool_buffer pool_buffer; /* the scratch on a device that it uses instead, if any */
+    uint32_t region;            /* of the board's scratch */
+    struct dcd_op_pools *pools; /* the scratch on devices that it uses instead, or NULL */
     struct dcd_registration *registration; /* of that, with the fabric */
     bool avoids_pool;                      /* since a pool has had no room for it */
 

@@ -12,11 +12,13 @@
     X(cuCtxEnablePeerAccess)                  \
     X(cuCtxPopCurrent)                        \
     X(cuCtxPushCurrent)                       \
+    X(cuCtxSetCurrent)                        \
     X(cuDeviceCanAccessPeer)                  \
     X(cuDeviceGet)                            \
     X(cuDeviceGetAttribute)                   \
     X(cuDeviceGetCount)                       \
     X(cuDeviceGetName)                        \
+    X(cuDeviceGetPCIBusId)                    \
     X(cuDeviceGetUuid)                        \
     X(cuDevicePrimaryCtxRelease)              \
     X(cuDevicePrimaryCtxRetain)               \

@@ -243,6 +243,16 @@ bool dcp_run_has_published_all(const struct dcp_run *run) {
 
 /* ---- Moving the data */
 
+static char *scratch_of(const struct dcp_run *run, int32_t device, uint64_t round) {
+    char *start = run->pools ? run->pools[device] : run->scratch;
+    return start + round % DCP_PIPELINE * run->plan->scratch;
+}
+
+char *dcp_run_peer_buffer(const struct dcp_run *run, const struct dcp_step *step, uint64_t round) {
+    assert(dcp_step_is_transfer(step));
+    return scratch_of(run, step->device, round) + step->offset;
+}
+
 struct dcp_work dcp_run_work(const struct dcp_run *run, const struct dcp_move *move,
                              uint32_t repeat, uint64_t round, struct dcp_place *places) {
     const struct dcp_plan *plan = run->plan;
@@ -265,7 +275,7 @@ struct dcp_work dcp_run_work(const struct dcp_run *run, const struct dcp_move *m
             place->address =
                 run->origins[operand.local_rank][-1] + round % DCP_PIPELINE * plan->workspace;
         } else {
-            place->address = run->scratch + round % DCP_PIPELINE * plan->scratch;
+            place->address = scratch_of(run, operand.device, round);
         }
         place->address += operand.origin;
     }

@@ -40,9 +40,11 @@ struct dcp_run {
     struct dcp_handover handover;
     /* From dcp_run_bind. */
     char ***origins; /* by local rank: each buffer's origin, and at -1 the workspace */
-    char *scratch;
     struct dcp_progress *progress; /* by step */
     uint32_t look;
+    /* From whoever runs it. */
+    char *scratch;      /* on the host */
+    char *const *pools; /* by device: the scratch there instead. NULL if it has none in a pool */
 };
 
 struct dcp_claim {
@@ -117,6 +119,9 @@ bool dcp_run_publish(struct dcp_run *run);
 
 /* For the daemon: whether they have all finished. This does not depend on what ranks write. */
 bool dcp_run_has_published_all(const struct dcp_run *run);
+
+/* Where the peer buffer of a send or a receive lies in one round. */
+char *dcp_run_peer_buffer(const struct dcp_run *run, const struct dcp_step *step, uint64_t round);
 
 /* The work of one repeat of a move in one round, which may be empty. It lies in `places`, which has
  * room for the move's operands. */

@@ -76,7 +76,8 @@ static void write_transfers(struct writer *writer, unsigned hop, enum dcp_side s
                              .dependencies = side == DCP_OUT ? writer->previous : writer->reuse,
                              .moves = {buffer->elided ? buffer->elided - 1 : 0, buffer->elided > 0},
                              .offset = buffer->offset,
-                             .size = buffer->size});
+                             .size = buffer->size,
+                             .device = dcp_scratch_device(&writer->builder->operation->topology)});
     }
 }
 

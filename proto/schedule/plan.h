@@ -32,7 +32,7 @@
 enum dcp_store {
     DCP_USER,      /* a rank's buffer */
     DCP_WORKSPACE, /* a rank's temporary memory */
-    DCP_SCRATCH,   /* the daemon's temporary memory, on the board or in a device's pool */
+    DCP_SCRATCH,   /* the daemon's temporary memory, on the board or in its device's pool */
 };
 
 #define DCP_NO_BOX UINT32_MAX
@@ -109,6 +109,8 @@ struct dcp_step {
     struct dcp_range dependencies; /* which several steps may share */
     struct dcp_range moves;
     uint64_t offset, size; /* of the peer buffer, in a round's scratch */
+    int32_t device;        /* whose pool holds the peer buffer, or DCP_ON_HOST */
+    uint32_t reserved;
 };
 
 /* Round r of a step may start when `step` has finished round r - lag. Without a lag, `step` comes
@@ -127,7 +129,7 @@ struct dcp_plan {
     uint32_t kinds; /* a bit for each kind of step that it has */
     uint64_t size;  /* with its tables */
     uint64_t rounds;
-    uint64_t scratch;      /* bytes in each round */
+    uint64_t scratch;      /* bytes in each round: on the host, or in each of the pools */
     uint64_t peer_buffers; /* the offset in those from which the peer buffers lie */
     uint64_t workspace;    /* bytes in each round, on the rank that needs most */
     uint32_t executors;

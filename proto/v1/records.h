@@ -33,4 +33,26 @@ static inline uint32_t dcp_roster_chunk_flags(const struct dcp_roster *roster, u
     return DCP_CHUNKED | (roster->version > 1 ? chunks << DCP_ROUNDS_SHIFT : 0);
 }
 
+/* A group of protocol 1 has at most one pool, and its grant holds 1 + that pool's device. */
+static inline struct dcp_topology dcp_topology_to_grant(const struct dcp_roster *roster,
+                                                        struct dcp_topology topology) {
+    if (roster->version == 1)
+        topology.pools = (uint32_t)(dcp_scratch_device(&topology) + 1);
+    return topology;
+}
+
+static inline dc_status dcp_topology_from_grant(const struct dcp_roster *roster,
+                                                struct dcp_topology *topology,
+                                                struct dcp_error *error) {
+    if (roster->version > 1 || !topology->pools)
+        return DC_OK;
+    if (topology->pools > DCP_PEER_DEVICES)
+        return dcp_fail(error, DC_ERR_VERSION,
+                        "a daemon of protocol 1 uses the pool of a GPU beyond its first %d; "
+                        "upgrade that",
+                        DCP_PEER_DEVICES);
+    topology->pools = 1U << (topology->pools - 1);
+    return DC_OK;
+}
+
 #endif

@@ -127,7 +127,7 @@ static void print_plans(unsigned kind, uint32_t ranks, uint32_t local_ranks) {
         printf(" %08" PRIx32, (uint32_t)hash_sizes(0, sketch));
     }
     sketch.own_devices = true;
-    sketch.topology = (struct dcp_topology){.island = {1, 1, 1}, .pool = local_ranks <= 3};
+    sketch.topology = (struct dcp_topology){.island = {1, 1, 1}, .pools = local_ranks <= 3};
     printf(" %08" PRIx32 "\n", (uint32_t)hash_sizes(0, sketch));
 }
 

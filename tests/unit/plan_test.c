@@ -181,7 +181,7 @@ TEST(grids_copy_what_single_flows_do) {
     for (size_t i = 0; i < 2 * DCP_LENGTH(spaces) * DCP_LENGTH(counts); i++) {
         struct dcp_sketch job = float_job(DC_OP_ALL_TO_ALL, counts[i / 6], 11, 4, spaces[i % 3]);
         job.own_devices = true;
-        job.topology.pool = i % 2;
+        job.topology.pools = i % 2;
         for (uint32_t node = 0; node < 3; node++) {
             job.planner = &dcp_planner;
             struct dcp_plan *plan = plan_for(&job, node, 0);

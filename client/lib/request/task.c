@@ -3,6 +3,7 @@
 #include "client/lib/request/slot.h"
 #include "proto/base/text.h"
 #include "proto/base/types.h"
+#include "proto/v1/records.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -263,6 +264,9 @@ static bool start_run(struct dcc_task *task, struct dcp_error *error) {
     }
     task->run.scratch = dcp_board_region(board, grant.region);
     task->run.operation.topology = grant.topology;
+    if (dcp_topology_from_grant(engine_of(task)->roster, &task->run.operation.topology, error) !=
+        DC_OK)
+        return fail_task(task, error);
     dc_status status = dcp_run_plan(&task->run, grant.rounds, error);
     if (status == DC_PENDING)
         return false;

@@ -210,6 +210,10 @@ void dcd_devices_islands(const struct dcd_devices *devices, uint8_t island[DCP_P
         memset(island, 0, DCP_PEER_DEVICES);
 }
 
+const char *dcd_device_bus_id(const struct dcd_devices *devices, int32_t index) {
+    return is_known(devices, index) ? devices->gpus[index].info.bus_id : "";
+}
+
 bool dcd_device_has_mps(const struct dcd_devices *devices, int32_t index) {
     return is_known(devices, index) && devices->gpus[index].info.mps;
 }
@@ -283,6 +287,12 @@ bool dcd_device_expose(struct dcd_devices *devices, const struct dcd_pool_buffer
     if (!slab->exposed)
         dcp_cuda.cuDevicePrimaryCtxRelease(device);
     return slab->exposed;
+}
+
+/* The call fails only if the driver is broken, and UCX's own calls then fail too. */
+void dcd_device_enter(const struct dcd_device_memory *slab) {
+    const struct dcd_import *import = slab->handle;
+    dcp_cuda.cuCtxSetCurrent(import->context);
 }
 
 /* ---- Answers */

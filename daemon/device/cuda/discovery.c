@@ -3,6 +3,7 @@
 #include "daemon/device/cuda/peers.h"
 #include "proto/base/rlimit.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,11 @@ static dc_status identify(struct dcd_gpu *gpu, int ordinal, struct dcp_error *er
     DCP_TRY(DCP_CUDA(error, cuDeviceGet, &gpu->device, ordinal));
     DCP_TRY(DCP_CUDA(error, cuDeviceGetUuid, &uuid, gpu->device));
     memcpy(gpu->info.uuid, uuid.bytes, sizeof gpu->info.uuid);
+    DCP_TRY(DCP_CUDA(error, cuDeviceGetPCIBusId, gpu->info.bus_id, sizeof gpu->info.bus_id - 1,
+                     gpu->device));
+    /* The driver writes capitals where Linux and hwloc do not. */
+    for (char *digit = gpu->info.bus_id; *digit; digit++)
+        *digit = (char)tolower((unsigned char)*digit);
     gpu->info.mps = dcp_cuda_has_mps(gpu->device);
     return DCP_CUDA(error, cuDeviceGetName, gpu->info.name, sizeof gpu->info.name - 1, gpu->device);
 }

@@ -64,6 +64,7 @@ struct dcd_request *dcd_request_queue_take(struct dcd_request_queue *queue);
 struct dcd_gpu_info {
     uint8_t uuid[16];
     char name[128];
+    char bus_id[24];
     bool mps;
     atomic_bool has_context;
     _Atomic uint64_t users, imports, imported_bytes, peer_mappings, pins, pool_bytes;

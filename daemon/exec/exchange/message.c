@@ -152,7 +152,7 @@ static struct dcd_transfer *on_arriving(void *context, const void *bytes, size_t
     if (!header.flags)
         return NULL;
     bool lands = (header.flags & ~DCD_ZERO_COPY) == DCD_DATA && op->state == DCD_OP_RUNNING &&
-                 !(is_copied && op->pool_buffer.slab);
+                 !(is_copied && op->pools);
     struct dcd_transfer_step *step = NULL;
     char *place = lands ? dcd_place_data(op, &header, size, &step) : NULL;
     struct dcd_message *message = dcd_message_create(op, header.node, place ? 0 : size);

@@ -31,10 +31,6 @@ dc_status dcd_exchange_start(struct dcd_op *op, struct dcp_error *error) {
     return DC_OK;
 }
 
-static char *peer_buffer(const struct dcd_op *op, const struct dcp_step *step, uint64_t round) {
-    return op->run.scratch + round % DCP_PIPELINE * op->run.plan->scratch + step->offset;
-}
-
 static void tell_engine(struct dcd_op *op, const struct dcd_transfer_step *step) {
     uint64_t rounds = step->ended.retired;
     bool lacks_commit = rounds == op->run.plan->rounds && step->zero_copy && !step->committed;
@@ -96,7 +92,7 @@ static const char *payload_of(const struct dcd_op *op, const struct dcp_step *st
                               size_t *size) {
     *size = step->size;
     if (!step->moves.count)
-        return peer_buffer(op, step, round);
+        return dcp_run_peer_buffer(&op->run, step, round);
     struct dcp_place source;
     struct dcp_work work =
         dcp_run_work(&op->run, &dcp_plan_moves(op->run.plan)[step->moves.first], 0, round, &source);
@@ -146,7 +142,8 @@ static bool send_by_bruck(struct dcd_op *op) {
         step->started = step->ended.retired = 1;
         tell_engine(op, step);
     }
-    dcd_bruck_contribute(op, DCD_AGREEMENT | DCD_DATA, peer_buffer(op, first, 0), first->size);
+    dcd_bruck_contribute(op, DCD_AGREEMENT | DCD_DATA, dcp_run_peer_buffer(&op->run, first, 0),
+                         first->size);
     return true;
 }
 
@@ -192,7 +189,7 @@ char *dcd_place_data(struct dcd_op *op, const struct dcd_header *header, size_t 
                                        : size != found->planned->size))
         return NULL;
     *step = found;
-    return peer_buffer(op, found->planned, header->round);
+    return dcp_run_peer_buffer(&op->run, found->planned, header->round);
 }
 
 static void on_uploaded(void *argument, const struct dcp_error *error) {
@@ -214,10 +211,10 @@ static void deliver(struct dcd_op *op, struct dcd_message *message) {
         header->flags == DCD_COMMIT ? find_receive(op, header) : NULL;
     char *place =
         header->flags & DCD_DATA ? dcd_place_data(op, header, message->size, &message->step) : NULL;
-    if (place && op->pool_buffer.slab && message->size) {
+    if (place && op->pools && message->size) {
         op->in_flight++;
-        dcd_op_upload(op, &message->upload, place, message->payload, message->size, on_uploaded,
-                      message);
+        dcd_op_upload(op, message->step->planned, &message->upload, place, message->payload,
+                      message->size, on_uploaded, message);
         return;
     }
     if (place) {

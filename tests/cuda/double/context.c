@@ -1,5 +1,7 @@
 /* Devices and their primary contexts.
  *
+ *     CUDA_DOUBLE_BUS_IDS      the devices' PCI addresses, with commas between them; by default
+ *                              0000:1B:00.0, 0000:2B:00.0 and so on
  *     CUDA_DOUBLE_PROHIBITED   1: the compute mode is PROHIBITED
  *     CUDA_DOUBLE_EXCLUSIVE    a folder: the mode is EXCLUSIVE_PROCESS among those that name it
  *     CUDA_DOUBLE_POOL         a folder: those that name it share an MPS server's hardware queues
@@ -123,6 +125,19 @@ CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice dev) {
     CHECK(double_device(dev, &context));
     memset(uuid->bytes, 0xdc, sizeof uuid->bytes);
     uuid->bytes[15] = (char)context->physical;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetPCIBusId(char *pciBusId, int len, CUdevice dev) {
+    CUcontext context = NULL;
+    CHECK(double_device(dev, &context));
+    const char *list = getenv("CUDA_DOUBLE_BUS_IDS");
+    for (int i = 0; list && i < context->physical; i++)
+        list = strchr(list, ',') ? strchr(list, ',') + 1 : NULL;
+    if (list)
+        snprintf(pciBusId, (size_t)len, "%.*s", (int)strcspn(list, ","), list);
+    else
+        snprintf(pciBusId, (size_t)len, "0000:%XB:00.0", context->physical + 1);
     return CUDA_SUCCESS;
 }
 
@@ -270,6 +285,13 @@ CUresult cuCtxPopCurrent(CUcontext *pctx) {
     if (pctx)
         *pctx = stack[depth];
     return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext ctx) {
+    REQUIRE(initialised && !forked, NOT_INITIALIZED);
+    REQUIRE(!ctx || (ctx >= contexts && ctx < contexts + device_count), INVALID_CONTEXT);
+    depth -= depth > 0;
+    return ctx ? cuCtxPushCurrent(ctx) : CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetCurrent(CUcontext *pctx) {
