@@ -63,8 +63,9 @@ cluster:
   #peer_timeout: 5s
 
 network:
-  # The devices that carry data between nodes, as UCX names them. By default the interface
-  # of this node's address, and every RDMA port.
+  # The rails: up to 16 devices that carry data between nodes, as UCX names them. Each talks
+  # to the one at the same place in a peer's list. By default every RDMA port or, with none,
+  # the interface of this node's address.
   #devices: [mlx5_0:1, mlx5_1:1]
 
   # The transports that UCX may use. By default all of its network transports.
@@ -75,6 +76,10 @@ network:
 
   # Refuse to fall back from RDMA to TCP.
   #require_rdma: false
+
+  # The UCX to load: the prefix under which it is installed, its library folder, or its
+  # libucp.so.0. By default the one that the dynamic linker finds.
+  #ucx: /opt/hpcx/ucx
 
 cuda:
   # How long a GPU or its driver may take over one request, such as a kernel or a mapping.

@@ -22,7 +22,7 @@ subdir('serve')
 # Only UCX calls these (see the files of fabric/ that export them), so the linker has to be told.
 ucx_overrides = []
 foreach symbol : ['ucs_socket_send', 'ucs_socket_send_nb', 'ucs_socket_sendv_nb',
-                  'ucs_socket_recv_nb',
+                  'ucs_socket_recv_nb', 'ucs_netlink_is_best_route',
                   'ucs_rcache_region_invalidate', 'ucp_ep_err_pending_purge']
   ucx_overrides += ['-Wl,--undefined=' + symbol, '-Wl,--export-dynamic-symbol=' + symbol]
 endforeach

@@ -22,12 +22,16 @@
 #define SPACE_PER_THREAD (8 * 8 * DCP_MIB)
 #define SPACE_PER_HEAP (16 * 64 * DCP_MIB)
 
-static dc_status raise_descriptor_limit(uint64_t fewest, struct dcp_error *error) {
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
+static void raise_soft_limit(int resource) {
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(resource, &limit);
     }
+}
+
+static dc_status raise_descriptor_limit(uint64_t fewest, struct dcp_error *error) {
+    raise_soft_limit(RLIMIT_NOFILE);
     if (dcp_rlimit(RLIMIT_NOFILE) >= fewest)
         return DC_OK;
     dcp_error_set(error, DC_ERR_LIMIT, "the daemon needs at least %u descriptors",
@@ -89,6 +93,7 @@ dc_status dcd_fit_limits(unsigned *workers, bool in_cluster, struct dcp_error *e
     signal(SIGXFSZ, SIG_IGN);
     DCP_TRY(raise_descriptor_limit(in_cluster ? FEWEST_DESCRIPTORS_IN_CLUSTER : FEWEST_DESCRIPTORS,
                                    error));
+    raise_soft_limit(RLIMIT_MEMLOCK); /* what an RDMA adapter may reach is locked */
     uint64_t space = dcp_rlimit(RLIMIT_AS);
     if (space != DCP_UNLIMITED)
         mallopt(M_ARENA_MAX, (int)dcp_min(1 + space / SPACE_PER_HEAP, MOST_THREADS));

@@ -7,22 +7,12 @@
  * fail. */
 #include "daemon/fabric/library.h"
 
-#include <pthread.h>
 #include <sys/socket.h>
 
 __attribute__((visibility("default"))) ucs_status_t ucs_socket_send_nb(int fd, const void *data,
                                                                        size_t *sent);
 __attribute__((visibility("default"))) ucs_status_t ucs_socket_sendv_nb(int fd, struct iovec *parts,
                                                                         size_t count, size_t *sent);
-
-static pthread_once_t once = PTHREAD_ONCE_INIT;
-static __typeof__(ucs_socket_send_nb) *ucx_socket_send;
-static __typeof__(ucs_socket_sendv_nb) *ucx_socket_sendv;
-
-static void find_originals(void) {
-    ucx_socket_send = (__typeof__(ucx_socket_send))dcd_ucx_original("ucs_socket_send_nb");
-    ucx_socket_sendv = (__typeof__(ucx_socket_sendv))dcd_ucx_original("ucs_socket_sendv_nb");
-}
 
 static ucs_status_t defer_failure(int fd, ucs_status_t status, size_t *sent) {
     if (status == UCS_OK || status == UCS_ERR_NO_PROGRESS)
@@ -33,11 +23,9 @@ static ucs_status_t defer_failure(int fd, ucs_status_t status, size_t *sent) {
 }
 
 ucs_status_t ucs_socket_send_nb(int fd, const void *data, size_t *sent) {
-    pthread_once(&once, find_originals);
-    return defer_failure(fd, ucx_socket_send(fd, data, sent), sent);
+    return defer_failure(fd, dcd_ucx_originals.send_nb(fd, data, sent), sent);
 }
 
 ucs_status_t ucs_socket_sendv_nb(int fd, struct iovec *parts, size_t count, size_t *sent) {
-    pthread_once(&once, find_originals);
-    return defer_failure(fd, ucx_socket_sendv(fd, parts, count, sent), sent);
+    return defer_failure(fd, dcd_ucx_originals.sendv_nb(fd, parts, count, sent), sent);
 }

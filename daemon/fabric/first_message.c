@@ -7,7 +7,7 @@
  * header. UCX then asks for exactly the rest. */
 #include "daemon/fabric/library.h"
 
-#include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -18,14 +18,8 @@
 __attribute__((visibility("default"))) ucs_status_t
 ucs_socket_recv_nb(int fd, void *data, size_t *size_or_flags, size_t *size_after_flags);
 
-static __typeof__(ucs_socket_recv_nb) *ucx_socket_recv;
-
 /* By descriptor. A mark that is left over or shared only makes another read shorter. */
-static bool is_fresh[1 << 16];
-
-static void find_original(void) {
-    ucx_socket_recv = (__typeof__(ucx_socket_recv))dcd_ucx_original("ucs_socket_recv_nb");
-}
+static atomic_bool is_fresh[1 << 16];
 
 void dcd_ucx_on_accepted(int fd) {
     is_fresh[(uint16_t)fd] = true;
@@ -33,13 +27,12 @@ void dcd_ucx_on_accepted(int fd) {
 
 ucs_status_t ucs_socket_recv_nb(int fd, void *data, size_t *size_or_flags,
                                 size_t *size_after_flags) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, find_original);
     size_t *size = (uintptr_t)size_or_flags > LARGEST_FLAGS ? size_or_flags : size_after_flags;
-    if (is_fresh[(uint16_t)fd] && *size > HEADER_SIZE)
+    bool is_first = is_fresh[(uint16_t)fd];
+    if (is_first && *size > HEADER_SIZE)
         *size = HEADER_SIZE;
-    ucs_status_t status = ucx_socket_recv(fd, data, size_or_flags, size_after_flags);
-    if (status != UCS_ERR_NO_PROGRESS)
+    ucs_status_t status = dcd_ucx_originals.recv_nb(fd, data, size_or_flags, size_after_flags);
+    if (is_first && status != UCS_ERR_NO_PROGRESS)
         is_fresh[(uint16_t)fd] = false;
     return status;
 }

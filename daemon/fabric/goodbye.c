@@ -12,7 +12,6 @@
  * when it is closed. So that failure is left for the next receive to find. */
 #include "daemon/fabric/library.h"
 
-#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -25,12 +24,6 @@
 __attribute__((visibility("default"))) ucs_status_t ucs_socket_send(int fd, const void *packet,
                                                                     size_t size);
 
-static __typeof__(ucs_socket_send) *ucx_socket_send;
-
-static void find_original(void) {
-    ucx_socket_send = (__typeof__(ucx_socket_send))dcd_ucx_original("ucs_socket_send");
-}
-
 /* After a byte for the kind of packet come the length of its body, and the event. The request that
  * opens a socket has a magic number in front, so it is none of these. */
 static bool is_event(const char *packet, size_t size, uint32_t event) {
@@ -39,15 +32,13 @@ static bool is_event(const char *packet, size_t size, uint32_t event) {
 }
 
 ucs_status_t ucs_socket_send(int fd, const void *packet, size_t size) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, find_original);
     if (is_event(packet, size, GOODBYE)) {
         shutdown(fd, SHUT_WR);
         return UCS_ERR_CONNECTION_RESET;
     }
     if (is_event(packet, size, CONSENT))
         dcd_ucx_on_accepted(fd);
-    ucs_status_t status = ucx_socket_send ? ucx_socket_send(fd, packet, size) : UCS_ERR_UNSUPPORTED;
+    ucs_status_t status = dcd_ucx_originals.send(fd, packet, size);
     if (status == UCS_OK || !is_event(packet, size, REQUEST))
         return status;
     shutdown(fd, SHUT_RDWR);

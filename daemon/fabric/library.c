@@ -1,33 +1,57 @@
 #include "daemon/fabric/library.h"
 
+#include "daemon/fabric/ports.h"
 #include "proto/base/text.h"
 #include "proto/base/util.h"
 
 #include <dlfcn.h>
-#include <glob.h>
+#include <errno.h>
 #include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #define LIBRARY "libucp.so.0"
-#define RDMA_DEVICES "/sys/class/infiniband/"
+#define OLDEST_MINOR 13
+#define MODE (RTLD_NOW | RTLD_NODELETE)
 
-/* The node's own interface, and every RDMA port. */
-static void default_devices(const char *interface, char *text, size_t size) {
-    glob_t ports;
-    dcp_text_append(text, size, "%s", interface);
-    if (glob(RDMA_DEVICES "*/ports/*", 0, NULL, &ports) != 0)
-        return;
-    for (size_t i = 0; i < ports.gl_pathc; i++) {
-        const char *device = ports.gl_pathv[i] + strlen(RDMA_DEVICES);
-        dcp_text_append(text, size, ",%.*s:%s", (int)strcspn(device, "/"), device,
-                        strrchr(device, '/') + 1);
+struct dcd_ucx_originals dcd_ucx_originals;
+static char version[40];
+
+static dc_status choose_devices(const struct dcd_config *config, const char *interface,
+                                struct dcp_error *error) {
+    struct dcd_port ports[DCD_MAX_RAILS];
+    char names[(DCD_MAX_RAILS + 1) * sizeof ports->name] = "";
+    size_t count = dcd_ports_find(config, interface, ports);
+    for (size_t i = 0; i < count; i++)
+        dcp_text_append(names, sizeof names, "%s%s", i ? "," : "", ports[i].name);
+    /* With CUDA's transport to offer, UCX itself would start, and then reach nobody. */
+    if (config->network.require_rdma && !ports[0].is_rdma)
+        return dcp_fail(error, DC_ERR_SYSTEM,
+                        "UCX cannot start on devices %s with transports ib: network.require_rdma "
+                        "is set, and none of them is an RDMA port",
+                        names);
+    if (!config->network.devices && ports[0].is_rdma)
+        dcp_text_append(names, sizeof names, ",%s", interface);
+    setenv("UCX_NET_DEVICES", names, 1);
+    return DC_OK;
+}
+
+static void choose_transports(const struct dcd_config *config) {
+    const char *transports = config->network.transports;
+    if (!transports && config->network.require_rdma) {
+        /* Without cuda_copy there is no GPUDirect. A UCX that lacks it would warn. */
+        transports = "ib,cuda_copy";
+        setenv("UCX_WARN_INVALID_CONFIG", "n", 0);
     }
-    globfree(&ports);
+    setenv("UCX_TLS", transports ? transports : "^sm,self", 1);
 }
 
 /* Through the environment, because the keys of ucp_config_modify differ between UCX's versions. */
-static void configure(const struct dcd_config *config, const char *interface) {
+static void configure(const struct dcd_config *config) {
     static const char *const required[][2] = {
         {"UCX_HANDLE_ERRORS", "none"},
         {"UCX_DEBUG_SIGNO", "0"},
@@ -38,6 +62,8 @@ static void configure(const struct dcd_config *config, const char *interface) {
         {"UCX_MEM_EVENTS", "no"},
         {"UCX_RCACHE_ENABLE", "n"},
         {"UCX_VFS_ENABLE", "n"},
+        /* From 1.16 UCX passes over bridges, even one that it is told to use. */
+        {"UCX_TCP_BRIDGE_ENABLE", "y"},
         {"UCX_TCP_CONN_NB", "y"}};
     /* An operator may tune these. */
     static const char *const preferred[][2] = {{"UCX_WARN_UNUSED_ENV_VARS", "n"},
@@ -50,35 +76,114 @@ static void configure(const struct dcd_config *config, const char *interface) {
     for (size_t i = 0; i < DCP_LENGTH(preferred); i++)
         setenv(preferred[i][0], preferred[i][1], 0);
 
-    char text[1024] = "";
-    /* Without a key, nothing may lead beyond this machine. */
-    if (config->cluster.key_file)
-        default_devices(interface, text, sizeof text);
-    else
-        snprintf(text, sizeof text, "%s", interface);
-    setenv("UCX_NET_DEVICES", config->network.devices ? config->network.devices : text, 1);
-    const char *transports = config->network.require_rdma ? "ib" : "^sm,self";
-    setenv("UCX_TLS", config->network.transports ? config->network.transports : transports, 1);
+    choose_transports(config);
+    char text[48];
     snprintf(text, sizeof text, "%" PRIu64 "-%" PRIu64, config->network.first_port,
              config->network.last_port);
     if (config->network.first_port)
         setenv("UCX_TCP_PORT_RANGE", text, 1);
 }
 
+/* network.ucx is libucp itself, its folder, or the prefix under which UCX is installed. */
+static dc_status find_library(const char *given, char file[PATH_MAX], struct dcp_error *error) {
+    static const char *const places[] = {"", "/" LIBRARY, "/lib/" LIBRARY, "/lib64/" LIBRARY};
+    if (access(given, R_OK) < 0)
+        return dcp_fail(error, DC_ERR_INVALID, "network.ucx: cannot read %s: %s", given,
+                        strerror(errno));
+    for (size_t i = 0; i < DCP_LENGTH(places); i++) {
+        char path[PATH_MAX];
+        struct stat facts;
+        snprintf(path, sizeof path, "%s%s", given, places[i]);
+        if (stat(path, &facts) == 0 && S_ISREG(facts.st_mode) && realpath(path, file))
+            return DC_OK;
+    }
+    return dcp_fail(error, DC_ERR_INVALID,
+                    "network.ucx: there is no " LIBRARY " in %s, nor in its lib or lib64", given);
+}
+
+static void *open_in(const char *folder, const char *name, int mode) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    return dlopen(path, mode);
+}
+
+/* Left to itself, the linker might give that libucp the system's libuct, libucs and libucm. It
+ * prefers those that are already loaded. */
+static dc_status open_named(const char *given, void **library, struct dcp_error *error) {
+    char file[PATH_MAX], copy[PATH_MAX], modules[PATH_MAX];
+    DCP_TRY(find_library(given, file, error));
+    const char *folder = dirname(memcpy(copy, file, strlen(file) + 1));
+    /* A UCX that has been moved would also look for modules where it was built to lie. */
+    snprintf(modules, sizeof modules, "%s/ucx", folder);
+    setenv("UCX_MODULE_DIR", modules, 1);
+    /* libucm and libucs call each other. If libucm was built to refuse lazy binding, this fails,
+     * and libucs has to find it. */
+    open_in(folder, "libucm.so.0", RTLD_LAZY | RTLD_NODELETE);
+    if (!open_in(folder, "libucs.so.0", MODE) || !open_in(folder, "libuct.so.0", MODE) ||
+        !(*library = dlopen(file, MODE)))
+        return dcp_fail(error, DC_ERR_INVALID, "network.ucx names no working UCX: %s", dlerror());
+    if (!open_in(folder, "libucm.so.0", RTLD_LAZY | RTLD_NOLOAD))
+        return dcp_fail(error, DC_ERR_INVALID,
+                        "network.ucx: the linker took another UCX's libucm.so.0; see that %s has "
+                        "one, and put that folder in LD_LIBRARY_PATH",
+                        folder);
+    return DC_OK;
+}
+
+static dc_status open_library(const struct dcd_config *config, void **library,
+                              struct dcp_error *error) {
+    if (config->network.ucx)
+        return open_named(config->network.ucx, library, error);
+    if (!(*library = dlopen(LIBRARY, MODE)))
+        return dcp_fail(error, DC_ERR_SYSTEM,
+                        "a cluster needs UCX (Debian's libucx0, or one that network.ucx names): %s",
+                        dlerror());
+    return DC_OK;
+}
+
+static void find_originals(bool is_oldest) {
+    struct dcd_ucx_originals *originals = &dcd_ucx_originals;
+#define FIND(member, name) originals->member = (__typeof__(originals->member))dcd_ucx_original(name)
+    FIND(send, "ucs_socket_send");
+    FIND(send_nb, "ucs_socket_send_nb");
+    FIND(sendv_nb, "ucs_socket_sendv_nb");
+    FIND(recv_nb, "ucs_socket_recv_nb");
+    FIND(is_best_route, "ucs_netlink_is_best_route");
+    FIND(purge, "ucp_ep_err_pending_purge");
+    if (is_oldest)
+        FIND(send_handshake, "ucp_wireup_msg_progress");
+#undef FIND
+}
+
 dc_status dcd_ucx_load(struct dcd_ucx *ucx, const struct dcd_config *config, const char *interface,
                        struct dcp_error *error) {
-    configure(config, interface);
-    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_NODELETE);
-    if (!library)
-        return dcp_fail(error, DC_ERR_SYSTEM, "a cluster needs UCX (Debian's libucx0): %s",
-                        dlerror());
-#define LOAD(name)                                                                              \
-    if (!(ucx->name = (__typeof__(ucx->name))dlsym(library, #name)))                            \
-        return dcp_fail(error, DC_ERR_SYSTEM, LIBRARY " lacks %s; dcd needs UCX 1.13 or later", \
-                        #name);
+    void *library = NULL;
+    configure(config);
+    DCP_TRY(choose_devices(config, interface, error));
+    DCP_TRY(open_library(config, &library, error));
+    const char *missing = NULL, *file = config->network.ucx ? config->network.ucx : LIBRARY;
+#define LOAD(name)                                                   \
+    if (!(ucx->name = (__typeof__(ucx->name))dlsym(library, #name))) \
+        missing = #name;
     DCD_UCX_FUNCTIONS(LOAD)
 #undef LOAD
+    if (!ucx->ucp_get_version)
+        return dcp_fail(error, DC_ERR_INVALID, "%s is not UCX's libucp", file);
+    unsigned major = 0, minor = 0, patch = 0;
+    ucx->ucp_get_version(&major, &minor, &patch);
+    snprintf(version, sizeof version, "%u.%u.%u", major, minor, patch);
+    if (major == 1 && minor < OLDEST_MINOR)
+        return dcp_fail(error, DC_ERR_VERSION,
+                        "%s is UCX %s, and dcd needs 1.%d or later; name one in network.ucx", file,
+                        version, OLDEST_MINOR);
+    if (missing)
+        return dcp_fail(error, DC_ERR_VERSION, "%s (UCX %s) lacks %s", file, version, missing);
+    find_originals(major == 1 && minor == OLDEST_MINOR);
     return DC_OK;
+}
+
+const char *dcd_ucx_version(void) {
+    return *version ? version : NULL;
 }
 
 void *dcd_ucx_original(const char *name) {

@@ -7,7 +7,12 @@
 
 #include <ucp/api/ucp.h>
 
+struct iovec;
+struct sockaddr;
+struct uct_pending_req;
+
 #define DCD_UCX_FUNCTIONS(X)          \
+    X(ucp_get_version)                \
     X(ucp_init_version)               \
     X(ucp_cleanup)                    \
     X(ucp_context_query)              \
@@ -36,8 +41,24 @@ struct dcd_ucx {
 #undef DCD_UCX_MEMBER
 };
 
+/* Once, before any thread uses UCX. It changes the environment. */
 dc_status dcd_ucx_load(struct dcd_ucx *ucx, const struct dcd_config *config, const char *interface,
                        struct dcp_error *error);
+
+/* Such as "1.13.1", or NULL until UCX is loaded. */
+const char *dcd_ucx_version(void);
+
+/* The functions in whose place the daemon exports its own. dcd_ucx_load fills this in. One that is
+ * NULL is missing from that release of UCX, which then does not call ours either. */
+extern struct dcd_ucx_originals {
+    ucs_status_t (*send)(int fd, const void *packet, size_t size);
+    ucs_status_t (*send_nb)(int fd, const void *data, size_t *sent);
+    ucs_status_t (*sendv_nb)(int fd, struct iovec *parts, size_t count, size_t *sent);
+    ucs_status_t (*recv_nb)(int fd, void *data, size_t *size_or_flags, size_t *size_after_flags);
+    int (*is_best_route)(int index, const struct sockaddr *peer);
+    void (*purge)(struct uct_pending_req *request, void *status);
+    void *send_handshake; /* not replaced, but needed by unsent_reply.c; NULL except in 1.13 */
+} dcd_ucx_originals;
 
 /* UCX's own version of a function of libucp or libucs, even if the daemon exports one in its place,
  * or NULL. */

@@ -6,6 +6,7 @@ daemon_fabric = static_library('dcd_fabric',
   'invalidate.c',
   'library.c',
   'ports.c',
+  'routes.c',
   'unsent_reply.c',
   link_with: daemon_base,
   kwargs: daemon_options)

@@ -62,14 +62,18 @@ const struct dcd_option dcd_options[] = {
      .help = "How long a peer may stay silent before it counts as dead."},
 
     {UNDER(network, devices, names), .example = "[mlx5_0:1, mlx5_1:1]",
-     .help = "The devices that carry data between nodes, as UCX names them. By default the "
-             "interface of this node's address, and every RDMA port."},
+     .help = "The rails: up to 16 devices that carry data between nodes, as UCX names them. Each "
+             "talks to the one at the same place in a peer's list. By default every RDMA port or, "
+             "with none, the interface of this node's address."},
     {UNDER(network, transports, names), .example = "[rc, tcp]",
      .help = "The transports that UCX may use. By default all of its network transports."},
     {STORED(network, ports, ports, first_port), .fallback = "any",
      .help = "The TCP ports on which UCX may listen, such as 7441-7460, for a firewall's sake."},
     {UNDER(network, require_rdma, boolean), .fallback = "false",
      .help = "Refuse to fall back from RDMA to TCP."},
+    {UNDER(network, ucx, path), .example = "/opt/hpcx/ucx",
+     .help = "The UCX to load: the prefix under which it is installed, its library folder, or its "
+             "libucp.so.0. By default the one that the dynamic linker finds."},
 
     {UNDER(cuda, driver_timeout, duration), .fallback = "25s", .least = DCP_SECOND,
      .most = 604800 * DCP_SECOND,
