@@ -6,6 +6,7 @@ subdir('conformance')
 subdir('engine')
 subdir('fuzz')
 subdir('retuned')
+subdir('simulation')
 
 test('units', executable('units_test', 'unit/units_test.c', dependencies: [proto, cmocka]),
   suite: 'unit')

@@ -80,40 +80,44 @@ static double combine_floats(dc_type type, dc_reduction reduction, double a, dou
     return reduction == DC_PROD ? (float)a * (float)b : (float)a + (float)b;
 }
 
-#define EVERY_NODE (-1)
-
-static double reduce_node(const struct team *team, int node, dc_type type, dc_reduction reduction,
-                          const uint64_t *by_rank) {
-    double total = 0;
-    int reduced = 0;
-    for (int rank = 0; rank < team->ranks; rank++) {
-        if (node != EVERY_NODE && team->node[rank] != node)
-            continue;
-        double value = decode(format_of(type), by_rank[rank]);
-        total = reduced++ ? combine_floats(type, reduction, total, value) : value;
-    }
+static double reduce_run(dc_type type, dc_reduction reduction, const double *values, int count) {
+    double total = values[0];
+    for (int i = 1; i < count; i++)
+        total = combine_floats(type, reduction, total, values[i]);
     return total;
 }
 
-static double reduce_partials(const struct team *team, dc_type type, dc_reduction reduction,
-                              const uint64_t *by_rank) {
+static double round_partial(dc_type type, dc_reduction reduction, double partial) {
     /* A sum could overflow these narrow ranges although its average fits. */
     bool stays_wide = reduction == DC_AVG && format_of(type)->exponent_bits < 8;
-    double total = 0;
-    for (int node = 0; node < team->nodes; node++) {
-        double partial = reduce_node(team, node, type, reduction, by_rank);
-        if (!stays_wide)
-            partial = decode(format_of(type), encode(format_of(type), partial));
-        total = node ? combine_floats(type, reduction, total, partial) : partial;
+    return stays_wide ? partial : decode(format_of(type), encode(format_of(type), partial));
+}
+
+/* An exact group reduces as if all its ranks were on one node. */
+static double reduce_by_nodes(const struct team *team, dc_type type, dc_reduction reduction,
+                              const uint64_t *by_rank) {
+    static _Thread_local double partials[MAX_TEAM_RANKS];
+    int count = 0;
+    for (int rank = 0; rank < team->ranks; rank++) {
+        int node = team->exact ? 0 : team->node[rank];
+        double value = decode(format_of(type), by_rank[rank]);
+        partials[node] =
+            node < count ? combine_floats(type, reduction, partials[node], value) : value;
+        count += node == count;
     }
-    return total;
+    for (int radix = team->tree ? 8 : count; count > 1; count = (count + radix - 1) / radix) {
+        for (int i = 0; i < count; i++)
+            partials[i] = round_partial(type, reduction, partials[i]);
+        for (int first = 0; first < count; first += radix)
+            partials[first / radix] = reduce_run(type, reduction, partials + first,
+                                                 count - first < radix ? count - first : radix);
+    }
+    return partials[0];
 }
 
 static uint64_t reduce_floats(const struct team *team, dc_type type, dc_reduction reduction,
                               const uint64_t *by_rank) {
-    double total = team->exact || team->nodes == 1
-                       ? reduce_node(team, EVERY_NODE, type, reduction, by_rank)
-                       : reduce_partials(team, type, reduction, by_rank);
+    double total = reduce_by_nodes(team, type, reduction, by_rank);
     if (reduction == DC_AVG)
         total = type == DC_FLOAT64 ? total / team->ranks : (float)total / (float)team->ranks;
     return encode(format_of(type), total);
@@ -172,6 +176,12 @@ bool reduction_applies(dc_reduction reduction, dc_type type) {
     return reduction < DC_BAND || !format_of(type);
 }
 
+static uint64_t ordinary_magnitude(uint64_t *random, const struct format *format,
+                                   uint64_t mantissa) {
+    return (bias_of(format) - 4 + random_below(random, 9)) * (ones(format->mantissa_bits) + 1) +
+           mantissa;
+}
+
 static uint64_t random_magnitude(uint64_t *random, const struct format *format) {
     uint64_t mantissa = random_next(random) & ones(format->mantissa_bits);
     switch (random_below(random, 100)) {
@@ -189,8 +199,7 @@ static uint64_t random_magnitude(uint64_t *random, const struct format *format) 
     case 6:
         return random_next(random) & (sign_bit(format) - 1);
     default:
-        return (bias_of(format) - 4 + random_below(random, 9)) * (ones(format->mantissa_bits) + 1) +
-               mantissa;
+        return ordinary_magnitude(random, format, mantissa);
     }
 }
 
@@ -206,4 +215,13 @@ uint64_t random_element(uint64_t *random, dc_type type) {
     const uint64_t extremes[] = {0, 1, mask, mask / 2, mask / 2 + 1};
     return one_in(random, 8) ? extremes[random_below(random, LENGTH(extremes))]
                              : random_next(random) & mask;
+}
+
+uint64_t ordinary_element(uint64_t *random, dc_type type) {
+    const struct format *format = format_of(type);
+    if (!format)
+        return random_element(random, type);
+    uint64_t bits = random_next(random);
+    return ordinary_magnitude(random, format, bits & ones(format->mantissa_bits)) |
+           (bits & sign_bit(format));
 }

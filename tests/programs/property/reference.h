@@ -5,17 +5,21 @@
 
 #include "tests/support/rank.h"
 
-#define MAX_RANKS 9
+#define MAX_RANKS 20        /* that run as processes */
+#define MAX_TEAM_RANKS 4096 /* in a simulation */
 
 /* A group, as far as the order of a reduction depends on it. */
 struct team {
     int ranks;
-    int node[MAX_RANKS]; /* numbered in the order of the nodes' lowest ranks */
+    int node[MAX_TEAM_RANKS]; /* numbered in the order of the nodes' lowest ranks */
     int nodes;
-    bool exact;
+    bool exact, tree;
 };
 
 bool reduction_applies(dc_reduction reduction, dc_type type);
+
+/* A finite float of either sign, so that a sum of thousands still depends on their order. */
+uint64_t ordinary_element(uint64_t *random, dc_type type);
 
 /* Mostly values whose sum depends on the order of reducing, and now and then an extreme one. */
 uint64_t random_element(uint64_t *random, dc_type type);

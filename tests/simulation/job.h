@@ -1,0 +1,37 @@
+/* One even collective among simulated nodes: its inputs, its plans, and the outputs that are due.
+ */
+#ifndef TESTS_SIMULATION_JOB_H
+#define TESTS_SIMULATION_JOB_H
+
+#include "proto/planner/planner.h"
+
+enum memory {
+    SHARED,
+    PRIVATE,
+    ONE_DEVICE,       /* for all ranks of a node, with the scratch in its pool */
+    UNLINKED_DEVICES, /* one for each rank, with the scratch on the host */
+    LINKED_DEVICES,   /* one for each rank, with the scratch in all their pools */
+    MIXED,            /* each node draws one of those, or a kind for each of its buffers */
+    MEMORY_KINDS
+};
+
+struct job {
+    struct dcp_signature signature;
+    uint32_t nodes;
+    uint32_t fewest_ranks, most_ranks; /* on a node */
+    bool scattered;                    /* a node's ranks are not consecutive */
+    enum memory memory;
+    bool in_place, exact, tree;
+    struct dcp_link link;
+    uint64_t least_rounds; /* as if some node had asked for them */
+    uint64_t seed;
+    const struct dcp_planner *planner; /* NULL for this build's */
+};
+
+/* Runs the job, and compares every bit of every buffer with the reference. The root is taken modulo
+ * the number of ranks. */
+dc_status job_run(const struct job *job, struct dcp_error *error);
+
+void job_print(const struct job *job, FILE *out);
+
+#endif
