@@ -96,7 +96,11 @@ enum {
     DC_GROUP_NONBLOCKING = 2,
     /* For dc_group_join: wait until the job's group of that name grows, and join that. `rank` and
      * `ranks` may each be 0 for any, and the launcher gives at most the job. */
-    DC_GROUP_NEWCOMER = 4
+    DC_GROUP_NEWCOMER = 4,
+    /* Reduce the nodes' partial results eight at a time, which takes far fewer messages on many
+     * nodes. Beyond 8 nodes, floats round differently than without it, but alike in every run. The
+     * same on every rank. An exact group ignores it. */
+    DC_GROUP_TREE = 8
 };
 
 typedef struct dc_group_options {

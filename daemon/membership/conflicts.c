@@ -1,5 +1,6 @@
 #include "daemon/membership/conflicts.h"
 
+#include "daemon/cluster/cluster.h"
 #include "proto/base/text.h"
 
 #include <stdlib.h>
@@ -78,14 +79,36 @@ static void reject_held(struct dcd *dcd, struct dcd_waitlist *waitlist, uint64_t
 
 static void describe_terms(const struct dcd_join *join, struct dcp_error *error) {
     const struct dcp_join *request = dcd_request_of(join);
-    dcp_text_append(error->text, sizeof error->text, "rank %u has size %u%s%s", request->rank,
+    dcp_text_append(error->text, sizeof error->text, "rank %u has size %u%s%s%s", request->rank,
                     request->ranks,
                     request->flags & DCP_JOIN_TAKES_ALL ? " plus all newcomers" : "",
-                    request->flags & DCP_JOIN_EXACT ? " and is exact" : "");
+                    request->flags & DCP_JOIN_EXACT ? " and is exact" : "",
+                    request->flags & DCP_JOIN_TREE ? " and is a tree" : "");
+}
+
+/* A rank of protocol 1 cannot ask for a tree, so to be told that it did not would be no help. */
+static void reject_old_member(struct dcd *dcd, const struct dcd_join *old) {
+    uint32_t rank = dcd_request_of(old)->rank;
+    struct dcp_error error;
+    dcd_join_begin_error(old, DC_ERR_VERSION, rank, &error);
+    dcp_text_append(error.text, sizeof error.text,
+                    "DC_GROUP_TREE needs protocol 2, and the %s of rank %u (pid %u on %s) speaks "
+                    "only protocol 1; upgrade that",
+                    dcd_peer_version(dcd->cluster, old->host) == 1 ? "daemon" : "library", rank,
+                    old->announcement.pid, dcd_host_name(dcd, old->host));
+    dcd_waitlist_reject(dcd, old->waitlist, &error);
+}
+
+static bool is_too_old_for(const struct dcd_join *old, const struct dcd_join *join) {
+    return !dcd_request_of(old)->version && dcd_request_of(join)->flags & DCP_JOIN_TREE;
 }
 
 static void reject_mismatch(struct dcd *dcd, const struct dcd_join *join,
                             const struct dcd_join *other) {
+    if (is_too_old_for(join, other) || is_too_old_for(other, join)) {
+        reject_old_member(dcd, dcd_request_of(join)->version ? other : join);
+        return;
+    }
     struct dcp_error error;
     dcd_join_begin_error(join, DC_ERR_MISMATCH, dcd_request_of(other)->rank, &error);
     dcp_text_append(error.text, sizeof error.text, "the ranks disagree on its size or flags: ");

@@ -45,7 +45,8 @@ dc_status dcd_join_request(struct dcd_client *client, const struct dcp_join *req
                            struct dcp_error *error) {
     if (!client->doorbell)
         return dcp_fail(error, DC_ERR_INVALID, "a context needs its first arena before it joins");
-    uint32_t known = DCP_JOIN_GROUP_FLAGS | (request->version ? DCP_JOIN_NEWCOMER : 0);
+    uint32_t known = request->version ? DCP_JOIN_GROUP_FLAGS | DCP_JOIN_NEWCOMER
+                                      : DCP_JOIN_EXACT | DCP_JOIN_THIS_NODE;
     if (request->flags & ~known ||
         (request->version ? request->version - 2U > DCP_VERSION_NEWEST - 2 : request->step_kinds))
         return dcp_fail(error, DC_ERR_VERSION,

@@ -15,10 +15,12 @@ static dc_status fail_mismatch(const struct dcd_join *newcomer, struct dcp_error
 static dc_status check_flags(const struct dcd_join *newcomer, uint32_t flags,
                              struct dcp_error *error) {
     uint32_t own = dcd_request_of(newcomer)->flags;
-    if (!((own ^ flags) & DCP_JOIN_EXACT))
+    if (!((own ^ flags) & DCP_JOIN_ORDER))
         return DC_OK;
-    dcp_error_set(error, DC_ERR_MISMATCH, "the group is %sexact, and this newcomer is %sexact",
-                  flags & DCP_JOIN_EXACT ? "" : "not ", own & DCP_JOIN_EXACT ? "" : "not ");
+    uint32_t differing = (own ^ flags) & DCP_JOIN_EXACT ? DCP_JOIN_EXACT : DCP_JOIN_TREE;
+    const char *what = differing == DCP_JOIN_EXACT ? "exact" : "a tree";
+    dcp_error_set(error, DC_ERR_MISMATCH, "the group is %s%s, and this newcomer is %s%s",
+                  flags & differing ? "" : "not ", what, own & differing ? "" : "not ", what);
     return fail_mismatch(newcomer, error);
 }
 
@@ -27,8 +29,8 @@ static dc_status check_flags(const struct dcd_join *newcomer, uint32_t flags,
 /* What this node's groups of one name could take. A name may stand for several groups at once, and
  * one that fits is enough. */
 struct prospects {
-    const struct dcd_group *latest; /* NULL if there is none */
-    bool can_take[2];               /* by whether the newcomer is exact */
+    const struct dcd_group *latest;    /* NULL if there is none */
+    bool can_take[DCP_JOIN_ORDER + 1]; /* by those flags of the newcomer */
 };
 
 static struct prospects find_prospects(const struct dcd *dcd,
@@ -36,11 +38,12 @@ static struct prospects find_prospects(const struct dcd *dcd,
     struct prospects prospects = {0};
     DCD_EACH_WITH_KEY (struct dcd_group, group, by_name, &dcd->groups_by_name,
                        newcomers->name_key) {
-        if (prospects.can_take[group->roster.exact] || !group->present ||
-            dcd_group_has_failed(group) || !dcd_waitlist_names(newcomers, group))
+        bool *can_take = &prospects.can_take[group->join.flags & DCP_JOIN_ORDER];
+        if (*can_take || !group->present || dcd_group_has_failed(group) ||
+            !dcd_waitlist_names(newcomers, group))
             continue;
         prospects.latest = prospects.latest ? prospects.latest : group;
-        prospects.can_take[group->roster.exact] |= group->roster.version > 1;
+        *can_take = group->roster.version > 1;
     }
     return prospects;
 }
@@ -49,7 +52,7 @@ static void reject_if_hopeless(struct dcd *dcd, struct dcd_join *newcomer,
                                const struct prospects *prospects) {
     const struct dcd_group *group = prospects->latest;
     struct dcp_error error;
-    if (!group || prospects->can_take[(dcd_request_of(newcomer)->flags & DCP_JOIN_EXACT) != 0])
+    if (!group || prospects->can_take[dcd_request_of(newcomer)->flags & DCP_JOIN_ORDER])
         return;
     if (dcd_group_refuse_v1(group, "taking in newcomers", &error) != DC_OK ||
         check_flags(newcomer, group->join.flags, &error) != DC_OK)
@@ -102,7 +105,7 @@ static uint32_t largest_size(const struct dcd_join *leader, struct dcd_waitlist 
         return 0;
     DCD_EACH_WAITING (newcomer, newcomers) {
         const struct dcp_join *own = dcd_request_of(newcomer);
-        if ((own->flags ^ flags) & DCP_JOIN_EXACT || (own->rank && own->rank < old) ||
+        if ((own->flags ^ flags) & DCP_JOIN_ORDER || (own->rank && own->rank < old) ||
             own->rank >= most || own->ranks > most)
             continue;
         if (!own->ranks)

@@ -165,11 +165,11 @@ static struct dcd_join *next_leader(const struct dcd_join *leader) {
     return join;
 }
 
-/* A daemon of protocol 1 knows nothing of growth, and can have no part in one. */
+/* A daemon of protocol 1 knows nothing of growth or of trees, and can have no part in either. */
 static bool is_announced_to(const struct dcd *dcd, const struct dcd_join *join, uint32_t host) {
     uint32_t flags = dcd_request_of(join)->flags;
     return join->client && join->waiting && !(flags & DCP_JOIN_THIS_NODE) &&
-           (!(flags & (DCP_JOIN_NEWCOMER | DCP_JOIN_GROWS)) ||
+           (!(flags & (DCP_JOIN_NEWCOMER | DCP_JOIN_GROWS | DCP_JOIN_TREE)) ||
             dcd_peer_version(dcd->cluster, host) > 1);
 }
 

@@ -156,7 +156,9 @@ dc_status dcd_group_create(struct dcd *dcd, const struct dcd_formation *formatio
                                 .token = formation->token,
                                 .join = formation->join,
                                 .address_space = address_space,
-                                .roster.exact = formation->join.flags & DCP_JOIN_EXACT};
+                                .roster.exact = formation->join.flags & DCP_JOIN_EXACT,
+                                .roster.tree =
+                                    (formation->join.flags & DCP_JOIN_ORDER) == DCP_JOIN_TREE};
     group->job_key = dcd_job_key(group->uid, &group->token, group->join.job);
     dcp_roster_name(&group->roster, group->join.job, group->join.name);
     dcp_roster_set_version(&group->roster, group->join.version, group->join.step_kinds);

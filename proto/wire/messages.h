@@ -113,6 +113,7 @@ struct dcp_device_open {
 enum dcp_join_flag {
     DCP_JOIN_EXACT = 1 << 0,
     DCP_JOIN_THIS_NODE = 1 << 1, /* the job's name means nothing elsewhere */
+    DCP_JOIN_TREE = 1 << 2,      /* from protocol 2; the library leaves it out of an exact join */
     /* It waits for a group of that name to grow. Its rank and its size may each be 0 for any. */
     DCP_JOIN_NEWCOMER = 1 << 8,
     /* Only daemons set these, for a DCP_GROW. The second adds all newcomers to the size. */
@@ -120,8 +121,9 @@ enum dcp_join_flag {
     DCP_JOIN_TAKES_ALL = 1 << 10,
 };
 
-/* The flags that a group keeps once it has formed. */
-#define DCP_JOIN_GROUP_FLAGS (DCP_JOIN_EXACT | DCP_JOIN_THIS_NODE)
+/* The flags that set the order of sums, and all that a group keeps once it has formed. */
+#define DCP_JOIN_ORDER (DCP_JOIN_EXACT | DCP_JOIN_TREE)
+#define DCP_JOIN_GROUP_FLAGS (DCP_JOIN_ORDER | DCP_JOIN_THIS_NODE)
 
 struct dcp_join {
     char job[DCP_NAME_SIZE], name[DCP_NAME_SIZE];

@@ -78,6 +78,25 @@ def test_a_feature_is_refused_with_the_name_of_the_old_member(
 
 
 @pytest.mark.parametrize(
+    ("mix", "name"),
+    [
+        ("old_daemon", "the daemon of node node[01]"),
+        ("old_rank_first", r"the library of rank [03] \(pid \d+ on node[01]\)"),
+        ("old_node_first", r"the daemon of rank [01] \(pid \d+ on node0\)"),
+        ("new_node_first", r"the daemon of rank [23] \(pid \d+ on node1\)"),
+    ],
+    indirect=["mix"],
+)
+def test_a_tree_is_refused_with_the_name_of_the_old_member(start_cluster, mix, name):
+    old = scenario("work_before_and_after_a_pause")
+    new = [new_target("scenarios", "executable"), "a_tree_is_refused"]
+    job = start_cluster(2).launch(lambda rank: new if rank in OLD_MEMBERS[mix] else old, 4)
+    for rank, process in enumerate(job):
+        process.expect(f"needs protocol 2, and {name} speaks only protocol 1")
+        assert (process.wait() == 0) == (rank in OLD_MEMBERS[mix]), process.describe()
+
+
+@pytest.mark.parametrize(
     ("mix", "level"), [("old_library", 1), ("old_daemon", 1), ("old_daemon", 2)], indirect=["mix"]
 )
 def test_ranks_under_memfd_noexec(node, mix, level):

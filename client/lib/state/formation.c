@@ -21,6 +21,7 @@ dc_status dcc_formation_create(dc_context *context, const struct dcc_formation *
                        .formation = malloc(sizeof *formation),
                        .parent_ranks = parent ? calloc(parent->join.ranks, sizeof(int)) : NULL,
                        .roster.exact = join->flags & DCP_JOIN_EXACT,
+                       .roster.tree = join->flags & DCP_JOIN_TREE,
                        .lock = PTHREAD_MUTEX_INITIALIZER};
     dcp_list_init(&made->link);
     dcp_roster_name(&made->roster, join->job, join->name);

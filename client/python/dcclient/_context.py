@@ -74,6 +74,7 @@ class Context:
         name: str | None = None,
         timeout: float | None = None,
         exact: bool = False,
+        tree: bool = False,
         newcomer: bool = False,
         block: bool = True,
     ) -> Group:
@@ -81,6 +82,7 @@ class Context:
 
         `timeout` is in seconds; `math.inf` is no limit, and the default is $DC_TIMEOUT, or 600.
         An `exact` group reduces in rank order and rounds once, wherever its ranks are placed.
+        A `tree` group reduces its nodes' results eight at a time, in far fewer messages.
         A `newcomer` waits for the job's group of that name to grow, and needs no rank or size.
         With `block=False` it returns at once: see Group.wait().
         """
@@ -89,7 +91,15 @@ class Context:
         if not newcomer and (job, rank, size).count(None) not in (0, 3):
             raise InvalidError("give all of job, rank and size, or none of them")
         options = GroupOptions(
-            name, timeout, exact, job, rank or 0, size or 0, block=block, newcomer=newcomer
+            name,
+            timeout,
+            exact,
+            job,
+            rank or 0,
+            size or 0,
+            tree=tree,
+            block=block,
+            newcomer=newcomer,
         )
         return self._own(create("dc_group", lib.dc_group_join, self._handle, options.struct))
 

@@ -64,6 +64,7 @@ class GroupOptions:
         rank: int = 0,
         size: int = 0,
         *,
+        tree: bool = False,
         block: bool = True,
         newcomer: bool = False,
         exclude: Sequence[int] = (),
@@ -78,6 +79,7 @@ class GroupOptions:
             name=self._name,
             timeout=0 if timeout is None else _seconds(timeout),
             flags=(lib.DC_GROUP_EXACT if exact else 0)
+            | (lib.DC_GROUP_TREE if tree else 0)
             | (0 if block else lib.DC_GROUP_NONBLOCKING)
             | (lib.DC_GROUP_NEWCOMER if newcomer else 0),
             exclude=self._exclude,
@@ -175,10 +177,11 @@ class Group:
         name: str | None = None,
         timeout: float | None = None,
         exact: bool = False,
+        tree: bool = False,
         block: bool = True,
     ) -> Group | None:
         """Every rank calls this. Those of one colour form a group, ordered by key, then by rank."""
-        options = GroupOptions(name, timeout, exact, block=block)
+        options = GroupOptions(name, timeout, exact, tree=tree, block=block)
         color = lib.DC_NO_COLOR if color is None else color
         handle = create("dc_group", lib.dc_group_split, self._handle, color, key, options.struct)
         return self.context._own(handle) if handle else None
@@ -190,10 +193,11 @@ class Group:
         name: str | None = None,
         timeout: float | None = None,
         exact: bool = False,
+        tree: bool = False,
         block: bool = True,
     ) -> Group:
         """Only the listed ranks call this. `ranks[i]` becomes rank i."""
-        options = GroupOptions(name, timeout, exact, block=block)
+        options = GroupOptions(name, timeout, exact, tree=tree, block=block)
         arguments = (self._handle, list(ranks), len(ranks), options.struct)
         return self.context._own(create("dc_group", lib.dc_group_create, *arguments))
 

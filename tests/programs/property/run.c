@@ -5,7 +5,9 @@
 
 #include <inttypes.h>
 
-#define GROUPS 6 /* the world, an exact world, and subsets in random order; some have grown */
+/* The world, an exact world, and in random order a tree of all ranks and subsets. Some have grown.
+ */
+#define GROUPS 6
 #define REPLAY "\nreplay with DCD_PROPERTY_SEED=%" PRIu64 " DCD_PROPERTY_CASE=%" PRIu64
 
 enum stream_kind {
@@ -87,6 +89,7 @@ static void form_group(struct run *run, int index, char **placement) {
     team->ranks = index < 3 ? world : 1 + (int)random_below(&random, world);
     team->exact = index == 1 || (index > 2 && one_in(&random, 3));
     int old = one_in(&random, 3) ? team->ranks : 1 + (int)random_below(&random, team->ranks);
+    team->tree = index == 2 || (index > 2 && derive(random, UINT64_MAX) % 2);
     int own_rank = -1;
     for (int rank = 0; rank < team->ranks; rank++) {
         int first = 0;
@@ -98,8 +101,8 @@ static void form_group(struct run *run, int index, char **placement) {
     if (own_rank < 0)
         return;
     uint64_t own = derive(random, own_rank);
-    unsigned flags =
-        (team->exact ? DC_GROUP_EXACT : 0) | (one_in(&own, 2) ? DC_GROUP_NONBLOCKING : 0);
+    unsigned flags = (team->exact ? DC_GROUP_EXACT : 0) | (team->tree ? DC_GROUP_TREE : 0) |
+                     (one_in(&own, 2) ? DC_GROUP_NONBLOCKING : 0);
     if (index == 0)
         run->groups[index] = run->world;
     else
@@ -159,7 +162,9 @@ static void fail_trial(const struct run *run, const struct trial *trial, const c
     static const char *const streams[] = {"the null", "the group's", "its own"};
     const struct team *team = &run->teams[trial->group];
     fprintf(stderr, "rank %d of %s group on nodes", dc_group_rank(run->groups[trial->group]),
-            team->exact ? "an exact" : "a");
+            team->exact  ? "an exact"
+            : team->tree ? "a tree"
+                         : "a");
     for (int rank = 0; rank < team->ranks; rank++)
         fprintf(stderr, " %d", team->node[rank]);
     fprintf(stderr, ", on %s stream, %s%s:\n", streams[trial->stream],

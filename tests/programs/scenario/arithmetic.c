@@ -38,6 +38,43 @@ SCENARIO(float32_reduces_in_rank_order, 4) {
     check_sum(DC_FLOAT32, &terms[rank], &sum);
 }
 
+#define OPTIONS(...) (&(dc_group_options){sizeof(dc_group_options), __VA_ARGS__})
+
+/* On ten nodes. Each of the last two terms is lost beside the first, unless they meet before. */
+static bool sums_as_a_tree(dc_group *group) {
+    int own = dc_group_rank(group);
+    float sum = own == 0 ? 0x1p24F : own >= 8 ? 1 : 0;
+    OK(dc_all_reduce(&sum, &sum, 1, DC_FLOAT32, DC_SUM, group, NULL));
+    CHECK(sum == 0x1p24F || sum == 0x1p24F + 2);
+    return sum > 0x1p24F;
+}
+
+DRIVEN(offspring_of_a_tree_are_trees_unless_exact) {
+    dc_group *tree, *child, *grandchild;
+    CHECK(!sums_as_a_tree(world));
+    OK(dc_group_split(world, 0, rank, OPTIONS(.flags = DC_GROUP_TREE), &tree));
+    CHECK(sums_as_a_tree(tree));
+    OK(dc_group_split(tree, 0, -rank, NULL, &child));
+    CHECK(sums_as_a_tree(child));
+    OK(dc_group_grow(tree, 0, OPTIONS(.name = "grown"), &child));
+    CHECK(sums_as_a_tree(child));
+    OK(dc_group_split(tree, 0, rank, OPTIONS(.name = "exact", .flags = DC_GROUP_EXACT), &child));
+    CHECK(!sums_as_a_tree(child));
+    OK(dc_group_grow(child, 0, OPTIONS(.flags = DC_GROUP_TREE), &grandchild));
+    CHECK(!sums_as_a_tree(grandchild));
+    meet();
+    OK(dc_group_shrink(tree, NULL, &child));
+    CHECK(sums_as_a_tree(child));
+}
+
+/* Beside ranks or daemons of release 0.1.0. */
+DRIVEN_BARE(a_tree_is_refused) {
+    OK(dc_open(DC_HOST, NULL, &context));
+    GIVES(dc_group_join(context, OPTIONS(.flags = DC_GROUP_TREE), &world), DC_ERR_VERSION,
+          "DC_GROUP_TREE");
+    puts(dc_last_error());
+}
+
 SCENARIO(bfloat16_rounds_once, 5) {
     const uint16_t one = 0x3f80, two_hundred_fifty_six = 0x4380, two_hundred_sixty = 0x4382;
     check_sum(DC_BFLOAT16, rank ? &one : &two_hundred_fifty_six, &two_hundred_sixty);

@@ -109,6 +109,9 @@ SCENARIO(joins_disagree, 2) {
     dc_group *group;
     dc_group_options flags = {sizeof flags, .name = "flags", .flags = rank ? DC_GROUP_EXACT : 0};
     GIVES(dc_group_join(context, &flags, &group), DC_ERR_MISMATCH, "exact");
+    dc_group_options trees = {sizeof trees, .name = "trees", .flags = rank ? DC_GROUP_TREE : 0};
+    GIVES(dc_group_join(context, &trees, &group), DC_ERR_MISMATCH,
+          "rank 1 has size 2 and is a tree");
     dc_group_options sizes = {sizeof sizes, .job = "sizes", .rank = rank, .ranks = 17 + 6 * rank};
     GIVES(dc_group_join(context, &sizes, &group), DC_ERR_MISMATCH, "17", "23");
 }

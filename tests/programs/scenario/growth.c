@@ -100,6 +100,8 @@ SCENARIO(newcomer_with_other_options_harms_nobody, 3) {
     }
     GIVES(enter(0, 0, DC_GROUP_EXACT, &group), DC_ERR_MISMATCH, "the group is not exact",
           "this newcomer is exact");
+    GIVES(enter(0, 0, DC_GROUP_TREE, &group), DC_ERR_MISMATCH, "the group is not a tree",
+          "this newcomer is a tree");
     meet();
     GIVES(enter(0, 9, 0, &group), DC_ERR_MISMATCH, "from 2 ranks to 4", "expects 9");
     GIVES(enter(1, 4, 0, &group), DC_ERR_MISMATCH, "from 2 ranks to 4", "claims rank 1");
@@ -266,6 +268,8 @@ SCENARIO(bad_growths_have_no_effect, 2) {
     GIVES(dc_group_grow(world, 65535, NULL, &group), DC_ERR_LIMIT, "65537", "65536");
     GIVES(dc_group_grow(world, 1, OPTIONS(.flags = DC_GROUP_EXACT), &group), DC_ERR_INVALID,
           "exact");
+    GIVES(dc_group_grow(world, 1, OPTIONS(.flags = DC_GROUP_TREE), &group), DC_ERR_INVALID,
+          "a tree");
     GIVES(dc_group_grow(world, 1, OPTIONS(.flags = DC_GROUP_NEWCOMER), &group), DC_ERR_INVALID,
           "only dc_group_join");
     GIVES(enter(5, 3, 0, &group), DC_ERR_INVALID, "rank 5 of 3");

@@ -357,6 +357,8 @@ def check_subgroups(world):
     x = np.array([1e8, 1, -1e8, 1][RANK], "float32")
     exact.all_reduce(x)
     assert x == 1 and exact.node(0) == 0
+    with raises(dcclient.MismatchError, "is a tree"):
+        world.split(0, name="trees", tree=RANK == 1)
 
 
 def check_meshes(world):

@@ -22,7 +22,7 @@ dc_status dcc_group_options_read(dc_group_options *options, const dc_group_optio
                                  enum dcc_group_extra extra);
 
 /* A successor or a larger group reduces as its parent does. */
-dc_status dcc_group_options_check_exact(const dc_group_options *options, const dc_group *parent,
+dc_status dcc_group_options_check_order(const dc_group_options *options, const dc_group *parent,
                                         const char *call);
 
 dc_status dcc_copy_name(char name[DCP_NAME_SIZE], const char *given, const char *what);

@@ -58,6 +58,8 @@ static dc_status await_ranks(dc_group *group, dc_group *parent, struct dcp_call 
 dc_status dcc_join_begin(dc_group *group, const dc_group_options *options,
                          struct dcp_error *error) {
     (void)options;
+    if (group->roster.tree)
+        DCP_TRY(dcp_daemon_refuse_v1(&group->context->daemon, "DC_GROUP_TREE", error));
     dcp_join_set_version(&group->join, group->context->daemon.welcome.version);
     return ask_for_ticket(group, DCP_JOIN, &group->join, sizeof group->join, error);
 }
@@ -116,7 +118,7 @@ dc_status dc_group_grow(dc_group *parent, int count, const dc_group_options *opt
     DCP_TRY(dcc_group_check(parent));
     dc_group_options read;
     DCP_TRY(dcc_group_options_read(&read, options, DCC_NO_EXTRA));
-    DCP_TRY(dcc_group_options_check_exact(&read, parent, __func__));
+    DCP_TRY(dcc_group_options_check_order(&read, parent, __func__));
     if (count < DC_ALL_NEWCOMERS)
         return dcc_invalid("dc_group_grow: the count %d is negative, and not DC_ALL_NEWCOMERS",
                            count);

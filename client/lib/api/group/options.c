@@ -5,6 +5,9 @@
 #include <math.h>
 #include <string.h>
 
+#define KNOWN_FLAGS \
+    ((unsigned)(DC_GROUP_EXACT | DC_GROUP_NONBLOCKING | DC_GROUP_NEWCOMER | DC_GROUP_TREE))
+
 dc_status dcc_copy_name(char name[DCP_NAME_SIZE], const char *given, const char *what) {
     size_t length = strlen(given);
     if (length == 0)
@@ -20,7 +23,7 @@ dc_status dcc_copy_name(char name[DCP_NAME_SIZE], const char *given, const char 
 dc_status dcc_group_options_read(dc_group_options *options, const dc_group_options *given,
                                  enum dcc_group_extra extra) {
     DCP_TRY(dcc_read_struct(options, sizeof *options, given, "dc_group_options"));
-    if (options->flags & ~(unsigned)(DC_GROUP_EXACT | DC_GROUP_NONBLOCKING | DC_GROUP_NEWCOMER))
+    if (options->flags & ~KNOWN_FLAGS)
         return dcc_invalid("dc_group_options.flags has unknown bits: %#x", options->flags);
     if (options->id < 0 || isnan(options->timeout))
         return dcc_invalid("a group's id must not be negative, and its time-out must be a number");
@@ -33,10 +36,19 @@ dc_status dcc_group_options_read(dc_group_options *options, const dc_group_optio
     return DC_OK;
 }
 
-dc_status dcc_group_options_check_exact(const dc_group_options *options, const dc_group *parent,
+/* Adds the options' order of sums to the flags of a join. */
+static uint32_t add_order(uint32_t flags, const dc_group_options *options) {
+    if (flags & DCP_JOIN_EXACT || options->flags & DC_GROUP_EXACT)
+        return (flags & ~(uint32_t)DCP_JOIN_TREE) | DCP_JOIN_EXACT;
+    return flags | (options->flags & DC_GROUP_TREE ? DCP_JOIN_TREE : 0);
+}
+
+dc_status dcc_group_options_check_order(const dc_group_options *options, const dc_group *parent,
                                         const char *call) {
-    if (options->flags & DC_GROUP_EXACT && !parent->roster.exact)
-        return dcc_invalid("%s: the new group is exact only if %s is", call, parent->roster.title);
+    if (add_order(parent->join.flags, options) != parent->join.flags)
+        return dcc_invalid("%s: the new group is %s only if %s is", call,
+                           options->flags & DC_GROUP_EXACT ? "exact" : "a tree",
+                           parent->roster.title);
     return DC_OK;
 }
 
@@ -55,8 +67,7 @@ dc_status dcc_group_create(dc_context *context, const struct dcc_formation *form
     }
     if (options->name)
         DCP_TRY(dcc_copy_name(join->name, options->name, "group's name"));
-    if (options->flags & DC_GROUP_EXACT)
-        join->flags |= DCP_JOIN_EXACT;
+    join->flags = add_order(join->flags, options);
     DCP_TRY(dcc_formation_create(context, formation, join, options->id, group));
     (*group)->timeout = parent && seconds == 0 ? parent->timeout : dcc_nanoseconds(seconds);
     return DC_OK;

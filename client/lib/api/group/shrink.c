@@ -93,7 +93,7 @@ dc_status dc_group_shrink(dc_group *parent, const dc_group_options *options, dc_
     dc_group_options read;
     DCP_TRY(dcc_group_options_read(&read, options, DCC_MAY_EXCLUDE));
     DCP_TRY(check_excluded(parent, read.exclude, read.exclude_count));
-    DCP_TRY(dcc_group_options_check_exact(&read, parent, __func__));
+    DCP_TRY(dcc_group_options_check_order(&read, parent, __func__));
     struct dcc_formation formation = {
         .begin = exclude_ranks, .finish = await_survivors, .parent = parent};
     struct dcp_join join = {0};
