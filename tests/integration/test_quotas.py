@@ -1,6 +1,5 @@
 """What one user may take of a daemon, the stated limits, and what happens past them."""
 
-import contextlib
 import fcntl
 import mmap
 import os
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from support.build import is_sanitized
-from support.cluster import Cluster, Daemon
+from support.cluster import Cluster, board_bytes
 from support.dcctl import Dcctl
 from support.process import Process, eventually
 from support.scenario import failure, introductions, scenario
@@ -44,15 +43,6 @@ def add_arena(client: socket.socket) -> tuple[str, bytes]:
         request = message(ARENA_ADD, struct.pack("IIQ64x", 1, 0, 1 << 16))
         socket.send_fds(client, [request], [memory.fileno()])
     return receive(client)
-
-
-def board_bytes(daemon: Daemon) -> int:
-    """The pages that its boards hold."""
-    total = 0
-    for fd in Path(f"/proc/{daemon.process.pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            total += fd.stat().st_blocks * 512 if "dc-board" in os.readlink(fd) else 0
-    return total
 
 
 @pytest.mark.parametrize(

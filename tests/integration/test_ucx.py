@@ -1,9 +1,7 @@
 """What the daemon needs of any UCX: it outlives aborted transfers, and sends no stale pages.
 
-`scripts/release-check ucx` runs these on several versions. Two variables widen them:
-
-DCD_TEST_UCX    the folder of the UCX that the daemons must have loaded
-DCD_TEST_RDMA   a port such as rxe0:1, over which the two daemons then talk instead of TCP
+`scripts/release-check ucx` and `scripts/rdma-check` run these on several versions. DCD_TEST_UCX is
+then the folder of the UCX that the daemons must have loaded.
 """
 
 import os
@@ -13,12 +11,11 @@ from pathlib import Path
 
 import pytest
 from support.build import DCD, program
+from support.cluster import board_bytes
 from support.dcctl import dcctl_on
 from support.process import eventually
 from support.scenario import failure, scenario
-from test_quotas import board_bytes
 
-RDMA_PORT = os.environ.get("DCD_TEST_RDMA")
 MIB = 1 << 20
 
 # Left alone, UCX chooses by its version and the link's speed, and may never use a rendezvous.
@@ -27,8 +24,7 @@ RENDEZVOUS = {"UCX_RNDV_THRESH": "1k"}
 
 @pytest.fixture
 def start_pair(start_cluster):
-    config = {"network": {"devices": [RDMA_PORT], "transports": ["ib"]}} if RDMA_PORT else None
-    return lambda **options: start_cluster(2, config=config, **options)
+    return lambda **options: start_cluster(2, **options)
 
 
 def traffic(cluster, node, direction):

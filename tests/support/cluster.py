@@ -7,7 +7,9 @@ import os
 import signal
 import socket
 import subprocess
+from pathlib import Path
 
+from support import rdma
 from support.build import DCD
 from support.process import PATIENCE, eventually
 
@@ -114,6 +116,15 @@ class Daemon:
             assert not self.socket.exists(), f"{self.name} left its socket"
 
 
+def board_bytes(daemon: Daemon) -> int:
+    """The pages that its boards hold."""
+    total = 0
+    for fd in Path(f"/proc/{daemon.process.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            total += fd.stat().st_blocks * 512 if "dc-board" in os.readlink(fd) else 0
+    return total
+
+
 class Job(list):
     """The processes of a job, by rank."""
 
@@ -170,7 +181,10 @@ class Cluster:
                 "peer_timeout": peer_timeout,
                 "nodes": [daemon.listen() for daemon in self.daemons],
             },
-            "network": {"devices": ["lo"], "transports": ["tcp"]},
+            "network": {
+                "devices": rdma.PORTS or ["lo"],
+                "transports": ["ib" if rdma.PORTS else "tcp"],
+            },
         }
 
     def start(self):

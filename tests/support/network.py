@@ -1,6 +1,7 @@
 """Hosts in network namespaces of their own, joined by a router that can lose their packets.
 
-Each namespace lasts as long as the process that holds it, and nothing leads out of them.
+Each namespace lasts as long as the process that holds it, and nothing leads out of them. In
+the virtual machine of scripts/rdma-check, the rails are soft RoCE ports.
 """
 
 import functools
@@ -12,6 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from support import rdma
 from support.cluster import Cluster
 from support.process import Process, eventually
 from support.sandbox import Sandbox
@@ -19,9 +21,10 @@ from support.sandbox import Sandbox
 DATA_PORTS = "7441-7460"  # UCX's, in a Network's cluster
 MTU = 9000  # a Line pays for each packet
 CONTROL = 255  # in place of a rail: the interface that carries only the control link
+ROCE_SUBNETS = 128  # added to a rail's number
 
 # What a shaped link may send at once after a rest. The kernel hands over up to 64 KiB and their
-# headers in one piece, and a smaller bucket would make it spend its time on cutting those up.
+# headers in one piece, and has to cut those up for a smaller bucket.
 BURST_BYTES = 72 << 10
 QUEUE_BYTES = 4 << 20
 
@@ -32,11 +35,36 @@ def can_make_networks() -> bool:
     return subprocess.run(probe, capture_output=True).returncode == 0
 
 
+@functools.cache
+def has_netem() -> bool:
+    probe = ["unshare", "--net", "tc", "qdisc", "add", "dev", "lo", "root", "netem"]
+    return subprocess.run(probe, capture_output=True).returncode == 0
+
+
 def can_make_lines() -> bool:
     return can_make_networks() and os.access("/dev/net/tun", os.W_OK)
 
 
-class Namespace:
+class Stack:
+    """A network stack: by default, that of the test itself."""
+
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.enter: list[str] = []
+
+    def ip(self, *commands: str) -> str:
+        batch = [*self.enter, "ip", "-batch", "-"]
+        return subprocess.check_output(batch, input="\n".join(commands), text=True)
+
+    def queue(self, interface: str, discipline: str) -> None:
+        command = ["tc", "qdisc", "replace", "dev", interface, *discipline.split()]
+        subprocess.run([*self.enter, *command], check=True)
+
+    def await_carrier(self, interface: str) -> None:
+        eventually(lambda: "state UP" in self.ip(f"link show {interface}"), f"{interface} to be up")
+
+
+class Namespace(Stack):
     def __init__(self, sandbox: Sandbox, name: str) -> None:
         # UCX finds its devices in /sys, which shows the network of whoever mounted it.
         hold = "mount -t sysfs sysfs /sys && echo at home && exec sleep infinity"
@@ -44,13 +72,6 @@ class Namespace:
         holder.reach("home")
         self.pid = holder.pid
         self.enter = ["nsenter", f"--target={self.pid}", "--net", "--mount", "--wd=."]
-
-    def ip(self, *commands: str) -> str:
-        batch = [*self.enter, "ip", "-batch", "-"]
-        return subprocess.check_output(batch, input="\n".join(commands), text=True)
-
-    def await_carrier(self, interface: str) -> None:
-        eventually(lambda: "state UP" in self.ip(f"link show {interface}"), f"{interface} to be up")
 
 
 class Line:
@@ -84,26 +105,28 @@ class Line:
 class Cable:
     """Joins one interface of a host to a port of the router. Each rail is a subnet of its own."""
 
-    def __init__(self, router: Namespace, home: Namespace, host: int, rail: int) -> None:
-        self._router, self._home = router, home
-        self.interface, self.address = Network.interface(rail), Network.address(host, rail)
+    def __init__(self, router: Namespace, home: Stack, host: int, rail: int, name: str) -> None:
+        self._router, self._home, self._metric = router, home, host
+        self._is_shaped = False
+        self.device = self.interface = name
+        self.address = Network.address(host, rail)
         self.port = f"port{host}.{rail}" if rail else f"port{host}"
         self._gateway = ipaddress.ip_address(self.address) - 1
         self._subnet, length = (f"198.19.{rail}.0/24", 30) if rail else ("default", 24)
         router.ip(
-            f"link add name {self.port} type veth peer name {self.interface} netns {home.pid}",
+            f"link add name {self.port} type veth peer name {name} netns {home.pid}",
             f"address add {self._gateway}/{length} dev {self.port}",
             f"link set {self.port} mtu {MTU} up",
         )
-        home.ip(f"address add {self.address}/{length} dev {self.interface}")
+        home.ip(f"address add {self.address}/{length} dev {name}")
         if rail:  # while the interface is down, its traffic must not take the default route
-            home.ip(f"route add unreachable {self._subnet} metric 1000")
+            home.ip(f"route replace unreachable {self._subnet} metric 1000")
         self.bring_up()
 
     def bring_up(self) -> None:
+        way = f"via {self._gateway} dev {self.interface} metric {self._metric}"
         self._home.ip(
-            f"link set {self.interface} mtu {MTU} up",
-            f"route replace {self._subnet} via {self._gateway} dev {self.interface}",
+            f"link set {self.interface} mtu {MTU} up", f"route replace {self._subnet} {way}"
         )
 
     def await_carrier(self) -> None:
@@ -117,17 +140,38 @@ class Cable:
         matches = f"iif {self.port}", f"to {self.address}"
         self._router.ip(*(f"rule {verb} {match} priority 3 blackhole" for match in matches))
 
-    def shape(self, bits_per_second: float) -> None:
-        bucket = f"tbf rate {bits_per_second:.0f}bit burst {BURST_BYTES} limit {QUEUE_BYTES}"
-        for side, device in (self._home, self.interface), (self._router, self.port):
-            command = ["tc", "qdisc", "replace", "dev", device, "root", *bucket.split()]
-            subprocess.run([*side.enter, *command], check=True)
+    def shape(self, bits_per_second: float, burst: int) -> None:
+        bucket = f"root handle 1: tbf rate {bits_per_second:.0f}bit burst {burst}"
+        for side, interface in (self._home, self.interface), (self._router, self.port):
+            side.queue(interface, f"{bucket} limit {QUEUE_BYTES}")
+        self._is_shaped = True
+
+    def delay(self, seconds: float) -> None:
+        """Of what the host is sent. It needs netem."""
+        place = "parent 1:1" if self._is_shaped else "root"
+        self._router.queue(self.port, f"{place} netem delay {seconds * 1e6:.0f}us limit 10000")
 
     def sent(self) -> dict[str, int]:
         """The kernel's counters, such as bytes and packets."""
         show = ["ip", "-json", "-statistics", "link", "show", self.interface]
         (link,) = json.loads(subprocess.check_output([*self._home.enter, *show]))
         return dict(link["stats64"]["tx"])
+
+
+class RoceCable(Cable):
+    """A cable with a soft RoCE port, which any namespace can open, at the host's end.
+
+    Soft RoCE sends and receives only in the machine's first namespace, so that is where these
+    cables end. A port's packets leave by its own interface even so, and cross the router.
+    """
+
+    def __init__(self, router: Namespace, host: int, rail: int) -> None:
+        # The kernel may still be removing the ports of the previous test.
+        name = f"{router.pid}h{host}r{rail}"
+        super().__init__(router, Stack(), host, ROCE_SUBNETS + rail, f"v{name}")
+        add = ["rdma", "link", "add", f"rxe{name}", "type", "rxe", "netdev", self.interface]
+        subprocess.run(add, check=True)
+        self.device = f"rxe{name}:1"
 
 
 class Network:
@@ -141,7 +185,6 @@ class Network:
         self._sandbox = sandbox
         self._tables = itertools.count(100)
         self._control = CONTROL if separate_control else 0
-        self._subnets = sorted({*range(rails), self._control})
         self.rails = rails
         self.router = Namespace(sandbox, "router")
         self.hosts = [Namespace(sandbox, f"host{n}") for n in range(hosts)]
@@ -150,12 +193,21 @@ class Network:
         for host in self.hosts:
             host.ip("link set lo up")
         self._cables = {
-            (n, rail): Cable(self.router, host, n, rail)
-            for n, host in enumerate(self.hosts)
-            for rail in self._subnets
+            (host, rail): self._lay(host, rail)
+            for host in range(hosts)
+            for rail in {*range(rails), self._control}
         }
-        for cable in self._cables.values():
+        for cable in itertools.chain(*self._cables.values()):
             cable.await_carrier()
+
+    def _lay(self, host: int, rail: int) -> list[Cable]:
+        """The first cable carries the data. Beside RoCE, the control link needs a second one."""
+        cables: list[Cable] = []
+        if rdma.IN_VM and rail != CONTROL:
+            cables.append(RoceCable(self.router, host, rail))
+        if not cables or rail == self._control:
+            cables.append(Cable(self.router, self.hosts[host], host, rail, self.interface(rail)))
+        return cables
 
     @staticmethod
     def interface(rail: int) -> str:
@@ -167,7 +219,7 @@ class Network:
 
     def device(self, host: int, rail: int) -> str:
         """What that host's daemon calls the rail."""
-        return self._cables[host, rail].interface
+        return self._cables[host, rail][0].device
 
     def cluster(self, peer_timeout: str = "30s") -> Cluster:
         """A daemon on each host, yet to be started. A lone interface is left for it to find."""
@@ -178,36 +230,43 @@ class Network:
                 for n, other in enumerate(cluster.daemons)
             ]
             settings = {**daemon.config["cluster"], "nodes": nodes}
-            fabric = {"transports": ["tcp"], "ports": DATA_PORTS}
-            if len(self._subnets) > 1:
+            fabric = {"transports": ["ib" if rdma.IN_VM else "tcp"], "ports": DATA_PORTS}
+            if rdma.IN_VM:  # UCX would look for a route in the daemon's own namespace
+                daemon.env["UCX_IB_ROCE_REACHABILITY_MODE"] = "all"
+            if rdma.IN_VM or self.rails > 1 or self._control:
                 fabric["devices"] = [self.device(own, rail) for rail in range(self.rails)]
             daemon.move_to(self.hosts[own], {"cluster": settings, "network": fabric})
         return cluster
 
     def cut_rail(self, host: int, rail: int) -> None:
         """Drops in silence all that the host sends and is sent on that rail. Its link stays up."""
-        self._cables[host, rail].change_rules("add")
+        for cable in self._cables[host, rail]:
+            cable.change_rules("add")
 
     def heal_rail(self, host: int, rail: int) -> None:
-        self._cables[host, rail].change_rules("delete")
+        for cable in self._cables[host, rail]:
+            cable.change_rules("delete")
 
     def take_down(self, host: int, rail: int) -> None:
         """The host sees its link go down. To the other hosts it is as silent as a cut."""
-        self._cables[host, rail].take_down()
+        for cable in self._cables[host, rail]:
+            cable.take_down()
 
     def bring_up(self, host: int, rail: int) -> None:
-        self._cables[host, rail].bring_up()
-        self._cables[host, rail].await_carrier()
+        for cable in self._cables[host, rail]:
+            cable.bring_up()
+            cable.await_carrier()
 
-    def shape(self, host: int, rail: int, bits_per_second: float) -> None:
+    def shape(self, host: int, rail: int, bits_per_second: float, burst: int = BURST_BYTES) -> None:
         """Limits each direction of the link to that rate, which includes the headers."""
-        self._cables[host, rail].shape(bits_per_second)
+        for cable in self._cables[host, rail]:
+            cable.shape(bits_per_second, burst)
 
     def sent_bytes(self, host: int, rail: int) -> int:
-        return self._cables[host, rail].sent()["bytes"]
+        return self._cables[host, rail][0].sent()["bytes"]
 
     def sent_packets(self, host: int, rail: int) -> int:
-        return self._cables[host, rail].sent()["packets"]
+        return self._cables[host, rail][0].sent()["packets"]
 
     def add_line(self, delay: float = 0, loss: float = 0) -> Line:
         """A way through the router that holds up each packet, and loses that share of them."""
@@ -224,8 +283,13 @@ class Network:
         return Line(self.router, table, process)
 
     def delay(self, seconds: float) -> None:
-        """Holds up every packet of rail 0 in the router."""
-        self.add_line(seconds).carry(list(itertools.permutations(range(len(self.hosts)), 2)))
+        """Holds up every packet of rail 0 in the router. Shape the links first."""
+        hosts = range(len(self.hosts))
+        if has_netem():
+            for cable in itertools.chain(*(self._cables[host, 0] for host in hosts)):
+                cable.delay(seconds)
+        else:
+            self.add_line(seconds).carry(list(itertools.permutations(hosts, 2)))
 
     def cut(self, paths: list[tuple[int, int]], ports: str | None = None) -> None:
         """Drops in silence what goes from one host to another; with `ports`, only their share."""
@@ -241,13 +305,20 @@ class Network:
         subprocess.run([*self.router.enter, "nft", table], check=True)
 
     def _change_rules(self, verb: str, paths: list[tuple[int, int]], ports: str | None) -> None:
-        matches = [f"sport {ports}", f"dport {ports}"] if ports else [""]
+        def matches(cable: Cable) -> list[str]:
+            if isinstance(cable, RoceCable):  # it carries data, and nothing else
+                return [""] if ports in (None, DATA_PORTS) else []
+            return [f"sport {ports}", f"dport {ports}"] if ports else [""]
+
         self.router.ip(
             *(
-                f"rule {verb} from {self.address(source, rail)} to {self.address(target, rail)} "
-                f"{match} priority {2 if ports else 1} blackhole"
+                f"rule {verb} from {near.address} to {far.address} {match} "
+                f"priority {2 if ports else 1} blackhole"
                 for source, target in paths
-                for rail in self._subnets
-                for match in matches
+                for rail in {*range(self.rails), self._control}
+                for near, far in zip(
+                    self._cables[source, rail], self._cables[target, rail], strict=True
+                )
+                for match in matches(near)
             )
         )

@@ -26,6 +26,27 @@ DRIVEN(sum_on_cue) {
     report(sum_anew(values, values, count), world);
 }
 
+/* Each line "BYTES TIMES" from the test asks for so many sums. The argument is "heap" or "shared".
+ */
+DRIVEN(sum_on_demand) {
+    const size_t most = 16 * MIB / sizeof(int32_t);
+    enum memory memory = strcmp(argument, "heap") == 0 ? HEAP : SHARED;
+    int32_t *input = poisoned(memory, most), *output = poisoned(memory, most);
+    char line[64], *rest;
+    for (int turn = 1; fgets(line, sizeof line, stdin) && *line != '\n'; turn++) {
+        size_t count = strtoul(line, &rest, 10) / sizeof(int32_t);
+        CHECK(count <= most);
+        dc_status status = DC_OK;
+        for (size_t times = strtoul(rest, NULL, 10); times && status == DC_OK; times--)
+            status = sum_anew(input, output, count);
+        if (status != DC_OK) {
+            report(status, world);
+            return;
+        }
+        announce(text("turn %d", turn));
+    }
+}
+
 /* A shared input is sent from where it lies, and a heap input from the scratch. */
 DRIVEN(sum_while_pages_are_replaced) {
     const size_t count = MIB;

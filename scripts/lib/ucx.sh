@@ -1,0 +1,38 @@
+# The versions of UCX that the checks run on. Source common.sh and stages.sh first.
+# shellcheck shell=bash
+
+# install_ucx VERSION FOLDER: without its dependencies, which would hide the system's libraries
+# from every program of a test. TCP needs none of them, and verbs take the system's.
+install_ucx() {
+    local package=ucx=$1
+    if [[ $1 == newest ]]; then
+        package=ucx
+    elif [[ -f $2/installed ]]; then
+        return 0
+    fi
+    if ! command -v micromamba >/dev/null; then
+        echo "${0##*/}: install micromamba, which fetches UCX $1 from conda-forge" >&2
+        return 1
+    fi
+    rm -rf "$2"
+    quietly micromamba create --yes --no-deps --override-channels --channel conda-forge \
+        --prefix "$2" "$package" && touch "$2/installed"
+}
+
+# for_each_ucx FUNCTION: calls it for each of $DCD_UCX_VERSIONS, with the full version and then
+# the words of a command under which the daemons of a test load that UCX.
+for_each_ucx() {
+    local version versions folder
+    read -ra versions <<<"${DCD_UCX_VERSIONS:-system 1.16 1.18 1.20 newest}"
+    for version in "${versions[@]}"; do
+        if [[ $version == system ]]; then
+            folder=$(pkgconf --variable=libdir ucx)
+            "$1" "$(pkgconf --modversion ucx)" env "DCD_TEST_UCX=$folder" || true
+            continue
+        fi
+        folder=$(realpath -m "$DCD_TOOLS/ucx-$version")
+        stage "install ucx $version" install_ucx "$version" "$folder" || continue
+        version=$(sed -n 's/^Version: //p' "$folder/lib/pkgconfig/ucx.pc")
+        "$1" "$version" env "LD_LIBRARY_PATH=$folder/lib" "DCD_TEST_UCX=$folder/lib" || true
+    done
+}
