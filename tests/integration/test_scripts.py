@@ -43,7 +43,8 @@ def test_totals(sandbox, cases, command, totals):
 def test_the_benchmark_writes_its_reports(sandbox):
     options = ["--peers=", "--rounds=1", "--time=1ms", "--output", sandbox.path]
     command = ["/usr/bin/python3", "-m", "harness", "groups", "types", *options]
-    sandbox.spawn(command, {"PYTHONPATH": ROOT / "tests/bench", "DCD_BUILD": BUILD}).finish()
+    path = f"{ROOT}/tests/bench:{ROOT}/tests"
+    sandbox.spawn(command, {"PYTHONPATH": path, "DCD_BUILD": BUILD}).finish()
     groups, types = json.loads((sandbox.path / "results.json").read_text())["sections"]
     assert len(groups["figures"]) == len(types["comparisons"]) == 4
     labels = [shape.text for shape in ElementTree.parse(sandbox.path / "ratios.svg").iter()]

@@ -30,6 +30,12 @@ def parse_arguments() -> argparse.Namespace:
     add("sections", nargs="*", metavar="SECTION", help="what to measure (default: all but release)")
     add("--short", action="store_true", help="the sections marked *, in under a minute")
     add("--peers", metavar="LIST", help=f"some of {','.join(PEERS)} (default: all that are used)")
+    add(
+        "--only",
+        default="",
+        metavar="TEXT",
+        help="just the rows beside peers or links that hold it",
+    )
     add("--rounds", type=int, default=3, metavar="N", help="turns for each library (default: 3)")
     add("--time", default="50ms", help="spent on each size in a turn (default: %(default)s)")
     add("--output", type=Path, default=BUILD / "bench", metavar="FOLDER", help="for the reports")
@@ -38,11 +44,15 @@ def parse_arguments() -> argparse.Namespace:
     usual = [name for name in SECTIONS if name != "release"]
     arguments.sections = arguments.sections + short * arguments.short or usual
     if arguments.peers is None:
-        arguments.peers = (
-            "openmpi"
-            if set(arguments.sections) <= {*short, "joining", "scaling", "release"}
-            else ",".join(PEERS)
-        )
+        others = set(arguments.sections) - {
+            *short,
+            "joining",
+            "links",
+            "delay",
+            "scaling",
+            "release",
+        }
+        arguments.peers = ",".join(PEERS) if others else "openmpi"
     arguments.peers = arguments.peers.replace(",", " ").split()
     for given, known in ((arguments.sections, SECTIONS), (arguments.peers, PEERS)):
         for name in set(given) - set(known):
@@ -90,7 +100,7 @@ def measure(name: str, contest: Contest, failures: list[str]) -> Section:
 def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     arguments = parse_arguments()
-    contest = Contest(arguments.peers, arguments.rounds, arguments.time)
+    contest = Contest(arguments.peers, arguments.rounds, arguments.time, arguments.only)
     try:
         isolate_network()
     except Failure as failure:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from harness.libraries import PEERS, Case, Dcd, Library, Timing
 from harness.results import Comparison
-from harness.tools import MIB, Failure
+from harness.tools import MIB, Failure, size_text
 
 # After the first round, a peer this much slower than the best stops running the costly sizes.
 OUT_OF_REACH = 1.5
@@ -42,10 +42,11 @@ class Entry:
 
 
 class Contest:
-    def __init__(self, peer_names: Sequence[str], rounds: int, time: str) -> None:
+    def __init__(self, peer_names: Sequence[str], rounds: int, time: str, only: str = "") -> None:
         self.dcd = Dcd("dcd")
         self.rounds = rounds
         self.time = time
+        self.only = only
         self.peers: dict[str, Library] = {}
         self.notes: list[str] = []
         for name in peer_names:
@@ -55,6 +56,14 @@ class Contest:
             except Failure as failure:
                 self.notes.append(f"{name} is left out: {failure}")
         progress("")
+
+    def wants(self, row: str) -> bool:
+        return self.only in row
+
+    def narrow(self, case: Case, targets: Targets) -> Targets:
+        return {
+            size: it for size, it in targets.items() if self.wants(f"{case}, {size_text(size)}")
+        }
 
     def run_peer(self, name: str, rivals: dict[str, Entry], sizes: Sequence[int]) -> None:
         entry = rivals[name]
@@ -83,6 +92,7 @@ class Contest:
         self, case: Case, targets: Mapping[Case, Targets], only: Sequence[str] = tuple(PEERS)
     ) -> list[Comparison]:
         """The peers run `case`, and dcd each variant of it that has targets."""
+        targets = {it: left for it, each in targets.items() if (left := self.narrow(it, each))}
         ours = [Entry(self.dcd, variant) for variant in targets]
         peers = (peer for name, peer in self.peers.items() if name in only)
         rivals = {peer.name: Entry(peer, case) for peer in peers if peer.takes(case)}

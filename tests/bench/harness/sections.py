@@ -1,6 +1,5 @@
 """What is measured, and the target for each figure. A section's docstring is its title."""
 
-import socket
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +10,7 @@ from typing import Any
 from harness.contest import Contest, Entry, Targets, progress
 from harness.greed import greed
 from harness.libraries import Case
+from harness.links import delay, links
 from harness.release import release
 from harness.results import Comparison, Figure
 from harness.scaling import scaling
@@ -19,13 +19,11 @@ from harness.tools import (
     DCCTL,
     KIB,
     MIB,
-    Failure,
     launcher,
     run,
     run_json,
     size_text,
-    start,
-    stop,
+    ucx_perftest,
 )
 
 Rows = Iterator[Comparison | Figure]
@@ -164,8 +162,12 @@ def pairs(contest: Contest) -> Rows:
 
 def network(contest: Contest) -> Rows:
     """All-reduce between nodes, over loopback TCP"""
-    for ranks, targets in ((2, ratios(0.4, 0.8, 1)), (4, ratios(1, 1.2, 1.5))):
-        yield from contest.against_peers(Case("all-reduce", ranks, 2), {"dc_alloc": targets})
+    heap = dict.fromkeys(LARGE, 0.75)
+    targets = {"dc_alloc": ratios(0.6, 0.8, 1), "malloc": heap}
+    yield from contest.against_peers(Case("all-reduce", 2, 2), targets)
+    yield from contest.against_peers(Case("all-reduce", 4, 2), {"dc_alloc": ratios(1, 1.2, 1.5)})
+    for nodes in (4, 8):
+        yield from contest.against_peers(Case("all-reduce", nodes, nodes), {"malloc": heap})
 
 
 def types(contest: Contest) -> Rows:
@@ -200,20 +202,7 @@ def fairness(_: Contest) -> Rows:
 
 def ucx_one_way(size: int, iterations: int) -> float:
     """Seconds, by ucx_perftest over loopback TCP."""
-    with socket.create_server(("127.0.0.1", 0)) as holder:
-        port = holder.getsockname()[1]
-    env = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
-    test: list[str | int] = ["-t", "tag_lat", "-s", size, "-n", iterations, "-w", 3, "-f", "-v"]
-    with start(["ucx_perftest", "-p", port], env) as server:
-        try:
-            while f":{port:04X} 00000000:0000 0A" not in Path("/proc/net/tcp").read_text():
-                if server.poll() is not None:
-                    raise Failure(f"ucx_perftest ended with status {server.returncode}")
-                time.sleep(0.02)
-            output = run(["ucx_perftest", "127.0.0.1", "-p", port, *test], env)
-        finally:
-            stop(server)
-    return float(output.splitlines()[-1].split(",")[1]) / 1e6
+    return ucx_perftest(["-t", "tag_lat", "-s", size, "-n", iterations, "-w", 3])[1] / 1e6
 
 
 def floors(contest: Contest) -> Rows:
@@ -239,5 +228,5 @@ SHORT = (openmpi, daemon, groups, uneven, overlap, staging)
 REST = (joining, all_reduce, sweep, rewrite, collectives, pairs, network, types, fairness, floors)
 SECTIONS: dict[str, Callable[[Contest], Rows]] = {
     section.__name__.replace("_", "-"): section
-    for section in (*SHORT, *REST, greed, scaling, release)
+    for section in (*SHORT, *REST, links, delay, greed, scaling, release)
 }

@@ -4,7 +4,9 @@ import ctypes
 import json
 import os
 import signal
+import socket
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -77,6 +79,31 @@ def run_json(command: Command, env: Mapping[str, str] | None = None) -> Any:
         return json.JSONDecoder().raw_decode(output, output.index("{"))[0]
     except ValueError:
         raise Failure(f"no JSON from {command[0]}: {output[-500:]}") from None
+
+
+def ucx_perftest(
+    test: Command,
+    device: str = "lo",
+    address: str = "127.0.0.1",
+    enter_server: Command = (),
+    enter_client: Command = (),
+) -> list[float]:
+    """Its figures over TCP: the iterations, then the median, mean and overall µs, and so on."""
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        port = holder.getsockname()[1]
+    env = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": device}
+    with start([*enter_server, "ucx_perftest", "-p", port], env) as server:
+        try:
+            sockets = Path(f"/proc/{server.pid}/net/tcp")
+            while server.poll() is None:
+                if f":{port:04X} 00000000:0000 0A" in sockets.read_text():
+                    client: Command = ["ucx_perftest", address, "-p", port, *test, "-f", "-v"]
+                    output = run([*enter_client, *client], env)
+                    return [float(figure) for figure in output.splitlines()[-1].split(",")]
+                time.sleep(0.02)
+            raise Failure(f"ucx_perftest ended with status {server.returncode}")
+        finally:
+            stop(server)
 
 
 def isolate_network() -> None:
