@@ -96,8 +96,8 @@ cuda:
   #peer_access: true
 
   # The most memory that the daemon allocates on each GPU, beyond its context. It takes 1MiB
-  # at first and then 32MiB at a time. What does not fit goes through the host. From 1MiB to
-  # 64GiB.
+  # at first and then 32MiB to 256MiB at a time. What does not fit goes through the host.
+  # From 1MiB to 64GiB.
   #pool_bytes: 256MiB
 
 history:

@@ -134,6 +134,11 @@ bool dcd_device_has_mps(const struct dcd_devices *devices, int32_t index) {
     return false;
 }
 
+uint64_t dcd_device_pool_limit(const struct dcd_devices *devices, int32_t index) {
+    (void)devices, (void)index;
+    return 0;
+}
+
 bool dcd_device_alloc(struct dcd_devices *devices, int32_t index, uint32_t user, uint64_t size,
                       struct dcd_pool_buffer *buffer) {
     (void)devices, (void)index, (void)user, (void)size, (void)buffer;

@@ -75,6 +75,9 @@ struct dcd_pool_buffer {
     uint64_t size;
 };
 
+/* The most that one dcd_device_alloc can get, once the pool has grown and is not in use. */
+uint64_t dcd_device_pool_limit(const struct dcd_devices *devices, int32_t index);
+
 /* Allocates memory that holds no data of another user. False if none is free now; the pool then
  * grows for the next time, as far as cuda.pool_bytes allows. */
 bool dcd_device_alloc(struct dcd_devices *devices, int32_t index, uint32_t user, uint64_t size,

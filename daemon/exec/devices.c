@@ -11,6 +11,9 @@
 /* Up to this size, going through the host is as fast, and spares the pool from growing. */
 #define SMALL_BYTES (64 * DCP_KIB)
 
+/* Pinning is slow, so it goes in large steps, and what is pinned serves later operations too. */
+#define PIN_BYTES (32 * DCP_MIB)
+
 /* An operation's scratch, by device. */
 struct dcd_op_pools {
     struct dcd_pool_buffer buffers[DCP_PEER_DEVICES];
@@ -31,24 +34,30 @@ void dcd_op_free_pools(struct dcd_op *op) {
 
 /* ---- Planning */
 
-/* A device that reaches every buffer of the operation, or DCP_ON_HOST. Adds their sizes to
- * *bytes. */
-static int32_t common_device(const struct dcp_operation *operation, uint64_t *bytes) {
-    int32_t device = DCP_ON_HOST;
+/* The devices of an operation's buffers. */
+struct survey {
+    int32_t first;
+    uint32_t all; /* a bit for each; 0 unless they have all the buffers, and are linked */
+    uint64_t bytes;
+};
+
+static struct survey survey_buffers(const struct dcp_operation *operation) {
+    struct survey survey = {0};
     for (uint32_t local_rank = 0; local_rank < operation->placement->local_ranks; local_rank++) {
         const struct dcp_record *record = operation->records[local_rank];
         for (uint32_t i = 0; i < record->buffers[DCP_IN] + record->buffers[DCP_OUT]; i++) {
             const struct dcp_buffer *buffer = &dcp_record_buffers(record, DCP_IN)[i];
             if (!buffer->count)
                 continue;
-            device = device == DCP_ON_HOST ? buffer->device : device;
-            if (buffer->space != DCP_ON_DEVICE ||
-                !dcp_devices_are_linked(&operation->topology, device, buffer->device))
-                return DCP_ON_HOST;
+            survey.first = survey.all ? survey.first : buffer->device;
+            if (buffer->space != DCP_ON_DEVICE || (uint32_t)buffer->device >= DCP_PEER_DEVICES ||
+                !dcp_devices_are_linked(&operation->topology, survey.first, buffer->device))
+                return (struct survey){0};
+            survey.all |= 1U << buffer->device;
         }
-        *bytes += dcp_record_bytes(record, DCP_IN) + dcp_record_bytes(record, DCP_OUT);
+        survey.bytes += dcp_record_bytes(record, DCP_IN) + dcp_record_bytes(record, DCP_OUT);
     }
-    return device;
+    return survey;
 }
 
 /* Between nodes, a pool helps only if the fabric can send from it. Data also gets into it by a
@@ -61,11 +70,27 @@ static bool suits_pool(const struct dcd_op *op, int32_t device) {
                               dcd_device_has_mps(dcd->devices, device)));
 }
 
+static uint32_t choose_pools(const struct dcd_op *op) {
+    struct survey survey = survey_buffers(&op->run.operation);
+    if (survey.bytes <= SMALL_BYTES || op->avoids_pool || !suits_pool(op, survey.first))
+        return 0;
+    return 1U << survey.first;
+}
+
+/* The most that all of them can hold. */
+static uint64_t limit_of(const struct dcd_op *op, uint32_t pools) {
+    uint64_t limit = pools ? UINT64_MAX : 0;
+    for (; pools; pools &= pools - 1)
+        limit = dcp_min(
+            limit, dcd_device_pool_limit(op->channel->group->dcd->devices, __builtin_ctz(pools)));
+    return limit;
+}
+
 static bool take_pool_buffer(struct dcd_op *op, int32_t device) {
     const struct dcd_group *group = op->channel->group;
     struct dcd *dcd = group->dcd;
     struct dcd_pool_buffer *buffer = &op->pools->buffers[device];
-    if (!dcd_device_alloc(dcd->devices, device, group->uid, DCP_PIPELINE * op->run.plan->scratch,
+    if (!dcd_device_alloc(dcd->devices, device, group->uid, dcp_plan_scratch_size(op->run.plan),
                           buffer))
         return false;
     op->pools->addresses[device] = buffer->address;
@@ -81,9 +106,8 @@ static bool take_pool_buffers(struct dcd_op *op) {
         return false;
     op->run.pools = op->pools->addresses;
     bool all = true;
-    for (int32_t device = 0; device < DCP_PEER_DEVICES; device++)
-        if (dcp_has_pool(&op->run.operation.topology, device))
-            all &= take_pool_buffer(op, device);
+    for (uint32_t pools = op->run.operation.topology.pools; pools; pools &= pools - 1)
+        all &= take_pool_buffer(op, __builtin_ctz(pools));
     return all;
 }
 
@@ -92,35 +116,45 @@ static dc_status plan_without_pool(struct dcd_op *op, uint64_t rounds, struct dc
     op->registration = NULL;
     op->avoids_pool = true;
     op->run.operation.topology.pools = 0;
+    op->run.pool_limit = 0;
     return dcd_offload_plan(op, rounds, error);
 }
 
-dc_status dcd_op_plan(struct dcd_op *op, uint64_t rounds, struct dcp_error *error) {
-    struct dcp_operation *operation = &op->run.operation;
-    dcd_devices_islands(op->channel->group->dcd->devices, operation->topology.island);
-    uint64_t bytes = 0;
-    /* Rounds are given for an eager operation, whose data arrives with the agreement, on the
-     * host. */
-    int32_t device = rounds ? DCP_ON_HOST : common_device(operation, &bytes);
-    if ((uint32_t)device >= DCP_PEER_DEVICES || bytes <= SMALL_BYTES || op->avoids_pool ||
-        !suits_pool(op, device))
-        return dcd_offload_plan(op, rounds, error);
-    operation->topology.pools = 1U << device;
-    DCP_TRY(dcd_offload_plan(op, 0, error));
-    return !op->run.plan->scratch || take_pool_buffers(op) ? DC_OK
-                                                           : plan_without_pool(op, 0, error);
+static bool fits_pool_buffers(const struct dcd_op *op) {
+    bool fits = true;
+    for (uint32_t pools = op->run.operation.topology.pools; pools; pools &= pools - 1)
+        fits &= dcp_plan_scratch_size(op->run.plan) <=
+                (op->pools ? op->pools->buffers[__builtin_ctz(pools)].size : 0);
+    return fits;
 }
 
+/* The second plan of an operation may need more than the first. Its smaller chunks are cut
+ * differently, and may give this node a slice that it did not have. */
 dc_status dcd_op_replan(struct dcd_op *op, uint64_t rounds, struct dcp_error *error) {
     DCP_TRY(dcd_offload_plan(op, rounds, error));
-    /* Smaller chunks are cut differently, and may give this node a slice that it did not have. */
-    int32_t device = dcp_scratch_device(&op->run.operation.topology);
-    bool outgrown = device != DCP_ON_HOST && DCP_PIPELINE * op->run.plan->scratch >
-                                                 (op->pools ? op->pools->buffers[device].size : 0);
-    return outgrown ? plan_without_pool(op, rounds, error) : DC_OK;
+    if (fits_pool_buffers(op))
+        return DC_OK;
+    dcd_op_free_pools(op);
+    return take_pool_buffers(op) ? DC_OK : plan_without_pool(op, rounds, error);
+}
+
+dc_status dcd_op_plan(struct dcd_op *op, uint64_t rounds, struct dcp_error *error) {
+    struct dcp_topology *topology = &op->run.operation.topology;
+    dcd_devices_islands(op->channel->group->dcd->devices, topology->island);
+    /* Rounds are given for an eager operation, whose data arrives with the agreement, on the
+     * host. */
+    uint32_t pools = rounds ? 0 : choose_pools(op);
+    op->run.pool_limit = limit_of(op, pools);
+    topology->pools = op->run.pool_limit ? pools : 0;
+    return dcd_op_replan(op, rounds, error);
 }
 
 /* ---- Steps */
+
+uint64_t dcd_op_pinned_size(const struct dcd_op *op) {
+    return dcp_min(dcp_round_up(dcp_plan_scratch_size(op->run.plan), PIN_BYTES),
+                   DCP_PIPELINE * op->channel->engine.board.scratch_round);
+}
 
 struct device_step {
     struct dcd_op *op;
@@ -180,9 +214,8 @@ static void start_job(struct device_step *step, int32_t device, const struct dcp
                                  .memories = step->memories,
                                  .memory_count = step->memory_count};
     if (op->run.plan->scratch && !op->pools) {
-        /* Always the whole region, so that what is pinned serves later operations too. */
         job.scratch = op->run.scratch;
-        job.scratch_size = DCP_PIPELINE * op->channel->engine.board.scratch_round;
+        job.scratch_size = dcd_op_pinned_size(op);
         dcd_scratch_note_pinned(op->channel);
     }
     step->unfinished++;

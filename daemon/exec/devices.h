@@ -1,11 +1,11 @@
 /* An operation's use of devices: which of them reach each other's memory, whether its scratch lies
- * on one, and running its steps there. */
+ * on them, and running its steps there. */
 #ifndef DCD_EXEC_DEVICES_H
 #define DCD_EXEC_DEVICES_H
 
 #include "daemon/exec/op.h"
 
-/* As dcd_offload_plan, after filling in the topology. The scratch comes from a device's pool if
+/* As dcd_offload_plan, after filling in the topology. The scratch comes from the devices' pools if
  * that keeps the data off the host. */
 dc_status dcd_op_plan(struct dcd_op *op, uint64_t rounds, struct dcp_error *error);
 
@@ -17,6 +17,9 @@ dc_status dcd_op_replan(struct dcd_op *op, uint64_t rounds, struct dcp_error *er
 const struct dcd_pool_buffer *dcd_op_pool_of(const struct dcd_op *op, const struct dcp_step *step);
 
 void dcd_op_free_pools(struct dcd_op *op);
+
+/* How much of its region on the board a device pins, if the plan has it use that. */
+uint64_t dcd_op_pinned_size(const struct dcd_op *op);
 
 /* Runs a claimed step of the daemon's executor on all its devices at once, and then releases it. */
 void dcd_op_run_on_devices(struct dcd_op *op, const struct dcp_claim *claim);

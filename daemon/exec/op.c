@@ -219,15 +219,15 @@ static bool run_steps(struct dcd_op *op) {
 
 /* ---- From the post to the first step */
 
-/* How much of its region gets pages. A device pins all of it. */
+/* How much of its region gets pages. */
 static uint64_t scratch_used(const struct dcd_op *op) {
     const struct dcp_plan *plan = op->run.plan;
     if (op->pools || !plan->scratch)
         return 0;
     DCP_EACH_STEP (step, plan)
         if (dcp_step_is_work(step) && step->executor == op->run.executor)
-            return DCP_PIPELINE * op->channel->engine.board.scratch_round;
-    return dcp_min(plan->rounds, DCP_PIPELINE) * plan->scratch;
+            return dcd_op_pinned_size(op);
+    return dcp_plan_scratch_size(plan);
 }
 
 /* Binds the plan, and posts the grant that lets the ranks begin. */

@@ -114,8 +114,10 @@ static dc_status make_plan(struct dcp_run *run, uint64_t rounds, struct dcp_plan
     /* An eager operation cannot take more rounds where the scratch has shrunk. But its only round
      * can have the whole region. */
     uint64_t shares = rounds == 1 && roster->version > 1 ? DCP_PIPELINE : 1;
-    struct dcp_plan_order order = {&run->operation, &roster->routing, rounds,
-                                   shares * run->channel->board.scratch_round};
+    uint64_t round = run->channel->board.scratch_round;
+    if (!rounds && run->pool_limit)
+        round = dcp_min(round, run->pool_limit / DCP_PIPELINE);
+    struct dcp_plan_order order = {&run->operation, &roster->routing, rounds, shares * round};
     DCP_TRY(roster->planner->make(&order, plan, error));
     /* What is new to the maker is most likely new to the others, so it need not wait to be asked.
      */

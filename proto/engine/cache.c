@@ -7,7 +7,8 @@
 
 struct dcp_cached_plan {
     struct dcp_plan *plan;
-    bool chosen; /* its rounds are this node's own choice */
+    bool chosen;         /* its rounds are this node's own choice */
+    uint64_t pool_limit; /* under which they were chosen */
     uint32_t local_ranks, node, maker;
     uint64_t bytes; /* with its records */
     struct dcp_topology topology;
@@ -39,7 +40,8 @@ static uint32_t maker_of(const struct dcp_run *run) {
 
 static bool suits(const struct dcp_cached_plan *cached, const struct dcp_run *run,
                   uint64_t rounds) {
-    if (rounds ? cached->plan->rounds != rounds : !cached->chosen)
+    if (rounds ? cached->plan->rounds != rounds
+               : !cached->chosen || cached->pool_limit != run->pool_limit)
         return false;
     const struct dcp_placement *placement = &run->channel->placement;
     if (cached->local_ranks != placement->local_ranks || cached->node != placement->node ||
@@ -102,6 +104,7 @@ dc_status dcp_cache_adopt(struct dcp_run *run, uint64_t rounds, struct dcp_plan 
     *run->cached =
         (struct dcp_cached_plan){.plan = plan,
                                  .chosen = rounds == 0,
+                                 .pool_limit = run->pool_limit,
                                  .local_ranks = run->channel->placement.local_ranks,
                                  .node = run->channel->placement.node,
                                  .maker = maker_of(run),

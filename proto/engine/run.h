@@ -30,6 +30,7 @@ struct dcp_run {
     uint32_t executor; /* this process's own */
     uint32_t owner;
     uint64_t record_limit; /* on record_bytes, or 0 */
+    uint64_t pool_limit; /* on the scratch in each pool when the planner chooses the rounds, or 0 */
     /* From dcp_run_open. */
     uint64_t record_bytes;
     struct dcp_operation operation; /* private copies of the records */

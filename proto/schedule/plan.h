@@ -157,6 +157,11 @@ DCP_PLAN_TABLE(uint32_t, counted)
          step < step##_end; step++)
 // NOLINTEND(bugprone-macro-parentheses)
 
+/* Of all the rounds that can be in flight at once. */
+static inline uint64_t dcp_plan_scratch_size(const struct dcp_plan *plan) {
+    return dcp_min(plan->rounds, DCP_PIPELINE) * plan->scratch;
+}
+
 static inline uint32_t dcp_step_index(const struct dcp_plan *plan, const struct dcp_step *step) {
     return (uint32_t)(step - dcp_plan_steps(plan));
 }

@@ -1,4 +1,5 @@
 /* The daemon's device layer, on whichever driver the loader finds. */
+#include "daemon/device/cuda/pool.h"
 #include "daemon/device/cuda/table.h"
 #include "daemon/device/device.h"
 #include "proto/base/types.h"
@@ -449,6 +450,44 @@ TEST(the_pool_is_bounded_and_cleared_between_users) {
     dcd_device_free(&first);
 }
 
+static struct dcd_slab *grow(struct dcd_pool *books, uint64_t size) {
+    struct dcd_slab *slab = dcd_pool_begin_slab(books, 1, size);
+    assert_non_null(slab);
+    slab->memory.address = pool; /* which nothing follows */
+    dcd_pool_end_slab(books, true);
+    return slab;
+}
+
+/* The allocator alone, with the room that cuda.pool_bytes leaves by default. */
+TEST(slabs_grow_with_what_is_asked_for) {
+    struct dcd_pool books;
+    struct dcd_pool_buffer small, large, refused;
+    dcd_pool_init(&books, NULL, 255 * DCP_MIB);
+    books.clients = 1;
+    assert_int_equal(dcd_pool_limit(&books), 128 * DCP_MIB);
+    assert_null(dcd_pool_begin_slab(&books, 1, 128 * DCP_MIB + 1));
+    struct dcd_slab *larger = grow(&books, 64 * DCP_MIB + 1), *smaller = grow(&books, 1);
+    assert_int_equal(larger->memory.size, 128 * DCP_MIB);
+    assert_int_equal(smaller->memory.size, 32 * DCP_MIB);
+    assert_true(dcd_pool_alloc(&books, 1, 1, &small));
+    assert_true(dcd_pool_alloc(&books, 1, 128 * DCP_MIB, &large));
+    assert_false(dcd_pool_alloc(&books, 1, 32 * DCP_MIB, &refused));
+    assert_int_equal(dcd_pool_limit(&books), 128 * DCP_MIB);
+    dcd_pool_free(&large);
+    assert_ptr_equal(dcd_pool_begin_slab(&books, 2, 100 * DCP_MIB), larger);
+    assert_int_equal(dcd_pool_limit(&books), 128 * DCP_MIB);
+    dcd_pool_end_slab(&books, true);
+    dcd_pool_destroy(&books);
+
+    /* Small slabs can leave no room for a large one, and plans must then know it. */
+    dcd_pool_init(&books, NULL, 255 * DCP_MIB);
+    books.clients = 1;
+    for (int i = 0; i < 6; i++)
+        grow(&books, 1);
+    assert_int_equal(dcd_pool_limit(&books), 32 * DCP_MIB);
+    dcd_pool_destroy(&books);
+}
+
 TEST(an_unknown_device_is_named) {
     struct dcp_error outcome = {.status = DC_PENDING};
     int32_t index = 0;
@@ -489,6 +528,7 @@ int main(void) {
         cmocka_unit_test(an_import_cannot_claim_more_than_there_is),
         cmocka_unit_test(scratch_is_pinned_until_it_is_unpinned),
         cmocka_unit_test(the_pool_is_bounded_and_cleared_between_users),
+        cmocka_unit_test(slabs_grow_with_what_is_asked_for),
         cmocka_unit_test(an_unknown_device_is_named),
         cmocka_unit_test(a_fault_fails_every_later_job_and_is_reported),
     };

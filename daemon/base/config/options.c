@@ -87,7 +87,8 @@ const struct dcd_option dcd_options[] = {
              "Otherwise data between them goes through the host."},
     {UNDER(cuda, pool_bytes, size), .fallback = "256MiB", .least = DCP_MIB, .most = 64 * DCP_GIB,
      .help = "The most memory that the daemon allocates on each GPU, beyond its context. It takes "
-             "1MiB at first and then 32MiB at a time. What does not fit goes through the host."},
+             "1MiB at first and then 32MiB to 256MiB at a time. What does not fit goes through the "
+             "host."},
 
     {UNDER(history, archive_bytes, size), .fallback = "4MiB", .most = DCP_GIB, .is_live = true,
      .help = "Memory for the last operations of groups that have ended, which dcctl history and "

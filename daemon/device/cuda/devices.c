@@ -249,6 +249,10 @@ static void on_slab_cleared(void *pool, const struct dcp_error *error) {
     dcd_pool_end_slab(pool, !error);
 }
 
+uint64_t dcd_device_pool_limit(const struct dcd_devices *devices, int32_t index) {
+    return is_known(devices, index) ? dcd_pool_limit(&devices->pools[index]) : 0;
+}
+
 bool dcd_device_alloc(struct dcd_devices *devices, int32_t index, uint32_t user, uint64_t size,
                       struct dcd_pool_buffer *buffer) {
     struct dcd_pool *pool = is_known(devices, index) ? &devices->pools[index] : NULL;
@@ -256,7 +260,7 @@ bool dcd_device_alloc(struct dcd_devices *devices, int32_t index, uint32_t user,
         return false;
     if (dcd_pool_alloc(pool, user, size, buffer))
         return true;
-    struct dcd_slab *slab = dcd_pool_begin_slab(pool, user);
+    struct dcd_slab *slab = dcd_pool_begin_slab(pool, user, size);
     struct dcd_request *request =
         slab ? new_request(devices, DCD_CLEAR_SLAB, on_slab_cleared, pool) : NULL;
     if (request) {

@@ -173,7 +173,7 @@ static dc_status clear_slab(struct dcd_gpu_thread *self, struct dcd_device_memor
     struct dcd_import *import = slab->handle;
     DCP_TRY(need_context(self, error));
     if (!import)
-        DCP_TRY(dcd_import_allocate_slab(self->gpu, &self->imports, &import, error));
+        DCP_TRY(dcd_import_allocate_slab(self->gpu, &self->imports, slab->size, &import, error));
     *slab = memory_of(import);
     DCP_TRY(DCP_CUDA(error, cuMemsetD8Async, import->address, 0, import->size, NULL));
     return DCP_CUDA(error, cuStreamSynchronize, NULL);

@@ -39,7 +39,7 @@ struct dcd_request {
         /* It goes to each peer device that maps the memory, and then back to its own. NULL when
          * done. */
         struct dcd_import *unimport;
-        struct dcd_device_memory *slab; /* allocated first, if it has no handle */
+        struct dcd_device_memory *slab; /* allocated first with its size, if it has no handle */
         struct dcd_device_job job;
         struct {
             char *start;

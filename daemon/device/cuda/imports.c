@@ -85,7 +85,7 @@ static dc_status open_memory(const struct dcd_gpu *gpu, struct dcd_import *impor
     if (import->what.kind == DCP_ARENA_CUDA_FD)
         return open_descriptor(gpu, import, fd, error);
     /* The kind of memory that every version of UCX and of GPUDirect takes. */
-    import->size = DCD_SLAB_BYTES;
+    import->size = import->what.size;
     return DCP_CUDA(error, cuMemAlloc, &import->address, import->size);
 }
 
@@ -143,10 +143,10 @@ dc_status dcd_import_open(struct dcd_gpu *gpu, struct dcp_list *imports,
     return add_import(gpu, imports, what, fd, import, error);
 }
 
-dc_status dcd_import_allocate_slab(struct dcd_gpu *gpu, struct dcp_list *imports,
+dc_status dcd_import_allocate_slab(struct dcd_gpu *gpu, struct dcp_list *imports, uint64_t size,
                                    struct dcd_import **import, struct dcp_error *error) {
-    return add_import(gpu, imports, &(struct dcp_arena_add){.kind = DCD_ARENA_SLAB}, -1, import,
-                      error);
+    struct dcp_arena_add what = {.kind = DCD_ARENA_SLAB, .size = size};
+    return add_import(gpu, imports, &what, -1, import, error);
 }
 
 int32_t dcd_import_next_holder(const struct dcd_import *import) {

@@ -9,8 +9,6 @@
 
 #include "daemon/device/cuda/gpu.h"
 
-#define DCD_SLAB_BYTES (32 * DCP_MIB)
-
 /* Beyond dcp_arena_kind. */
 #define DCD_ARENA_SLAB UINT32_MAX
 
@@ -36,7 +34,7 @@ static inline struct dcd_import *dcd_import_neighbour(const struct dcd_import *i
 dc_status dcd_import_open(struct dcd_gpu *gpu, struct dcp_list *imports,
                           const struct dcp_arena_add *what, int fd, struct dcd_import **import,
                           struct dcp_error *error);
-dc_status dcd_import_allocate_slab(struct dcd_gpu *gpu, struct dcp_list *imports,
+dc_status dcd_import_allocate_slab(struct dcd_gpu *gpu, struct dcp_list *imports, uint64_t size,
                                    struct dcd_import **import, struct dcp_error *error);
 
 /* Drops a reference. False if that was the block's last and peers have yet to let go; call it

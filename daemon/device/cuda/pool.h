@@ -1,6 +1,6 @@
-/* The allocator of one device's pool, on the loop's thread. The pool grows by slabs. Each serves
- * one user, and is cleared before it serves another, since the padding in a peer buffer is sent
- * over the network along with the data. */
+/* The allocator of one device's pool, on the loop's thread. The pool grows by slabs, whose sizes
+ * are powers of 2. Each serves one user, and is cleared before it serves another, since the padding
+ * in a peer buffer is sent over the network along with the data. */
 #ifndef DCD_CUDA_POOL_H
 #define DCD_CUDA_POOL_H
 
@@ -16,9 +16,10 @@ struct dcd_slab {
 };
 
 struct dcd_pool {
-    struct dcp_list slabs;
-    uint64_t room;               /* for more slabs */
+    struct dcp_list slabs;       /* the smallest first */
+    uint64_t room;               /* in bytes, for more slabs */
     struct dcd_slab *unfinished; /* being allocated or cleared, and on no list */
+    uint64_t unfinished_size;    /* a copy, since the device's thread writes that slab's `memory` */
     uint64_t retry_at;           /* after a failure to grow */
     uint64_t clients;
     struct dcd_devices *devices;
@@ -29,8 +30,12 @@ bool dcd_pool_alloc(struct dcd_pool *pool, uint32_t user, uint64_t size,
                     struct dcd_pool_buffer *buffer);
 void dcd_pool_free(const struct dcd_pool_buffer *buffer);
 
-/* A slab to allocate or clear for `user`, or NULL. Follow it with dcd_pool_end_slab. */
-struct dcd_slab *dcd_pool_begin_slab(struct dcd_pool *pool, uint32_t user);
+/* The size of the largest slab that it has or may yet get. 0 if there is none. */
+uint64_t dcd_pool_limit(const struct dcd_pool *pool);
+
+/* A slab of at least `size` bytes to allocate or clear for `user`, or NULL. Follow it with
+ * dcd_pool_end_slab. */
+struct dcd_slab *dcd_pool_begin_slab(struct dcd_pool *pool, uint32_t user, uint64_t size);
 void dcd_pool_end_slab(struct dcd_pool *pool, bool cleared);
 
 /* Gives the device its memory back, once it has no clients. */
