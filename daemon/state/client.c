@@ -177,6 +177,15 @@ void dcd_client_lose_member(struct dcd_client *client, struct dcd_member *member
     start_settling(client);
 }
 
+const struct dcd_member *dcd_client_largest_membership(struct dcd_client *client) {
+    if (client->largest)
+        return client->largest;
+    DCP_EACH (struct dcd_member, member, &client->members)
+        if (!client->largest || member->group->join.ranks > client->largest->group->join.ranks)
+            client->largest = member;
+    return client->largest;
+}
+
 void dcd_client_forget_member(struct dcd_client *client) {
     client->groups--;
     stop_watching_if_done(client);

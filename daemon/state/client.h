@@ -44,6 +44,7 @@ struct dcd_client {
     /* What it has. */
     int32_t device; /* or DCP_ON_HOST */
     struct dcp_list arenas, members;
+    const struct dcd_member *largest; /* see dcd_client_largest_membership; NULL after a change */
     struct dcd_index arenas_by_id, members_by_handle;
     struct dcp_list joins; /* of dcd_join */
     uint64_t last_job;     /* that it joined; between two groups, its only trace of being in one */
@@ -80,6 +81,10 @@ void dcd_client_release(struct dcd_client *client);
  * become void once that has ended. */
 void dcd_client_lose_member(struct dcd_client *client, struct dcd_member *member);
 void dcd_client_on_process_ended(struct dcd_client *client);
+
+/* Its member in the group with the most ranks, and of several the earliest. NULL if it is in none.
+ * It may have thousands of groups and of streams, so the answer is kept until its groups change. */
+const struct dcd_member *dcd_client_largest_membership(struct dcd_client *client);
 
 /* For a member that is about to be freed. */
 void dcd_client_forget_member(struct dcd_client *client);

@@ -194,6 +194,7 @@ void dcd_group_add_member(struct dcd_group *group, uint32_t local_rank, struct d
     member->left = false;
     dcd_client_ref(client);
     dcp_list_append(&client->members, &member->link);
+    client->largest = NULL;
     group->collectives->engine.board.cursors[local_rank].doorbell = client->doorbell_arena;
     struct dcp_board_header *header = group->roster.control;
     snprintf(header->old_member, sizeof header->old_member, "%s", group->old_member);
@@ -288,6 +289,7 @@ void dcd_member_leave(struct dcd_member *member, enum dcd_leaving how) {
         continue;
     member->left = true;
     dcp_list_remove(&member->link);
+    member->client->largest = NULL;
     if (member->handle)
         dcd_index_remove(&member->client->members_by_handle, &member->by_handle);
     group->present--;

@@ -49,6 +49,16 @@ def samples(text: str) -> dict[str, float]:
     return {name: float(value) for name, value in re.findall(r"^([^#].*) (\S+)$", text, re.M)}
 
 
+def test_a_stream_is_named_after_the_largest_of_many_groups(node: Cluster) -> None:
+    job = node.launch(scenario("a_stream_among_many_groups"), 2)
+    for point in "joined", "left":
+        job.reach(point)
+        rows = dcctl_on(node).json("streams")["streams"]
+        assert {row["pid"]: row["rank"] for row in rows} == {job[0].pid: 0, job[1].pid: 1}
+        job.resume()
+    job.finish()
+
+
 def test_streams_and_ops_show_what_is_queued(cluster: Cluster) -> None:
     dcctl = dcctl_on(cluster)
     assert (dcctl.run("streams").stdout, dcctl.run("ops").stdout) == (

@@ -28,12 +28,12 @@ static uint64_t age(uint64_t time) {
     return now - dcp_min(now, time);
 }
 
-typedef void queue_visitor(struct dcd_node_report *report, const struct dcd_client *client,
+typedef void queue_visitor(struct dcd_node_report *report, struct dcd_client *client,
                            const struct dcp_queue_copy *queue);
 
 static bool visit_queue(struct dcd_walk *walk, queue_visitor *visit) {
     struct dcd_node_report *report = dcd_node_report_of(walk);
-    const struct dcd_client *client = DCD_WALK_AT(struct dcd_client, walk, &walk->dcd->clients);
+    struct dcd_client *client = DCD_WALK_AT(struct dcd_client, walk, &walk->dcd->clients);
     if (!client || !has_room(report))
         return false;
     const struct dcp_wait_table *wait_table = dcd_client_wait_table(client);
@@ -49,21 +49,6 @@ static bool visit_queue(struct dcd_walk *walk, queue_visitor *visit) {
 }
 
 /* ---- Streams */
-
-/* A client may have thousands, but it splits them from those that it joined first. */
-#define MOST_COMPARED 256
-
-static const struct dcd_member *largest_membership(const struct dcd_client *client) {
-    const struct dcd_member *largest = NULL;
-    unsigned compared = 0;
-    DCP_EACH (struct dcd_member, member, &client->members) {
-        if (!largest || member->group->join.ranks > largest->group->join.ranks)
-            largest = member;
-        if (++compared == MOST_COMPARED)
-            break;
-    }
-    return largest;
-}
 
 static void describe_hold(const struct dcd_client *client, const struct dcp_queue_copy *queue,
                           char *text, size_t size) {
@@ -83,12 +68,12 @@ static void describe_hold(const struct dcd_client *client, const struct dcp_queu
 }
 
 /* A blocked thread stands for a host context's null stream, which is the calling thread. */
-static void add_stream(struct dcd_node_report *report, const struct dcd_client *client,
+static void add_stream(struct dcd_node_report *report, struct dcd_client *client,
                        const struct dcp_queue_copy *queue) {
     bool stream = queue->role == DCP_QUEUE_STREAM;
     if (!stream && !(queue->role == DCP_QUEUE_THREAD && queue->wait_state.since))
         return;
-    const struct dcd_member *member = largest_membership(client);
+    const struct dcd_member *member = dcd_client_largest_membership(client);
     char hold[256] = "";
     describe_hold(client, queue, hold, sizeof hold);
     cJSON *row = cJSON_CreateObject();
@@ -157,7 +142,7 @@ static void add_posted(struct dcd_walk *walk, struct dcd_channel *channel, uint3
     }
 }
 
-static void add_queued(struct dcd_node_report *report, const struct dcd_client *client,
+static void add_queued(struct dcd_node_report *report, struct dcd_client *client,
                        const struct dcp_queue_copy *queue) {
     for (uint32_t i = 0; i < queue->wait_state.count; i++) {
         const struct dcp_item *item = &queue->items[i];

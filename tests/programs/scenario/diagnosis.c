@@ -222,6 +222,18 @@ DRIVEN(streams_behind_a_late_rank) {
     OK(dc_stream_sync(context, second));
 }
 
+/* Each rank is rank 0 of hundreds of groups, and joins the only larger one after them. */
+DRIVEN(a_stream_among_many_groups) {
+    new_stream();
+    for (int i = 0; i < 300; i++)
+        solo_group();
+    dc_group *first = world;
+    world = new_group("last");
+    pause_at("joined");
+    dc_group_destroy(first);
+    pause_at("left");
+}
+
 /* Twelve steps, for each of which the last rank is late. Each has a sum on a stream, and then a
  * send and a receive in one batch. The job pauses after them. */
 DRIVEN(steps_with_a_straggler) {
