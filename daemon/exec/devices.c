@@ -90,7 +90,8 @@ static bool take_pool_buffer(struct dcd_op *op, int32_t device) {
     const struct dcd_group *group = op->channel->group;
     struct dcd *dcd = group->dcd;
     struct dcd_pool_buffer *buffer = &op->pools->buffers[device];
-    if (!dcd_device_alloc(dcd->devices, device, group->uid, dcp_plan_scratch_size(op->run.plan),
+    /* For a full pipeline, since the nodes may yet agree on more rounds. */
+    if (!dcd_device_alloc(dcd->devices, device, group->uid, DCP_PIPELINE * op->run.plan->scratch,
                           buffer))
         return false;
     op->pools->addresses[device] = buffer->address;

@@ -398,15 +398,35 @@ static uint32_t list_devices(const struct dcp_draft *draft, int32_t devices[DCP_
     return found;
 }
 
-/* A move that has the links to itself is cut into a slice for each device. Any other runs where it
- * has only one operand, so that the many moves of a collective keep all devices busy. */
+/* Among several pools, the only one that the move fills or reads. Else DCP_ON_HOST. */
+static int32_t only_pool(const struct dcp_builder *builder, const struct dcp_draft *draft) {
+    int32_t pool = DCP_ON_HOST;
+    if (dcp_pool_count(&builder->operation->topology) < 2)
+        return DCP_ON_HOST;
+    for (uint32_t i = 0; i < draft->source_count + draft->target_count; i++) {
+        const struct dcp_operand *operand = operand_of(draft, i);
+        if (operand->store != DCP_SCRATCH)
+            continue;
+        if (pool != DCP_ON_HOST && pool != operand->device)
+            return DCP_ON_HOST;
+        pool = operand->device;
+    }
+    return pool;
+}
+
+/* A move that has the links to itself is cut into a slice for each device. Any other runs beside
+ * its pool, since the pools have equal shares, or else where it has only one operand. So the many
+ * moves of a collective keep all devices busy. */
 static void assign_on_devices(struct dcp_builder *builder, struct dcp_draft draft) {
     int32_t devices[DCP_PEER_DEVICES];
     uint32_t count = list_devices(&draft, devices);
     uint64_t parts =
         draft.divisible ? dcp_min(count, traffic(&draft) / builder->tuning->device_part_bytes) : 0;
     if (parts < 2) {
-        if (draft.source_count == 1)
+        int32_t pool = only_pool(builder, &draft);
+        if (pool != DCP_ON_HOST)
+            draft.device = pool;
+        else if (draft.source_count == 1)
             draft.device = devices[0];
         else if (draft.targets[0].store == DCP_USER)
             draft.device = draft.targets[0].device;
