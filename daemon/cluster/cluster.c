@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define PORT_CHECK_MS 2000
 #define SPARE_CONNECTIONS 64 /* that have not proved the key, beyond one for each node */
 
 void dcd_cluster_unref(struct dcd_cluster *cluster) {
@@ -46,6 +47,36 @@ uint64_t dcd_cluster_hash_nodes(const struct dcd_cluster *cluster, size_t count)
         for (const char *c = dcd_config_host_name(cluster->config, host); *c; c++)
             hash = dcp_hash(hash + host, (unsigned char)*c);
     return hash << 16 | count;
+}
+
+/* ---- The fabric's ports and links */
+
+/* To the others it looks like a restart, after which they expect nothing of the old workers. */
+void dcd_cluster_check_ports(struct dcd_cluster *cluster) {
+    if (uv_now(cluster->loop) < cluster->ports_checked_ms + PORT_CHECK_MS)
+        return;
+    cluster->ports_checked_ms = uv_now(cluster->loop);
+    if (!dcd_fabric_renew(cluster->fabric))
+        return;
+    dcd_log(DCD_INFO, "a network port has come up, so the links to other nodes are made anew");
+    randombytes_buf(&cluster->incarnation, sizeof cluster->incarnation);
+    DCP_EACH (struct dcd_connection, connection, &cluster->connections)
+        dcd_connection_close(connection);
+    for (uint32_t host = 0; host < cluster->peer_count; host++)
+        if (host != cluster->self && dcd_config_has_host(cluster->config, host))
+            dcd_peer_lose(&cluster->peers[host], "this node has a new port", DCD_DEBUG);
+}
+
+/* Each node tries its rails with the next one, so that no node is tried by all. */
+void dcd_cluster_on_spoken(struct dcd_peer *peer) {
+    const struct dcd_cluster *cluster = peer->cluster;
+    uint32_t next = cluster->self;
+    do
+        next = (next + 1) % cluster->peer_count;
+    while (next != cluster->self && !dcd_config_has_host(cluster->config, next));
+    peer->has_spoken = true;
+    if (peer->host == next)
+        dcd_fabric_survey(cluster->fabric, next);
 }
 
 /* ---- Taking calls */
@@ -163,8 +194,10 @@ dc_status dcd_cluster_open(const struct dcd_cluster_options *options, struct dcd
         return dcp_fail(
             error, DC_ERR_PERMISSION,
             "listening beyond loopback needs cluster.key_file; make one with dcctl keygen");
-    DCP_TRY(dcd_fabric_open(options->loop, config, address.interface, options->fabric_handler,
-                            options->context, fabric, error));
+    struct dcd_fabric_options fabric_options = {options->loop,           config,
+                                                options->topology,       address.interface,
+                                                options->fabric_handler, options->context};
+    DCP_TRY(dcd_fabric_open(&fabric_options, fabric, error));
     cluster->fabric = *fabric;
     DCP_TRY(listen_at(cluster, options->activated, &address, error));
     dcd_cluster_follow_config(cluster);

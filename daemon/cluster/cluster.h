@@ -25,6 +25,7 @@ struct dcd_cluster_handler {
 struct dcd_cluster_options {
     uv_loop_t *loop;
     const struct dcd_config *config;
+    const struct dcd_topology *topology;
     int activated; /* a socket that is listening already, or -1 */
     const struct dcd_cluster_handler *handler;
     const struct dcd_fabric_handler *fabric_handler;

@@ -143,7 +143,8 @@ static uint64_t most_endpoints(const struct dcd_connection *connection) {
 
 static const char *send_address(struct dcd_connection *connection) {
     size_t size = 0, prefix = version_of(connection) > 1 ? sizeof(struct dcd_session_report) : 0;
-    const void *address = dcd_fabric_address(connection->cluster->fabric, &size);
+    const void *address =
+        dcd_fabric_address(connection->cluster->fabric, version_of(connection), &size);
     connection->offered = report_on(connection->peer);
     connection->offered.endpoints = most_endpoints(connection);
     char *body = malloc(prefix + size);
@@ -214,8 +215,8 @@ static const char *begin_session(struct dcd_connection *connection, const void *
         dcd_peer_lose(peer, "it had given this node up", DCD_WARNING);
         peer->connection = connection;
     }
-    if (!dcd_fabric_connect(cluster->fabric, peer->host, address, size))
-        return "out of memory";
+    if (!dcd_fabric_connect(cluster->fabric, peer->host, version_of(connection), address, size))
+        return "its data address is malformed, or this daemon is out of memory";
     if (peer->incarnation != connection->theirs.incarnation)
         dcd_fabric_forget(cluster->fabric, peer->host);
     if (peer->was_up && peer->incarnation != connection->theirs.incarnation)
@@ -231,6 +232,8 @@ static const char *begin_session(struct dcd_connection *connection, const void *
     peer->up = peer->was_up = true;
     dcd_session_begin(&peer->session, session_id(connection));
     become_linked(connection);
+    peer->has_spoken = false;
+    dcd_connection_beat(connection, DCD_HEARTBEAT);
     dcd_log(DCD_INFO, "linked with %s", dcd_peer_name(peer));
     cluster->handler->up(cluster->context, peer->host);
     return NULL;
@@ -261,6 +264,8 @@ void dcd_connection_beat(struct dcd_connection *connection, enum dcd_peer_type t
 static bool on_message(struct dcd_connection *connection, uint32_t type, void *body, size_t size) {
     struct dcd_cluster *cluster = connection->cluster;
     struct dcd_peer *peer = connection->peer;
+    if (!peer->has_spoken)
+        dcd_cluster_on_spoken(peer);
     if (type != DCD_PING && type != DCD_HEARTBEAT) {
         if (dcd_session_count(&peer->session, size))
             dcd_connection_beat(connection, DCD_HEARTBEAT);

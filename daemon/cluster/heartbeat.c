@@ -53,6 +53,7 @@ static void on_timer(uv_timer_t *timer) {
             dcd_peer_lose(peer, "its link broke, and has been down for cluster.peer_timeout",
                           DCD_WARNING);
     }
+    dcd_cluster_check_ports(cluster);
     cluster->next_heartbeat = now + period;
     uv_timer_start(timer, on_timer, period, 0);
 }

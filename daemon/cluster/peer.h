@@ -52,6 +52,7 @@ struct dcd_peer {
     uint32_t host;
     struct dcd_connection *connection;
     bool up, was_up;
+    bool has_spoken; /* in this session, which shows that it has begun there too */
     struct dcd_session session;
     struct dcd_silence silence; /* while it is up without a link */
     struct dcd_dialer dialer;
@@ -74,6 +75,7 @@ struct dcd_cluster {
     uv_tcp_t servers[DCD_MAX_ADDRESSES];
     uv_timer_t heartbeat;
     uint64_t next_heartbeat, period_ms;
+    uint64_t ports_checked_ms;
     uv_idle_t flusher; /* active while links have queued frames */
     struct dcp_list connections;
     size_t connection_count;
@@ -92,13 +94,19 @@ static inline const char *dcd_peer_name(const struct dcd_peer *peer) {
 }
 
 static inline uint64_t dcd_cluster_timeout_ms(const struct dcd_cluster *cluster) {
-    return cluster->config->cluster.peer_timeout / DCP_MILLISECOND;
+    return dcd_config_peer_timeout_ms(cluster->config);
 }
 
 /* ---- cluster.c */
 
 void dcd_cluster_unref(struct dcd_cluster *cluster);
 uint64_t dcd_cluster_hash_nodes(const struct dcd_cluster *cluster, size_t count);
+
+/* Starts to use the ports that have come up, if no job would suffer. */
+void dcd_cluster_check_ports(struct dcd_cluster *cluster);
+
+/* A peer has begun its session. */
+void dcd_cluster_on_spoken(struct dcd_peer *peer);
 
 /* Logs why there is no link, unless that is what was logged last. */
 void dcd_log_trouble(char last[DCD_TROUBLE_SIZE], const char *who, const char *cause,

@@ -2,8 +2,8 @@
 
 #include "daemon/exec/offload.h"
 #include "daemon/exec/poller.h"
+#include "daemon/exec/pools.h"
 #include "daemon/exec/scratch.h"
-#include "daemon/fabric/fabric.h"
 #include "daemon/state/arena.h"
 
 #include <stdlib.h>
@@ -65,9 +65,9 @@ static struct survey survey_buffers(const struct dcp_operation *operation) {
  * MPS, that kernel would have to wait for a time slice behind the rank's own. */
 static bool suits_pool(const struct dcd_op *op, int32_t device) {
     const struct dcd *dcd = op->channel->group->dcd;
-    return !op->exchange || (dcd_fabric_takes_devices(dcd->fabric) &&
-                             (op->run.operation.placement->local_ranks > 1 ||
-                              dcd_device_has_mps(dcd->devices, device)));
+    return !op->exchange ||
+           (dcd_pools_reach_nodes(op->channel) && (op->run.operation.placement->local_ranks > 1 ||
+                                                   dcd_device_has_mps(dcd->devices, device)));
 }
 
 static uint32_t choose_pools(const struct dcd_op *op) {
@@ -95,10 +95,7 @@ static bool take_pool_buffer(struct dcd_op *op, int32_t device) {
                           buffer))
         return false;
     op->pools->addresses[device] = buffer->address;
-    if (op->exchange && dcd_device_expose(dcd->devices, buffer))
-        op->registration =
-            dcd_fabric_register(dcd->fabric, buffer->slab->address, buffer->slab->size);
-    return !op->exchange || op->registration;
+    return !op->exchange || dcd_pool_expose(dcd, buffer);
 }
 
 /* Asks every pool even if one has no room, so that they all grow at once. */
@@ -114,7 +111,6 @@ static bool take_pool_buffers(struct dcd_op *op) {
 
 static dc_status plan_without_pool(struct dcd_op *op, uint64_t rounds, struct dcp_error *error) {
     dcd_op_free_pools(op);
-    op->registration = NULL;
     op->avoids_pool = true;
     op->run.operation.topology.pools = 0;
     op->run.pool_limit = 0;

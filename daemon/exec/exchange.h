@@ -2,8 +2,8 @@
  *
  * Once its ranks have all posted, each node tells all the others what they mean to do. That is the
  * agreement. It is also the first credit: the right to send DCP_PIPELINE rounds. Then the daemon
- * runs the plan's sends and receives. Data lands only in the scratch, so a transfer never holds up
- * a client's memory. */
+ * runs the plan's sends and receives. Only a transfer that can be stopped at once lands in a rank's
+ * buffer, so that no peer can hold up the report of a failure. */
 #ifndef DCD_EXEC_EXCHANGE_H
 #define DCD_EXEC_EXCHANGE_H
 
@@ -31,6 +31,9 @@ dc_status dcd_exchange_start(struct dcd_op *op, struct dcp_error *error);
 
 /* Sends what is ready, and publishes what has arrived. True if anything moved. */
 bool dcd_exchange_advance(struct dcd_op *op);
+
+/* For an operation that is given up. Its transfers over the rails then end soon. */
+void dcd_exchange_cancel(struct dcd_op *op);
 
 /* Whether something that an operation needs from that node has yet to arrive. */
 bool dcd_exchange_awaits(const struct dcd_channel *channel, uint64_t sequence, uint32_t node);

@@ -76,20 +76,20 @@ void dcd_fairness_remove_group(const struct dcd_group *group) {
 
 /* However large the chunks, two fit, so that one travels while the other is acknowledged. */
 static uint64_t weight_of(const struct dcd_send *send) {
-    return dcp_min(send->size, WINDOW_BYTES / 2);
+    return dcp_min(send->transfer->size, WINDOW_BYTES / 2);
 }
 
 static bool has_room(const struct dcd *dcd, const struct dcd_send *send) {
     bool alone = dcd->fairness->by_host[send->transfer->host].count == 1;
     return !dcd->fairness->held[send->transfer->host] &&
-           (alone || send->size == 0 || send->window->in_flight < WINDOW_BYTES);
+           (alone || send->transfer->size == 0 || send->window->in_flight < WINDOW_BYTES);
 }
 
 /* The send may be done, and freed, before this returns. */
 static void start_send(struct dcd *dcd, struct dcd_send *send) {
     send->window->in_flight += weight_of(send);
     if (dcd->fabric)
-        dcd_fabric_send(dcd->fabric, send->transfer, send->header_size, send->payload, send->size);
+        dcd_fabric_send(dcd->fabric, send->transfer, send->header_size);
     else
         send->transfer->done(send->transfer, false);
 }
@@ -97,10 +97,17 @@ static void start_send(struct dcd *dcd, struct dcd_send *send) {
 void dcd_fairness_send(const struct dcd_group *group, struct dcd_send *send) {
     send->window = find_window(group, send->transfer->host);
     assert(send->window);
-    if ((send->size == 0 || dcp_list_empty(&send->window->queue)) && has_room(group->dcd, send))
+    if ((send->transfer->size == 0 || dcp_list_empty(&send->window->queue)) &&
+        has_room(group->dcd, send))
         start_send(group->dcd, send);
     else
         dcp_list_append(&send->window->queue, &send->link);
+}
+
+void dcd_fairness_cancel(struct dcd_send *send) {
+    dcp_list_remove(&send->link);
+    send->window = NULL;
+    send->transfer->done(send->transfer, false);
 }
 
 static void make_ready(struct dcd *dcd, struct dcd_send_window *window) {

@@ -13,8 +13,6 @@ struct dcd_send {
     struct dcp_list link;
     struct dcd_transfer *transfer;
     size_t header_size;
-    const void *payload;
-    size_t size;
     struct dcd_send_window *window;
 };
 
@@ -26,6 +24,9 @@ void dcd_fairness_remove_group(const struct dcd_group *group);
 
 /* Gives it to the fabric now, or when the window of the group's job has room. */
 void dcd_fairness_send(const struct dcd_group *group, struct dcd_send *send);
+
+/* For one that is yet to be given to the fabric. Its window becomes NULL, and it is done. */
+void dcd_fairness_cancel(struct dcd_send *send);
 
 /* For the transfer's `done`. */
 void dcd_fairness_on_sent(struct dcd *dcd, const struct dcd_send *send);

@@ -86,7 +86,7 @@ struct dcd_arena *dcd_offload_find_arena(struct dcd_op *op, uint32_t local_rank,
 /* Whether the daemon reads or writes more than a little of the ranks' own buffers. */
 static bool touches_buffers(const struct dcp_run *run) {
     DCP_EACH_STEP (step, run->plan)
-        if (step->kind == DCP_STEP_SEND && step->moves.count)
+        if (dcp_step_is_transfer(step) && step->moves.count)
             return true;
     return run->flags & DCP_DELEGATED && run->plan->rounds > 1;
 }
@@ -95,7 +95,8 @@ static bool touches_buffers(const struct dcp_run *run) {
  * rather than the daemon's. */
 static dc_status check_committed(struct dcd_op *op, uint32_t local_rank, struct dcp_error *error) {
     const struct dcp_record *record = op->run.operation.records[local_rank];
-    uint32_t outputs = op->run.flags & DCP_DELEGATED ? record->buffers[DCP_OUT] : 0;
+    bool writes = op->run.flags & DCP_DELEGATED || op->run.channel->roster->version > 1;
+    uint32_t outputs = writes ? record->buffers[DCP_OUT] : 0;
     for (uint32_t i = 0; i < record->buffers[DCP_IN] + outputs; i++) {
         const struct dcp_buffer *buffer = &dcp_record_buffers(record, DCP_IN)[i];
         int64_t low = 0, high = 0;

@@ -379,6 +379,9 @@ bool dcd_ops_advance(struct dcd_channel *channel, uint64_t until) {
         }
         if (!dcd_group_has_failed(group) && !group->dcd->stopping && op->state != DCD_OP_AWAITED)
             moved |= advance_op(op);
+        bool given_up = dcd_group_has_failed(group) || group->dcd->stopping || is_orphaned(op);
+        if (given_up && op->exchange)
+            dcd_exchange_cancel(op);
         if (op->in_flight)
             continue;
         bool complete = !dcd_group_has_failed(group) && is_complete(op);
@@ -389,7 +392,7 @@ bool dcd_ops_advance(struct dcd_channel *channel, uint64_t until) {
                                op->run.sequence);
             dcp_channel_fence_and_wake(&channel->engine, false);
         }
-        if (complete || dcd_group_has_failed(group) || group->dcd->stopping || is_orphaned(op)) {
+        if (complete || given_up) {
             free_op(op);
             moved = true;
         }

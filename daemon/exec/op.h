@@ -34,8 +34,7 @@ struct dcd_op {
     size_t arena_count;
     uint32_t region;            /* of the board's scratch */
     struct dcd_op_pools *pools; /* the scratch on devices that it uses instead, or NULL */
-    struct dcd_registration *registration; /* of that, with the fabric */
-    bool avoids_pool;                      /* since a pool has had no room for it */
+    bool avoids_pool;           /* since a pool has had no room for it */
 
     /* The modules' own state. */
     struct dcd_exchange *exchange; /* NULL on one node */

@@ -23,7 +23,7 @@ struct path {
         CLOSED
     } state;
     uint64_t pause_ms, due; /* for how long it is suspect, and until when */
-    char cause[64];
+    char cause[160];
     unsigned opening; /* the parts that its handshake has left, or 0 if none is under way */
     uint64_t part_ends;
     unsigned attempts; /* since a handshake last succeeded */
@@ -83,7 +83,7 @@ static void hold_if_unusable(struct dcd *dcd, uint32_t host) {
 /* ---- Closing */
 
 static void give_up(struct dcd *dcd, uint32_t host) {
-    char cause[128];
+    char cause[192];
     snprintf(cause, sizeof cause, "its data path failed (%s)", dcd->reconnect->paths[host].cause);
     dcd_peer_give_up(dcd->cluster, host, cause);
 }
@@ -117,8 +117,14 @@ static bool close_path(struct dcd *dcd, uint32_t host) {
 }
 
 static void grant_part(struct dcd *dcd, struct path *path) {
-    path->part_ends =
-        uv_now(dcd->loop) + dcd->config.cluster.peer_timeout / DCP_MILLISECOND / OPENING_PARTS;
+    path->part_ends = uv_now(dcd->loop) + dcd_config_peer_timeout_ms(&dcd->config) / OPENING_PARTS;
+}
+
+/* The connection is that of the main rail. */
+static void suspect(struct dcd *dcd, uint32_t host, const char *cause) {
+    char text[sizeof dcd->reconnect->paths->cause];
+    snprintf(text, sizeof text, "rail %s: %s", dcd_fabric_main_rail(dcd->fabric), cause);
+    dcd_reconnect_on_broken(dcd, host, text);
 }
 
 static void on_timer(uv_timer_t *timer) {
@@ -131,8 +137,7 @@ static void on_timer(uv_timer_t *timer) {
             if (path->opening > 1)
                 path->opening--;
             else
-                dcd_reconnect_on_broken(reconnect->dcd, host,
-                                        "it did not open within cluster.peer_timeout");
+                suspect(reconnect->dcd, host, "it did not open within cluster.peer_timeout");
         }
         if (path->opening)
             next = dcp_min(next, path->part_ends);
@@ -216,7 +221,7 @@ bool dcd_reconnect_on_counts(struct dcd *dcd, uint32_t host, struct dcd_sent_cou
     const struct path *path = &dcd->reconnect->paths[host];
     if (size % sizeof *counts || dcd_peer_version(dcd->cluster, host) < 2)
         return false;
-    dcd_reconnect_on_broken(dcd, host, "as that node reports");
+    suspect(dcd, host, "as that node reports");
     if (path->state != CLOSED && !close_path(dcd, host))
         return true;
     qsort(counts, size / sizeof *counts, sizeof *counts, compare_epochs);

@@ -76,7 +76,9 @@ static struct parcel *create_parcel(struct dcd_channel *channel, uint32_t size,
         return NULL;
     }
     parcel->transfer.done = done;
-    parcel->transfer.registration = NULL;
+    parcel->transfer.memory.owner = 0;
+    parcel->transfer.payload = &parcel->envelope;
+    parcel->transfer.size = sizeof parcel->envelope + size;
     uint32_t other = DCP_PAIR_END(channel->engine.id, has_sender(channel));
     parcel->transfer.host = channel->group->ranks[other].host;
     parcel->transfer.tally = dcd_tally_of(channel->group, other);
@@ -107,11 +109,10 @@ static void send_parcel(struct parcel *parcel, unsigned flags, uint64_t position
                             .sequence = position,
                             .node = channel->engine.placement.node,
                             .flags = (uint8_t)flags};
-    parcel->send = (struct dcd_send){
-        .transfer = &parcel->transfer,
-        .header_size = sizeof(struct dcd_header),
-        .payload = &parcel->envelope,
-        .size = flags == DCD_ENVELOPE ? sizeof parcel->envelope + parcel->size : 0};
+    if (flags != DCD_ENVELOPE)
+        parcel->transfer.size = 0;
+    parcel->send =
+        (struct dcd_send){.transfer = &parcel->transfer, .header_size = sizeof(struct dcd_header)};
     dcd_fairness_send(channel->group, &parcel->send);
 }
 
@@ -204,8 +205,7 @@ static void on_arrived(struct dcd_transfer *transfer, bool ok) {
 }
 
 struct dcd_transfer *dcd_relay_arriving(struct dcd_channel *channel,
-                                        const struct dcd_header *header, size_t size,
-                                        void **payload) {
+                                        const struct dcd_header *header, size_t size) {
     if (header->flags == DCD_CREDIT && has_sender(channel)) {
         take_credit(channel, header->sequence);
         return NULL;
@@ -219,7 +219,6 @@ struct dcd_transfer *dcd_relay_arriving(struct dcd_channel *channel,
     if (!parcel)
         return NULL;
     parcel->position = header->sequence;
-    *payload = &parcel->envelope;
     return &parcel->transfer;
 }
 

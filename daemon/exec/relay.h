@@ -20,8 +20,7 @@ bool dcd_relay_advance(struct dcd_channel *channel);
 
 /* As the fabric's `arriving`, for a header with DCD_ENVELOPE or DCD_CREDIT. */
 struct dcd_transfer *dcd_relay_arriving(struct dcd_channel *channel,
-                                        const struct dcd_header *header, size_t size,
-                                        void **payload);
+                                        const struct dcd_header *header, size_t size);
 
 /* How many envelopes have left the sender's node, or have reached the receiver's ring. */
 uint64_t dcd_relay_count(const struct dcd_channel *channel);

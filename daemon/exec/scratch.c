@@ -38,6 +38,7 @@ struct dcd_scratch {
     struct dcp_list waiting[POOLS]; /* of dcd_op_queue, in the order in which they asked */
     uint64_t last_used;
     bool pinned;
+    uint64_t id; /* as the owner of registrations, which end before its pages change */
     /* What has been charged to the quota. */
     uint64_t region_bytes[DCP_MAX_DEPTH], plan_bytes;
 };
@@ -54,10 +55,12 @@ static uint64_t charged_bytes(const struct dcd_channel *channel) {
     return bytes;
 }
 
-static void refund_quota(struct dcd_channel *channel) {
+/* Its pages are about to go. */
+static void let_go(struct dcd_channel *channel) {
     struct dcd_scratch *scratch = channel->scratch;
     dcd_quota_give(channel->group->dcd, channel->group->uid, DCD_WORKING_BYTES,
                    charged_bytes(channel));
+    dcd_fabric_unregister(channel->group->dcd->fabric, scratch->id);
     memset(scratch->region_bytes, 0, sizeof scratch->region_bytes);
     scratch->plan_bytes = 0;
     dcp_list_remove(&scratch->link);
@@ -76,6 +79,7 @@ bool dcd_scratch_attach(struct dcd_channel *channel) {
     if (!scratch)
         return false;
     scratch->owner = channel;
+    scratch->id = ++channel->group->dcd->last_id;
     dcp_list_init(&scratch->link);
     for (enum pool pool = GENERAL; pool < POOLS; pool++)
         dcp_list_init(&scratch->waiting[pool]);
@@ -88,7 +92,7 @@ void dcd_scratch_detach(struct dcd_channel *channel) {
     if (!owns_scratch(channel))
         return;
     assert(!channel->scratch->regions_in_use);
-    refund_quota(channel);
+    let_go(channel);
     free(channel->scratch);
 }
 
@@ -222,7 +226,7 @@ static void start_trim(struct dcd_channel *channel) {
     /* New operations wait for a region, and so for the end of the trim. */
     channel->scratch->regions_in_use = all_regions(channel);
     dcd_channel_begin_work(channel);
-    refund_quota(channel);
+    let_go(channel);
     dcd_task_start(&trim->work.task, &trimming, channel->group->uid);
 }
 
@@ -327,6 +331,12 @@ static dc_status raise_charge(struct dcd_channel *channel, uint64_t *held, uint6
 dc_status dcd_scratch_charge_region(struct dcd_channel *channel, uint32_t region, uint64_t bytes,
                                     struct dcp_error *error) {
     return raise_charge(channel, &channel->scratch->region_bytes[region], bytes, error);
+}
+
+struct dcd_memory dcd_scratch_memory(const struct dcd_channel *channel, uint32_t region) {
+    return (struct dcd_memory){.owner = channel->scratch->id,
+                               .start = dcp_board_region(&channel->engine.board, region),
+                               .size = channel->scratch->region_bytes[region]};
 }
 
 void dcd_scratch_charge_plans(struct dcd_channel *channel) {

@@ -8,6 +8,7 @@
 #ifndef DCD_EXEC_SCRATCH_H
 #define DCD_EXEC_SCRATCH_H
 
+#include "daemon/fabric/fabric.h"
 #include "daemon/state/group.h"
 
 void dcd_trimmer_init(struct dcd *dcd);
@@ -27,6 +28,9 @@ void dcd_scratch_give_region(struct dcd_channel *channel, uint32_t region);
 /* Before an operation uses the first `bytes` of its region. */
 dc_status dcd_scratch_charge_region(struct dcd_channel *channel, uint32_t region, uint64_t bytes,
                                     struct dcp_error *error);
+
+/* As much of a region as has been charged. */
+struct dcd_memory dcd_scratch_memory(const struct dcd_channel *channel, uint32_t region);
 
 /* After an operation has left its plan in the cache, which is emptied if it passes the quota. */
 void dcd_scratch_charge_plans(struct dcd_channel *channel);

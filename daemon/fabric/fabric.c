@@ -1,426 +1,421 @@
-/* The fabric as UCP active messages. */
-#include "daemon/fabric/fabric.h"
-
+/* The fabric's life, its connections to peers, and the messages that the loop sends itself. */
 #include "daemon/base/log.h"
-#include "daemon/fabric/library.h"
-#include "proto/base/limits.h"
-#include "proto/base/list.h"
-#include "proto/base/util.h"
+#include "daemon/fabric/bulk.h"
+#include "daemon/fabric/paths.h"
+#include "daemon/fabric/probe.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define MESSAGE_ID 0
-#define CLOSING_TURNS 64
 #define MOST_SKIPPED 8 /* endpoints in one handshake, so that its turn stays short */
+#define OPENINGS_IN_A_TURN 4
+#define REPORTS_IN_A_TURN 64
+#define REGISTERED_FOR_MS 5000 /* after their last use */
+#define IDLE_TICK_MS 1000
+#define UNANNOUNCED_MS 1 /* between looks at a worker without events */
 
-struct endpoint {
-    struct dcd_fabric *fabric;
-    ucp_address_t *address;
-    ucp_ep_h ep;
-    bool probed;
-    void *probe;          /* UCX's request for it, until it has been sent */
-    ucs_status_t failure; /* of opening it, which has used up a number all the same */
-    uint32_t connection;  /* how many have been closed */
-    uint64_t opened;      /* to this incarnation of the peer */
-    uint64_t sent, received;
-};
+/* From here on, registered memory and a thread repay the two trips of the offer and the pull. */
+#define SMALLEST_BULK (32 * DCP_KIB)
+/* With one TCP rail nothing is registered or striped, so they only have to keep the loop free. */
+#define SMALLEST_TOTAL_OVER_TCP (4 * DCP_MIB)
 
-struct dcd_registration {
-    struct dcp_list link;
-    void *address;
-    ucp_mem_h memory;
-};
+static void wake(const struct dcd_fabric *fabric) {
+    fabric->options.handler->wake(fabric->options.context);
+}
 
-struct dcd_fabric {
-    uv_poll_t poll;
-    struct dcd_ucx ucx;
-    const struct dcd_fabric_handler *handler;
-    void *context;
-    ucp_context_h ucp;
-    ucp_worker_h worker;
-    ucp_address_t *address;
-    size_t address_size;
-    bool takes_devices;
-    struct dcp_list registrations;
-    struct dcd_transport transports[128]; /* as many as UCX can have */
-    size_t transport_count;
-    size_t host_count;
-    struct endpoint endpoints[];
-};
+void dcd_fabric_break(struct dcd_fabric *fabric, uint32_t host, const char *rail,
+                      const char *cause) {
+    char text[DCD_CAUSE_SIZE];
+    snprintf(text, sizeof text, "rail %s: %s", rail, cause);
+    fabric->options.handler->broken(fabric->options.context, host, text);
+}
 
-static void begin_transfer(struct dcd_fabric *fabric, struct dcd_transfer *transfer) {
-    transfer->fabric = fabric;
-    transfer->connection = fabric->endpoints[transfer->host].connection;
+/* ---- Messages */
+
+void dcd_transfer_begin(struct dcd_transfer *transfer) {
     transfer->tally->unfinished++;
 }
 
-static void complete_transfer(struct dcd_transfer *transfer, ucs_status_t status) {
-    struct dcd_fabric *fabric = transfer->fabric;
-    /* A transfer that our own disconnect has cancelled is no sign of a broken path, and by now
-     * there may be a new connection. */
-    if (status == UCS_OK)
-        transfer->tally->unfinished--;
-    else if (transfer->connection == fabric->endpoints[transfer->host].connection)
-        fabric->handler->broken(fabric->context, transfer->host,
-                                fabric->ucx.ucs_status_string(status));
-    transfer->done(transfer, status == UCS_OK);
+void dcd_transfer_end(struct dcd_transfer *transfer, bool ok) {
+    transfer->tally->unfinished -= ok;
+    transfer->done(transfer, ok);
 }
 
-static void on_sent(void *request, ucs_status_t status, void *argument) {
-    struct dcd_transfer *transfer = argument;
-    transfer->fabric->ucx.ucp_request_free(request);
-    complete_transfer(transfer, status);
+static void on_message_ended(struct dcd_am *am, const char *failure) {
+    dcd_transfer_end(DCP_CONTAINER(am, struct dcd_transfer, am), !failure);
 }
 
-static void on_received(void *request, ucs_status_t status, size_t size, void *argument) {
-    (void)size;
-    on_sent(request, status, argument);
+static struct dcd_am *begin_message(struct dcd_transfer *transfer) {
+    dcd_transfer_begin(transfer);
+    transfer->bulk = NULL;
+    transfer->am = (struct dcd_am){.done = on_message_ended,
+                                   .host = transfer->host,
+                                   .payload = transfer->payload,
+                                   .size = transfer->size};
+    return &transfer->am;
 }
 
-static ucp_request_param_t parameters_for(struct dcd_transfer *transfer) {
-    ucp_request_param_t parameters = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
-                                                      UCP_OP_ATTR_FIELD_USER_DATA |
-                                                      UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-                                      .user_data = transfer,
-                                      .memory_type = UCS_MEMORY_TYPE_HOST};
-    if (transfer->registration) {
-        parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
-        parameters.memory_type = UCS_MEMORY_TYPE_CUDA;
-        parameters.memh = transfer->registration->memory;
-    }
-    return parameters;
+bool dcd_fabric_prefers_rails(const struct dcd_fabric *fabric, uint32_t host, size_t size,
+                              uint64_t total) {
+    uint32_t rails = dcd_fabric_rails_with(fabric, host);
+    bool is_one_over_tcp = !(rails & (rails - 1)) && !(rails & fabric->rdma_rails);
+    return rails && size >= SMALLEST_BULK && (!is_one_over_tcp || total >= SMALLEST_TOTAL_OVER_TCP);
 }
 
-static ucs_status_t on_message(void *argument, const void *header, size_t header_size, void *data,
-                               size_t size, const ucp_am_recv_param_t *arrival) {
-    struct dcd_fabric *fabric = argument;
-    void *payload = NULL;
-    bool is_copied = !(arrival->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV);
-    struct dcd_transfer *transfer =
-        fabric->handler->arriving(fabric->context, header, header_size, size, is_copied, &payload);
-    if (!transfer)
-        return UCS_OK;
-    begin_transfer(fabric, transfer);
-    fabric->endpoints[transfer->host].received += size;
-    if (is_copied) {
-        if (size)
-            memcpy(payload, data, size);
-        complete_transfer(transfer, UCS_OK);
-        return UCS_OK;
-    }
-    ucp_request_param_t parameters = parameters_for(transfer);
-    parameters.cb.recv_am = on_received;
-    ucs_status_ptr_t request =
-        fabric->ucx.ucp_am_recv_data_nbx(fabric->worker, data, payload, size, &parameters);
-    if (!UCS_PTR_IS_PTR(request))
-        complete_transfer(transfer, UCS_PTR_STATUS(request));
-    return UCS_OK;
-}
-
-static void on_endpoint_error(void *argument, ucp_ep_h ep, ucs_status_t status) {
-    (void)ep;
-    struct endpoint *endpoint = argument;
-    struct dcd_fabric *fabric = endpoint->fabric;
-    fabric->handler->broken(fabric->context, (uint32_t)(endpoint - fabric->endpoints),
-                            fabric->ucx.ucs_status_string(status));
-}
-
-static ucs_status_t open_endpoint(struct endpoint *endpoint) {
-    if (endpoint->ep || endpoint->failure != UCS_OK)
-        return endpoint->failure;
-    if (!endpoint->address)
-        return UCS_ERR_NOT_CONNECTED;
-    ucp_ep_params_t parameters = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
-                                                UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                                                UCP_EP_PARAM_FIELD_ERR_HANDLER,
-                                  .address = endpoint->address,
-                                  .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-                                  .err_handler = {on_endpoint_error, endpoint}};
-    endpoint->opened++;
-    endpoint->failure =
-        endpoint->fabric->ucx.ucp_ep_create(endpoint->fabric->worker, &parameters, &endpoint->ep);
-    return endpoint->failure;
-}
-
-static void set_probe(struct endpoint *endpoint, void *request) {
-    struct dcd_fabric *fabric = endpoint->fabric;
-    if (endpoint->probe == request)
-        return;
-    endpoint->probe = request;
-    fabric->handler->opening(fabric->context, (uint32_t)(endpoint - fabric->endpoints),
-                             request != NULL);
-}
-
-static void on_probe_sent(void *request, ucs_status_t status, void *argument) {
-    struct endpoint *endpoint = argument;
-    if (request == endpoint->probe) {
-        if (status != UCS_OK)
-            on_endpoint_error(endpoint, endpoint->ep, status);
-        set_probe(endpoint, NULL);
-    }
-    endpoint->fabric->ucx.ucp_request_free(request);
-}
-
-/* UCX does not tell when its handshake is over, but it sends nothing before that. So the probe is
- * an empty message, which the peer drops. A failure here shows again at the first send. */
-void dcd_fabric_prepare(struct dcd_fabric *fabric, uint32_t host) {
-    struct endpoint *endpoint = &fabric->endpoints[host];
-    if (open_endpoint(endpoint) == UCS_OK && !endpoint->probed) {
-        ucp_request_param_t parameters = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
-                                                          UCP_OP_ATTR_FIELD_USER_DATA,
-                                          .cb.send = on_probe_sent,
-                                          .user_data = endpoint};
-        ucs_status_ptr_t request =
-            fabric->ucx.ucp_am_send_nbx(endpoint->ep, MESSAGE_ID, NULL, 0, NULL, 0, &parameters);
-        endpoint->probed = true;
-        set_probe(endpoint, UCS_PTR_IS_PTR(request) ? request : NULL);
-    }
-    fabric->handler->wake(fabric->context);
-}
-
-void dcd_fabric_send(struct dcd_fabric *fabric, struct dcd_transfer *transfer, size_t header_size,
-                     const void *payload, size_t size) {
-    struct endpoint *endpoint = &fabric->endpoints[transfer->host];
-    begin_transfer(fabric, transfer);
+void dcd_fabric_send(struct dcd_fabric *fabric, struct dcd_transfer *transfer, size_t header_size) {
+    struct dcd_neighbour *neighbour = fabric->neighbours[transfer->host];
     transfer->tally->sent++;
-    ucs_status_t status = open_endpoint(endpoint);
-    if (status != UCS_OK) {
-        complete_transfer(transfer, status);
+    neighbour->sent += transfer->size;
+    if (transfer->memory.owner)
+        dcd_bulk_offer(neighbour, transfer, header_size, false);
+    else
+        dcd_worker_send(fabric->worker, begin_message(transfer), DCD_AM_MESSAGE, transfer->header,
+                        header_size, DCD_AS_UCX_CHOOSES);
+}
+
+struct outgoing_note {
+    struct dcd_am am;
+    struct dcd_note note;
+    char payload[];
+};
+
+static void on_note_sent(struct dcd_am *am, const char *failure) {
+    (void)failure;
+    free(am);
+}
+
+void dcd_note_send(struct dcd_neighbour *neighbour, struct dcd_note note, const void *payload,
+                   size_t size) {
+    struct dcd_fabric *fabric = neighbour->fabric;
+    if (!neighbour->takes_notes)
+        return;
+    struct outgoing_note *outgoing = malloc(sizeof *outgoing + size);
+    if (!outgoing) {
+        dcd_fabric_break(fabric, neighbour->host, fabric->main_rail, "the daemon is out of memory");
         return;
     }
-    ucp_request_param_t parameters = parameters_for(transfer);
-    parameters.cb.send = on_sent;
-    if (transfer->registration) {
-        /* An eager send would copy from the device on this thread, and wait for that. */
-        parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
-        parameters.flags = UCP_AM_SEND_FLAG_RNDV;
-    }
-    endpoint->sent += size;
-    ucs_status_ptr_t request = fabric->ucx.ucp_am_send_nbx(
-        endpoint->ep, MESSAGE_ID, transfer->header, header_size, payload, size, &parameters);
-    if (!UCS_PTR_IS_PTR(request))
-        complete_transfer(transfer, UCS_PTR_STATUS(request));
+    outgoing->am = (struct dcd_am){
+        .done = on_note_sent, .host = neighbour->host, .payload = outgoing->payload, .size = size};
+    outgoing->note = note;
+    outgoing->note.host = (uint32_t)fabric->options.config->cluster.self;
+    if (size)
+        memcpy(outgoing->payload, payload, size);
+    dcd_worker_send(fabric->worker, &outgoing->am, DCD_AM_NOTE, &outgoing->note, sizeof note,
+                    DCD_EAGER);
 }
 
-bool dcd_fabric_takes_devices(const struct dcd_fabric *fabric) {
-    return fabric->takes_devices;
-}
-
-struct dcd_registration *dcd_fabric_register(struct dcd_fabric *fabric, void *address,
-                                             size_t size) {
-    DCP_EACH (struct dcd_registration, known, &fabric->registrations)
-        if (known->address == address)
-            return known;
-    struct dcd_registration *fresh = malloc(sizeof *fresh);
-    if (!fresh)
+static struct dcd_am *on_arriving(void *context, enum dcd_am_kind kind, const void *header,
+                                  size_t header_size, size_t size, bool is_copied) {
+    struct dcd_fabric *fabric = context;
+    struct dcd_note note;
+    if (kind == DCD_AM_NOTE)
+        return is_copied && header_size == sizeof note
+                   ? dcd_bulks_on_note(fabric, memcpy(&note, header, sizeof note), size)
+                   : NULL;
+    struct dcd_transfer *transfer = fabric->options.handler->arriving(
+        fabric->options.context, header, header_size, size, is_copied ? DCD_COPIED : DCD_STREAMED);
+    if (!transfer)
         return NULL;
-    ucp_mem_map_params_t parameters = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
-                                                     UCP_MEM_MAP_PARAM_FIELD_LENGTH |
-                                                     UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
-                                       .address = address,
-                                       .length = size,
-                                       .memory_type = UCS_MEMORY_TYPE_CUDA};
-    ucs_status_t status = fabric->ucx.ucp_mem_map(fabric->ucp, &parameters, &fresh->memory);
-    if (status != UCS_OK) {
-        dcd_log(DCD_WARNING,
-                "UCX cannot register device memory (%s), so data goes through the host",
-                fabric->ucx.ucs_status_string(status));
-        fabric->takes_devices = false;
-        free(fresh);
+    if (fabric->neighbours[transfer->host])
+        fabric->neighbours[transfer->host]->received += size;
+    return begin_message(transfer);
+}
+
+void dcd_fabric_unregister(struct dcd_fabric *fabric, uint64_t owner) {
+    if (fabric)
+        dcd_regions_drop_owner(&fabric->regions, owner);
+}
+
+/* ---- Peers */
+
+static struct dcd_neighbour *create_neighbour(struct dcd_fabric *fabric, uint32_t host) {
+    struct dcd_neighbour *neighbour = fabric->neighbours[host] = calloc(1, sizeof *neighbour);
+    if (!neighbour)
         return NULL;
+    neighbour->fabric = fabric;
+    neighbour->host = host;
+    dcp_list_init(&neighbour->link);
+    dcp_list_init(&neighbour->in_queue);
+    dcp_list_init(&neighbour->bulks);
+    for (unsigned rail = 0; rail < DCD_MAX_RAILS; rail++) {
+        neighbour->paths[rail] = (struct dcd_path){.neighbour = neighbour, .rail = rail};
+        dcp_list_init(&neighbour->paths[rail].parts);
     }
-    fresh->address = address;
-    dcp_list_append(&fabric->registrations, &fresh->link);
-    return fresh;
+    return neighbour;
 }
 
-bool dcd_fabric_connect(struct dcd_fabric *fabric, uint32_t host, const void *address,
-                        size_t size) {
-    struct endpoint *endpoint = &fabric->endpoints[host];
-    endpoint->address = malloc(size);
-    return endpoint->address && memcpy(endpoint->address, address, size);
+bool dcd_fabric_connect(struct dcd_fabric *fabric, uint32_t host, uint32_t version,
+                        const void *address, size_t size) {
+    return (fabric->neighbours[host] || create_neighbour(fabric, host)) &&
+           dcd_workers_connect(fabric->neighbours[host], version, address, size);
 }
 
-/* Only a forced close stops a transfer that has started. */
+static void tell_opening(struct dcd_neighbour *neighbour, bool is_opening) {
+    const struct dcd_fabric_options *options = &neighbour->fabric->options;
+    if (neighbour->is_opening == is_opening)
+        return;
+    neighbour->is_opening = is_opening;
+    options->handler->opening(options->context, neighbour->host, is_opening);
+}
+
+static void on_greeted(void *context, uint32_t host) {
+    tell_opening(((struct dcd_fabric *)context)->neighbours[host], false);
+}
+
+static void on_broken(void *context, uint32_t host, const char *cause) {
+    struct dcd_fabric *fabric = context;
+    dcd_fabric_break(fabric, host, fabric->main_rail, cause);
+}
+
+static void greet(struct dcd_neighbour *neighbour) {
+    struct dcd_fabric *fabric = neighbour->fabric;
+    dcp_list_remove(&neighbour->in_queue);
+    fabric->openings += !dcd_worker_is_connected(fabric->worker, neighbour->host);
+    tell_opening(neighbour, dcd_worker_greet(fabric->worker, neighbour->host));
+}
+
+/* Making a queue pair takes up to a millisecond, and a job may need hundreds. */
+void dcd_fabric_prepare(struct dcd_fabric *fabric, uint32_t host) {
+    struct dcd_neighbour *neighbour = fabric->neighbours[host];
+    if (fabric->openings < OPENINGS_IN_A_TURN || dcd_worker_is_connected(fabric->worker, host)) {
+        greet(neighbour);
+    } else if (dcp_list_empty(&neighbour->in_queue)) {
+        dcp_list_append(&fabric->unopened, &neighbour->in_queue);
+        tell_opening(neighbour, true);
+    }
+    wake(fabric);
+}
+
 void dcd_fabric_reset(struct dcd_fabric *fabric, uint32_t host) {
-    struct endpoint *endpoint = &fabric->endpoints[host];
-    open_endpoint(endpoint); /* so that the peer's count and ours stay equal */
-    ucp_ep_h ep = endpoint->ep;
-    endpoint->connection++;
-    endpoint->ep = NULL;
-    endpoint->failure = UCS_OK;
-    endpoint->probed = false;
-    set_probe(endpoint, NULL);
-    if (!ep)
+    struct dcd_neighbour *neighbour = fabric->neighbours[host];
+    if (!neighbour)
         return;
-    ucp_request_param_t parameters = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-                                      .flags = UCP_EP_CLOSE_FLAG_FORCE};
-    ucs_status_ptr_t request = fabric->ucx.ucp_ep_close_nbx(ep, &parameters);
-    if (UCS_PTR_IS_PTR(request))
-        fabric->ucx.ucp_request_free(request);
-    fabric->handler->wake(fabric->context);
-}
-
-uint64_t dcd_fabric_opened(const struct dcd_fabric *fabric, uint32_t host) {
-    return fabric->endpoints[host].opened;
-}
-
-bool dcd_fabric_catch_up(struct dcd_fabric *fabric, uint32_t host, uint64_t opened) {
-    for (int i = 0; i < MOST_SKIPPED && fabric->endpoints[host].opened < opened; i++)
-        dcd_fabric_reset(fabric, host);
-    return fabric->endpoints[host].opened >= opened;
-}
-
-void dcd_fabric_forget(struct dcd_fabric *fabric, uint32_t host) {
-    fabric->endpoints[host].opened = 0;
+    dcd_worker_connect(fabric->worker, host); /* so that the peer's count and ours stay equal */
+    dcd_worker_disconnect(fabric->worker, host);
+    dcp_list_remove(&neighbour->in_queue);
+    tell_opening(neighbour, false);
+    dcd_bulks_abandon(neighbour);
+    wake(fabric);
 }
 
 void dcd_fabric_disconnect(struct dcd_fabric *fabric, uint32_t host) {
-    free(fabric->endpoints[host].address);
-    fabric->endpoints[host].address = NULL;
+    struct dcd_neighbour *neighbour = fabric->neighbours[host];
+    if (!neighbour)
+        return;
+    neighbour->takes_notes = false;
+    neighbour->rails = 0;
+    dcd_worker_set_address(fabric->worker, host, NULL);
     dcd_fabric_reset(fabric, host);
+    for (size_t rail = 0; rail < fabric->rail_count; rail++)
+        dcd_path_reset(&neighbour->paths[rail], NULL);
+}
+
+uint64_t dcd_fabric_opened(const struct dcd_fabric *fabric, uint32_t host) {
+    return dcd_worker_opened(fabric->worker, host);
+}
+
+bool dcd_fabric_catch_up(struct dcd_fabric *fabric, uint32_t host, uint64_t opened) {
+    for (int i = 0; i < MOST_SKIPPED && dcd_fabric_opened(fabric, host) < opened; i++)
+        dcd_fabric_reset(fabric, host);
+    return dcd_fabric_opened(fabric, host) >= opened;
+}
+
+void dcd_fabric_forget(struct dcd_fabric *fabric, uint32_t host) {
+    dcd_worker_forget(fabric->worker, host);
+}
+
+uint32_t dcd_fabric_rails_with(const struct dcd_fabric *fabric, uint32_t host) {
+    return fabric->neighbours[host] ? fabric->neighbours[host]->rails : 0;
+}
+
+void dcd_fabric_traffic(const struct dcd_fabric *fabric, uint32_t host, uint64_t *sent,
+                        uint64_t *received) {
+    const struct dcd_neighbour *neighbour = fabric->neighbours[host];
+    *sent = neighbour ? neighbour->sent : 0;
+    *received = neighbour ? neighbour->received : 0;
+}
+
+struct dcd_path_state dcd_fabric_path(const struct dcd_fabric *fabric, uint32_t host,
+                                      unsigned rail) {
+    if (!fabric->neighbours[host])
+        return (struct dcd_path_state){0};
+    const struct dcd_path *path = &fabric->neighbours[host]->paths[rail];
+    return (struct dcd_path_state){path->sent, path->received, path->trouble};
+}
+
+/* ---- Polling and sleeping */
+
+static bool take_reports(struct dcd_fabric *fabric) {
+    unsigned taken = 0;
+    for (struct dcd_report report;
+         taken < REPORTS_IN_A_TURN && dcd_inbox_take(&fabric->inbox, &report); taken++)
+        dcd_bulks_on_report(fabric, &report);
+    return taken > 0;
 }
 
 bool dcd_fabric_progress(struct dcd_fabric *fabric) {
-    return fabric->ucx.ucp_worker_progress(fabric->worker) > 0;
+    for (fabric->openings = 0;
+         fabric->openings < OPENINGS_IN_A_TURN && !dcp_list_empty(&fabric->unopened);)
+        greet(DCP_CONTAINER(fabric->unopened.next, struct dcd_neighbour, in_queue));
+    bool moved = take_reports(fabric);
+    return dcd_worker_progress(fabric->worker) || moved || fabric->openings;
 }
 
+/* From here on the fabric is polled, until dcd_fabric_sleep starts this again. */
 static void on_event(uv_poll_t *poll, int status, int events) {
     (void)status;
     (void)events;
-    struct dcd_fabric *fabric = (struct dcd_fabric *)poll;
-    /* From here on the fabric is polled, until dcd_fabric_sleep starts this again. */
     uv_poll_stop(poll);
-    fabric->handler->wake(fabric->context);
+    wake(poll->data);
+}
+
+static void on_alarm(uv_async_t *alarm) {
+    wake(alarm->data);
+}
+
+static void on_look(uv_timer_t *look) {
+    wake(look->data);
 }
 
 bool dcd_fabric_sleep(struct dcd_fabric *fabric) {
-    if (fabric->ucx.ucp_worker_arm(fabric->worker) == UCS_ERR_BUSY)
+    const struct dcd_fabric_options *options = &fabric->options;
+    atomic_store(&fabric->inbox.is_asleep, true);
+    if (atomic_load(&fabric->inbox.has_reports) || !dcp_list_empty(&fabric->unopened) ||
+        !dcd_worker_arm(fabric->worker))
         return false;
-    if (!uv_is_active((uv_handle_t *)&fabric->poll))
-        uv_poll_start(&fabric->poll, UV_READABLE, on_event);
+    if (!uv_is_active((uv_handle_t *)fabric->poll))
+        uv_poll_start(fabric->poll, UV_READABLE, on_event);
+    /* With no job, only a probe can come, which may wait. */
+    if (!dcd_worker_has_events(fabric->worker)) {
+        bool is_in_use =
+            options->handler->is_in_use(options->context) || !dcp_list_empty(&fabric->busy);
+        uv_timer_start(&fabric->look, on_look, is_in_use ? UNANNOUNCED_MS : IDLE_TICK_MS / 4, 0);
+    }
     return true;
 }
 
-static ucs_status_t start_worker(struct dcd_fabric *fabric, int *fd) {
-    const struct dcd_ucx *ucx = &fabric->ucx;
-    ucp_params_t context = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                            .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
-    ucp_worker_params_t worker = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-                                  .thread_mode = UCS_THREAD_MODE_SINGLE};
-    ucp_am_handler_param_t handler = {
-        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
-                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
-        .id = MESSAGE_ID,
-        .flags = UCP_AM_FLAG_WHOLE_MSG,
-        .cb = on_message,
-        .arg = fabric};
-    ucs_status_t status =
-        ucx->ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &context, NULL, &fabric->ucp);
-    ucp_context_attr_t abilities = {.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
-    if (status == UCS_OK)
-        status = ucx->ucp_context_query(fabric->ucp, &abilities);
-    fabric->takes_devices = abilities.memory_types >> UCS_MEMORY_TYPE_CUDA & 1;
-    if (status == UCS_OK)
-        status = ucx->ucp_worker_create(fabric->ucp, &worker, &fabric->worker);
-    if (status == UCS_OK)
-        status = ucx->ucp_worker_set_am_recv_handler(fabric->worker, &handler);
-    if (status == UCS_OK)
-        status =
-            ucx->ucp_worker_get_address(fabric->worker, &fabric->address, &fabric->address_size);
-    return status == UCS_OK ? ucx->ucp_worker_get_efd(fabric->worker, fd) : status;
-}
-
-/* UCX 1.13 tells only in prose: "#  resource 0 : md 0 dev 0 flags -- tcp/eth0". */
-static void find_transports(struct dcd_fabric *fabric) {
-    char *text = NULL;
-    size_t size = 0;
-    FILE *out = open_memstream(&text, &size);
-    if (!out)
+/* The notes that a tick sends, and the transfers that it ends, need the loop to poll. */
+static void on_tick(uv_timer_t *clock) {
+    struct dcd_fabric *fabric = clock->data;
+    uint64_t now = dcd_fabric_now_ms(fabric);
+    if (!dcp_list_empty(&fabric->busy))
+        wake(fabric);
+    dcd_bulks_tick(fabric);
+    bool has_probes = dcd_probes_tick(fabric);
+    dcd_regions_drop_idle(&fabric->regions, now - dcp_min(now, REGISTERED_FOR_MS));
+    if (has_probes || !dcp_list_empty(&fabric->busy))
         return;
-    fabric->ucx.ucp_context_print_info(fabric->ucp, out);
-    fclose(out);
-    for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
-        struct dcd_transport found;
-        if (strstr(line, " resource ") &&
-            fabric->transport_count < DCP_LENGTH(fabric->transports) &&
-            sscanf(strrchr(line, ' '), " %31[^/]/%63s", found.name, found.device) == 2)
-            fabric->transports[fabric->transport_count++] = found;
-    }
-    free(text);
+    if (dcp_list_empty(&fabric->regions.idle))
+        uv_timer_stop(clock);
+    else
+        uv_timer_start(clock, on_tick, IDLE_TICK_MS, 0);
 }
 
-const struct dcd_transport *dcd_fabric_transports(const struct dcd_fabric *fabric, size_t *count) {
-    *count = fabric->transport_count;
-    return fabric->transports;
+void dcd_fabric_keep_time(struct dcd_fabric *fabric) {
+    uv_timer_t *clock = &fabric->clock;
+    if (!uv_is_active((uv_handle_t *)clock) || !uv_timer_get_repeat(clock))
+        uv_timer_start(clock, on_tick, DCD_TICK_MS, DCD_TICK_MS);
 }
 
-static void destroy(uv_handle_t *handle) {
-    struct dcd_fabric *fabric = (struct dcd_fabric *)handle;
-    if (fabric->address)
-        fabric->ucx.ucp_worker_release_address(fabric->worker, fabric->address);
-    if (fabric->worker)
-        fabric->ucx.ucp_worker_destroy(fabric->worker);
-    DCP_EACH (struct dcd_registration, registration, &fabric->registrations) {
-        fabric->ucx.ucp_mem_unmap(fabric->ucp, registration->memory);
-        free(registration);
-    }
-    if (fabric->ucp)
-        fabric->ucx.ucp_cleanup(fabric->ucp);
-    free(fabric);
+/* ---- Opening and closing */
+
+static void free_handle(uv_handle_t *handle) {
+    free(handle);
 }
 
-dc_status dcd_fabric_open(uv_loop_t *loop, const struct dcd_config *config, const char *interface,
-                          const struct dcd_fabric_handler *handler, void *context,
-                          struct dcd_fabric **result, struct dcp_error *error) {
-    size_t hosts = DCP_MAX_NODES; /* a reload may add some */
-    struct dcd_fabric *fabric = calloc(1, sizeof *fabric + hosts * sizeof(struct endpoint));
-    if (!fabric)
-        return dcp_fail_memory(error);
-    fabric->handler = handler;
-    fabric->context = context;
-    fabric->host_count = hosts;
-    dcp_list_init(&fabric->registrations);
-    for (size_t host = 0; host < hosts; host++)
-        fabric->endpoints[host].fabric = fabric;
-    int fd = -1;
-    dc_status status = dcd_ucx_load(&fabric->ucx, config, interface, error);
-    ucs_status_t started = status == DC_OK ? start_worker(fabric, &fd) : UCS_OK;
-    if (started != UCS_OK)
-        status = dcp_fail(
-            error, DC_ERR_SYSTEM,
-            "UCX cannot start on devices %s with transports %s: %s; check the network "
-            "settings against `ucx_info -d`",
-            getenv("UCX_NET_DEVICES"), getenv("UCX_TLS"), fabric->ucx.ucs_status_string(started));
+/* Ends every transfer, and closes every worker. */
+static void close_workers(struct dcd_fabric *fabric) {
+    if (!fabric->worker)
+        return;
+    for (uint32_t host = 0; host < DCP_MAX_NODES; host++)
+        dcd_fabric_disconnect(fabric, host);
+    dcd_worker_stop(fabric->worker);
+    for (size_t rail = 0; rail < fabric->rail_count; rail++)
+        if (fabric->rails[rail])
+            dcd_rail_stop(fabric->rails[rail]);
+    while (take_reports(fabric))
+        continue;
+    dcd_regions_drop_idle(&fabric->regions, UINT64_MAX);
+    uv_close((uv_handle_t *)fabric->poll, free_handle);
+    dcd_workers_close(fabric);
+    for (uint32_t host = 0; host < DCP_MAX_NODES; host++)
+        for (unsigned rail = 0; fabric->neighbours[host] && rail < DCD_MAX_RAILS; rail++)
+            fabric->neighbours[host]->paths[rail].address_hash = 0;
+    fabric->link = (struct dcp_link){0};
+}
+
+static dc_status open_workers(struct dcd_fabric *fabric, struct dcp_error *error) {
+    static const struct dcd_worker_handler handler = {on_arriving, on_broken, on_greeted};
+    uv_poll_t *poll = malloc(sizeof *poll);
+    dc_status status =
+        poll ? dcd_workers_open(fabric, &handler, close_workers, error) : dcp_fail_memory(error);
     if (status != DC_OK) {
-        destroy((uv_handle_t *)fabric);
+        free(poll);
         return status;
     }
-    find_transports(fabric);
-    uv_poll_init(loop, &fabric->poll, fd);
-    *result = fabric;
-    handler->wake(context);
+    uv_poll_init(fabric->options.loop, poll, dcd_worker_fd(fabric->worker));
+    poll->data = fabric;
+    fabric->poll = poll;
+    wake(fabric);
     return DC_OK;
+}
+
+bool dcd_fabric_renew(struct dcd_fabric *fabric) {
+    struct dcp_error error;
+    if (fabric->options.handler->is_in_use(fabric->options.context) ||
+        !dcd_workers_lack_a_port(fabric))
+        return false;
+    if (open_workers(fabric, &error) == DC_OK)
+        return true;
+    dcd_log(DCD_WARNING, "a port has come up, but is not used: %s", error.text);
+    return false;
+}
+
+dc_status dcd_fabric_open(const struct dcd_fabric_options *options, struct dcd_fabric **result,
+                          struct dcp_error *error) {
+    struct dcd_fabric *fabric = calloc(1, sizeof *fabric);
+    if (!fabric)
+        return dcp_fail_memory(error);
+    fabric->options = *options;
+    snprintf(fabric->interface, sizeof fabric->interface, "%s", options->interface);
+    dcp_list_init(&fabric->busy);
+    dcp_list_init(&fabric->unopened);
+    dcd_regions_init(&fabric->regions, fabric->rails);
+    pthread_mutex_init(&fabric->inbox.lock, NULL);
+    dcp_list_init(&fabric->inbox.reports);
+    uv_async_init(options->loop, &fabric->inbox.alarm, on_alarm);
+    uv_timer_init(options->loop, &fabric->clock);
+    uv_timer_init(options->loop, &fabric->look);
+    fabric->inbox.alarm.data = fabric->clock.data = fabric->look.data = fabric;
+    fabric->handles = 3;
+    dc_status status = dcd_probes_open(fabric)
+                           ? dcd_ucx_load(&fabric->ucx, options->config, options->interface, error)
+                           : dcp_fail_memory(error);
+    if (status == DC_OK)
+        status = open_workers(fabric, error);
+    if (status == DC_OK)
+        *result = fabric;
+    else
+        dcd_fabric_close(fabric);
+    return status;
+}
+
+static void on_handle_closed(uv_handle_t *handle) {
+    struct dcd_fabric *fabric = handle->data;
+    if (--fabric->handles)
+        return;
+    for (uint32_t host = 0; host < DCP_MAX_NODES; host++)
+        free(fabric->neighbours[host]);
+    pthread_mutex_destroy(&fabric->inbox.lock);
+    free(fabric);
 }
 
 void dcd_fabric_close(struct dcd_fabric *fabric) {
     if (!fabric)
         return;
-    for (uint32_t host = 0; host < fabric->host_count; host++)
-        dcd_fabric_disconnect(fabric, host);
-    for (int i = 0; i < CLOSING_TURNS; i++)
-        dcd_fabric_progress(fabric);
-    uv_close((uv_handle_t *)&fabric->poll, destroy);
-}
-
-const void *dcd_fabric_address(const struct dcd_fabric *fabric, size_t *size) {
-    *size = fabric->address_size;
-    return fabric->address;
-}
-
-void dcd_fabric_traffic(const struct dcd_fabric *fabric, uint32_t host, uint64_t *sent,
-                        uint64_t *received) {
-    *sent = fabric->endpoints[host].sent;
-    *received = fabric->endpoints[host].received;
+    close_workers(fabric);
+    dcd_probes_close(fabric);
+    uv_close((uv_handle_t *)&fabric->inbox.alarm, on_handle_closed);
+    uv_close((uv_handle_t *)&fabric->clock, on_handle_closed);
+    uv_close((uv_handle_t *)&fabric->look, on_handle_closed);
 }

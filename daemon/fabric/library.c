@@ -21,8 +21,8 @@
 struct dcd_ucx_originals dcd_ucx_originals;
 static char version[40];
 
-static dc_status choose_devices(const struct dcd_config *config, const char *interface,
-                                struct dcp_error *error) {
+static dc_status check_devices(const struct dcd_config *config, const char *interface,
+                               struct dcp_error *error) {
     struct dcd_port ports[DCD_MAX_RAILS];
     char names[(DCD_MAX_RAILS + 1) * sizeof ports->name] = "";
     size_t count = dcd_ports_find(config, interface, ports);
@@ -34,9 +34,6 @@ static dc_status choose_devices(const struct dcd_config *config, const char *int
                         "UCX cannot start on devices %s with transports ib: network.require_rdma "
                         "is set, and none of them is an RDMA port",
                         names);
-    if (!config->network.devices && ports[0].is_rdma)
-        dcp_text_append(names, sizeof names, ",%s", interface);
-    setenv("UCX_NET_DEVICES", names, 1);
     return DC_OK;
 }
 
@@ -159,7 +156,7 @@ dc_status dcd_ucx_load(struct dcd_ucx *ucx, const struct dcd_config *config, con
                        struct dcp_error *error) {
     void *library = NULL;
     configure(config);
-    DCP_TRY(choose_devices(config, interface, error));
+    DCP_TRY(check_devices(config, interface, error));
     DCP_TRY(open_library(config, &library, error));
     const char *missing = NULL, *file = config->network.ucx ? config->network.ucx : LIBRARY;
 #define LOAD(name)                                                   \

@@ -15,10 +15,15 @@ struct uct_pending_req;
     X(ucp_get_version)                \
     X(ucp_init_version)               \
     X(ucp_cleanup)                    \
+    X(ucp_config_read)                \
+    X(ucp_config_modify)              \
+    X(ucp_config_release)             \
     X(ucp_context_query)              \
     X(ucp_context_print_info)         \
     X(ucp_mem_map)                    \
     X(ucp_mem_unmap)                  \
+    X(ucp_rkey_pack)                  \
+    X(ucp_rkey_buffer_release)        \
     X(ucp_worker_create)              \
     X(ucp_worker_destroy)             \
     X(ucp_worker_get_address)         \

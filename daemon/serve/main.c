@@ -258,6 +258,7 @@ static dc_status open_sockets(struct process *process, struct dcp_error *error) 
     DCP_TRY(dcd_exporter_open(dcd, &process->exporter, error));
     struct dcd_cluster_options options = {.loop = dcd->loop,
                                           .config = &dcd->config,
+                                          .topology = dcd->topology,
                                           .activated = activated.peers,
                                           .handler = &dcd_peer_handler,
                                           .fabric_handler = &dcd_exchange_handler,

@@ -1,5 +1,6 @@
 #include "daemon/state/arena.h"
 
+#include "daemon/fabric/fabric.h"
 #include "daemon/state/quota.h"
 #include "proto/wire/shared.h"
 
@@ -46,6 +47,7 @@ static dc_status charge_quota(const struct dcd_arena *arena, struct dcp_error *e
 }
 
 static void free_arena(struct dcd_arena *arena) {
+    dcd_fabric_unregister(arena->dcd->fabric, arena->id);
     if (arena->memory.device == DCP_ON_HOST)
         dcd_dispose(arena->dcd->loop, arena->fd, arena->memory.address, arena->memory.size);
     else
@@ -93,6 +95,7 @@ void dcd_arenas_empty(struct dcd_client *client) {
         if (!emptying)
             continue;
         emptying->arena = arena;
+        dcd_fabric_unregister(arena->dcd->fabric, arena->id);
         dcd_arena_ref(arena);
         dcd_work_start(&emptying->work, arena->uid, punch_out, on_emptied);
     }

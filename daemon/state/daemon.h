@@ -18,7 +18,7 @@ struct dcd {
     struct dcd_config config;
     const struct dcd_hooks *hooks;
     uint64_t started; /* as dcp_now counts */
-    uint64_t last_id; /* of arenas, tickets, members, walks and retirements */
+    uint64_t last_id; /* of arenas, scratch, tickets, members, walks and retirements */
     unsigned workers; /* threads that may run steps of operations */
     bool stopping;    /* its clients and peers have been disconnected */
     char admin_socket[sizeof(struct sockaddr_un)]; /* its path, or "" while there is none */

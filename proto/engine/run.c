@@ -177,9 +177,29 @@ void dcp_run_release(struct dcp_run *run, const struct dcp_claim *claim, bool do
     dcp_channel_wake(run->channel, run->owner != DCP_DAEMON_OWNER && dcp_run_needs_daemon(run));
 }
 
+static _Atomic uint64_t *borrowed_word(const struct dcp_channel *channel, uint64_t sequence) {
+    return &dcp_board_body(&channel->board, channel->board.local_ranks, sequence)->borrowed;
+}
+
+bool dcp_run_borrow(struct dcp_run *run) {
+    atomic_store(borrowed_word(run->channel, run->sequence), run->sequence + 1);
+    if (!dcp_channel_halted(run->channel))
+        return true;
+    dcp_run_give_back(run);
+    return false;
+}
+
+void dcp_run_give_back(struct dcp_run *run) {
+    atomic_store(borrowed_word(run->channel, run->sequence), 0);
+}
+
+bool dcp_channel_is_borrowed(const struct dcp_channel *channel, uint64_t sequence) {
+    return atomic_load(borrowed_word(channel, sequence)) == sequence + 1;
+}
+
 uint32_t dcp_channel_straggler(const struct dcp_channel *channel, uint64_t sequence) {
     const atomic_uchar *gone = channel->roster->control->gone;
-    uint32_t found = 0;
+    uint32_t found = dcp_channel_is_borrowed(channel, sequence) ? DCP_DAEMON_OWNER : 0;
     for (uint32_t executor = 0; executor <= channel->board.local_ranks; executor++) {
         const struct dcp_slot_body *slot = dcp_board_body(&channel->board, executor, sequence);
         for (unsigned counter = 0; counter < DCP_COUNTERS; counter++) {

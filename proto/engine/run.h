@@ -133,6 +133,13 @@ struct dcp_work dcp_run_work(const struct dcp_run *run, const struct dcp_move *m
 void dcp_run_execute(const struct dcp_run *run, const struct dcp_claim *claim,
                      struct dcp_place *places);
 
+/* For the daemon, around the time in which the network reads or writes the ranks' own buffers. It
+ * counts as a claim, and likewise is refused after a halt. */
+bool dcp_run_borrow(struct dcp_run *run);
+void dcp_run_give_back(struct dcp_run *run);
+
+bool dcp_channel_is_borrowed(const struct dcp_channel *channel, uint64_t sequence);
+
 /* After a halt: the owner of a claim on this operation that may still be touching memory, or 0. */
 uint32_t dcp_channel_straggler(const struct dcp_channel *channel, uint64_t sequence);
 

@@ -72,6 +72,13 @@ struct dcp_slot_body {
     _Atomic uint64_t supplied, supplied_for;
     _Atomic uint64_t plan_asked, plan_offered, plan_taken; /* see engine/handover.c */
     struct dcp_key message; /* that a pair's transfer carries, in protocol 2 */
+    union {
+        /* A rank's: how often its process has given pages of shared memory back. */
+        uint64_t page_returns;
+        /* The daemon's: the operation's number + 1, while an adapter may touch the ranks' buffers.
+         */
+        _Atomic uint64_t borrowed;
+    };
     alignas(DCP_LINE) struct dcp_location record_at; /* if it does not fit below */
     alignas(16) char record[DCP_SLOT_RECORD_SIZE];
     uint64_t factor; /* of DC_PREMUL_SUM: the bits of one element, all of which are valid */

@@ -154,18 +154,16 @@ void __wrap_dcd_device_acquire(struct dcd_devices *devices, const uint8_t uuid[1
 
 /* ---- The fabric */
 
-dc_status __wrap_dcd_fabric_open(uv_loop_t *loop, const struct dcd_config *config,
-                                 const char *interface, const struct dcd_fabric_handler *handler,
-                                 void *context, struct dcd_fabric **result,
-                                 struct dcp_error *error) {
-    receiver = handler;
-    rig.dcd = context;
-    return __real_dcd_fabric_open(loop, config, interface, handler, context, result, error);
+dc_status __wrap_dcd_fabric_open(const struct dcd_fabric_options *options,
+                                 struct dcd_fabric **result, struct dcp_error *error) {
+    receiver = options->handler;
+    rig.dcd = options->context;
+    return __real_dcd_fabric_open(options, result, error);
 }
 
-bool __wrap_dcd_fabric_connect(struct dcd_fabric *fabric, uint32_t host, const void *address,
-                               size_t size) {
-    return fabric && host < RIG_NODES && address && size;
+bool __wrap_dcd_fabric_connect(struct dcd_fabric *fabric, uint32_t host, uint32_t version,
+                               const void *address, size_t size) {
+    return fabric && host < RIG_NODES && version && address && size;
 }
 
 /* No endpoint is ever opened here, so there is no count to keep equal. */
@@ -179,7 +177,9 @@ void __wrap_dcd_fabric_prepare(struct dcd_fabric *fabric, uint32_t host) {
 }
 
 void __wrap_dcd_fabric_send(struct dcd_fabric *fabric, struct dcd_transfer *transfer,
-                            size_t header_size, const void *payload, size_t size) {
+                            size_t header_size) {
+    const void *payload = transfer->payload;
+    size_t size = transfer->size;
     REQUIRE(fabric && transfer->host < RIG_NODES && header_size <= DCD_FABRIC_HEADER_SIZE);
     struct rig_message *message = &rig.sent[rig.sent_count++ % RIG_KEPT_MESSAGES];
     *message =
@@ -193,15 +193,15 @@ void __wrap_dcd_fabric_send(struct dcd_fabric *fabric, struct dcd_transfer *tran
 }
 
 void rig_deliver(const struct rig_message *message, bool ok) {
-    void *payload = NULL;
     struct dcd_transfer *transfer = receiver->arriving(
-        rig.dcd, message->header, message->header_size, message->size, true, &payload);
+        rig.dcd, message->header, message->header_size, message->size, DCD_COPIED);
     if (!transfer)
         return;
-    REQUIRE(transfer->host < RIG_NODES);
-    if (message->size) {
-        memset(payload, 0, message->size);
-        memcpy(payload, message->payload, dcp_min(message->size, sizeof message->payload));
+    REQUIRE(transfer->host < RIG_NODES && transfer->size <= message->size);
+    if (transfer->size) {
+        memset(transfer->payload, 0, transfer->size);
+        memcpy(transfer->payload, message->payload,
+               dcp_min(transfer->size, sizeof message->payload));
     }
     if (!ok)
         receiver->broken(rig.dcd, transfer->host, "as the input asks");

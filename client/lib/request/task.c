@@ -11,6 +11,7 @@
 /* How long a failed operation waits for a step in progress, before it gives up its memory. */
 #define RANK_PATIENCE (500 * DCP_MILLISECOND)
 #define DAEMON_PATIENCE (10 * DCP_SECOND)
+#define ADAPTER_CLOSING_TIME (250 * DCP_MILLISECOND)
 /* How long the daemon has to explain a failure, before the library says what little it knows. */
 #define EXPLANATION_TIME (3 * DCP_SECOND)
 /* An operation this large can afford a lost time slice, to learn whether its core is free now. It
@@ -132,6 +133,7 @@ static void fill_slot(struct dcc_task *task, struct dcp_slot *slot, struct dcp_s
         body->factor = dcc_factor_read(task->op, task->fetched_factor);
     if (task->op->mailbox)
         body->message = key_of(task);
+    body->page_returns = dcc_page_returns();
     dcc_slot_sign(task->op, task->endpoint, task->record, task->sequence, slot);
 }
 
@@ -333,6 +335,13 @@ static bool finishes_anyway(struct dcc_task *task) {
            (was_done_by_others(task) && end_task(task, DCC_TASK_SUCCEEDED));
 }
 
+/* The kernel closes a dead daemon's sockets and its adapters in no particular order. */
+static bool daemon_has_let_go(const struct dcc_task *task, uint64_t now) {
+    return dcp_connection_hung_up(&context_of(task)->daemon) &&
+           (!dcp_channel_is_borrowed(engine_of(task), task->sequence) ||
+            now - task->halted_at >= ADAPTER_CLOSING_TIME);
+}
+
 /* Ends the task once the cause is known and nobody is in the middle of one of its steps. */
 static bool wind_down(struct dcc_task *task, struct dcc_poll *poll, struct dcp_error *error) {
     if (finishes_anyway(task))
@@ -349,7 +358,7 @@ static bool wind_down(struct dcc_task *task, struct dcc_poll *poll, struct dcp_e
     }
     task->straggler =
         task->state == DCC_TASK_QUEUED ? 0 : dcp_channel_straggler(engine_of(task), task->sequence);
-    if (task->straggler == DCP_DAEMON_OWNER && dcp_connection_hung_up(&context_of(task)->daemon))
+    if (task->straggler == DCP_DAEMON_OWNER && daemon_has_let_go(task, now))
         task->straggler = 0;
     uint64_t patience = task->straggler == DCP_DAEMON_OWNER ? DAEMON_PATIENCE : RANK_PATIENCE;
     if (task->straggler && now - task->halted_at < patience) {

@@ -76,6 +76,10 @@ void dcc_workspace_give(dc_context *context, struct dcc_allocation *workspace);
 dc_status dcc_pages_commit(char *start, size_t size, bool huge, struct dcp_error *error);
 void dcc_pages_return(char *start, size_t size);
 
+/* How often this process has done that. The daemon's registrations with adapters keep to the old
+ * pages, so each post tells it. */
+uint64_t dcc_page_returns(void);
+
 /* ---- Other ranks' arenas */
 
 /* Those that a group has used. A context maps each once, for all its groups. */

@@ -46,6 +46,14 @@ dc_status dcc_pages_commit(char *start, size_t size, bool huge, struct dcp_error
     return DC_OK;
 }
 
+/* Making a huge page also replaces pages, but the kernel leaves those that an adapter has. */
+static _Atomic uint64_t returns;
+
 void dcc_pages_return(char *start, size_t size) {
     advise(start, size, MADV_REMOVE);
+    returns++;
+}
+
+uint64_t dcc_page_returns(void) {
+    return returns;
 }

@@ -78,6 +78,10 @@ static inline bool dcd_config_has_host(const struct dcd_config *config, uint32_t
 bool dcd_config_admits_tcp(const struct dcd_config *config);
 bool dcd_config_admits_rdma(const struct dcd_config *config);
 
+static inline uint64_t dcd_config_peer_timeout_ms(const struct dcd_config *config) {
+    return config->cluster.peer_timeout / 1000000;
+}
+
 /* What the command line says. Each may be NULL. */
 struct dcd_config_source {
     const char *file, *socket, *node;

@@ -16,6 +16,8 @@ bool dcd_exchange_create(struct dcd_op *op) {
         return false;
     dcp_list_init(&op->exchange->agreements);
     dcp_list_init(&op->exchange->deliveries);
+    dcp_list_init(&op->exchange->offers);
+    dcp_list_init(&op->exchange->on_rails);
     return true;
 }
 

@@ -16,6 +16,10 @@ static void on_transferred(struct dcd_transfer *transfer, bool ok) {
     struct dcd_exchange *exchange = op->exchange;
     const struct dcd_header *header = dcd_message_header(message);
     op->in_flight--;
+    exchange->sending -= message->step && !message->incoming;
+    dcp_list_remove(&message->link);
+    dcp_list_remove(&message->on_rails);
+    dcd_message_give_back(message);
     if (message->send.window)
         dcd_fairness_on_sent(op->channel->group->dcd, &message->send);
     dcd_poller_activate(op->channel);
@@ -43,14 +47,17 @@ struct dcd_message *dcd_message_allocate(size_t room) {
 
 void dcd_message_begin(struct dcd_message *message, struct dcd_op *op, uint32_t node) {
     message->transfer.done = on_transferred;
-    message->transfer.registration = NULL;
+    message->transfer.memory.owner = 0;
+    message->transfer.bulk = NULL;
     uint32_t rank = dcd_op_first_rank(op, node);
     message->transfer.host = op->channel->group->ranks[rank].host;
     message->transfer.tally = dcd_tally_of(op->channel->group, rank);
     message->op = op;
     message->step = NULL;
     message->send.window = NULL;
-    message->incoming = message->holds_payload = false;
+    message->incoming = message->holds_payload = message->borrows = false;
+    dcp_list_init(&message->link);
+    dcp_list_init(&message->on_rails);
     op->in_flight++;
 }
 
@@ -80,14 +87,29 @@ struct dcd_header dcd_header_from_here(const struct dcd_op *op, unsigned flags) 
                                .checksum = op->exchange->own_checksum};
 }
 
-void dcd_message_send(struct dcd_message *message, struct dcd_header header, const void *payload,
+void dcd_message_send(struct dcd_message *message, struct dcd_header header, void *payload,
                       size_t size) {
     *dcd_message_header(message) = header;
-    message->send = (struct dcd_send){.transfer = &message->transfer,
-                                      .header_size = sizeof header,
-                                      .payload = payload,
-                                      .size = size};
+    message->transfer.payload = payload;
+    message->transfer.size = size;
+    message->send = (struct dcd_send){.transfer = &message->transfer, .header_size = sizeof header};
     dcd_fairness_send(message->op->channel->group, &message->send);
+}
+
+void dcd_message_take_rails(struct dcd_message *message) {
+    dcp_list_append(&message->op->exchange->on_rails, &message->on_rails);
+}
+
+void dcd_exchange_cancel(struct dcd_op *op) {
+    struct dcp_list *all = &op->exchange->on_rails;
+    for (struct dcp_list *link = all->next, *next; link != all; link = next) {
+        struct dcd_message *message = DCP_CONTAINER(link, struct dcd_message, on_rails);
+        next = link->next;
+        if (message->transfer.bulk)
+            dcd_fabric_cancel(&message->transfer);
+        else
+            dcd_fairness_cancel(&message->send);
+    }
 }
 
 void dcd_fail_misfit(struct dcd_op *op, uint32_t node) {
@@ -134,37 +156,75 @@ static struct dcd_op *find_op(struct dcd_channel *channel, const struct dcd_head
     return op;
 }
 
-/* Data for a running plan lands in the scratch. Everything else waits in its own message. */
+/* NULL once it has failed the group. */
+static struct dcd_message *create_incoming(struct dcd_op *op, const struct dcd_header *header,
+                                           size_t room) {
+    struct dcd_message *message = dcd_message_create(op, header->node, room);
+    if (!message)
+        return NULL;
+    *dcd_message_header(message) = *header;
+    message->incoming = true;
+    message->transfer.payload = NULL;
+    return message;
+}
+
+/* A device takes only what the rails bring, and a rank's buffer nothing that cannot be stopped. */
+static bool can_land(const struct dcd_op *op, const struct dcp_step *receive,
+                     enum dcd_arrival arrival) {
+    return arrival == DCD_OFFERED ||
+           (receive->moves.count ? arrival == DCD_COPIED : !dcd_op_pool_of(op, receive));
+}
+
+/* Data for a running plan lands in its place. An offer waits for that, and anything else waits in
+ * its own message. */
+static struct dcd_message *receive(struct dcd_op *op, const struct dcd_header *header, size_t size,
+                                   enum dcd_arrival arrival) {
+    bool is_data = (header->flags & ~DCD_ZERO_COPY) == DCD_DATA;
+    struct dcd_transfer_step *step =
+        is_data && op->state == DCD_OP_RUNNING ? dcd_find_place(op, header, size) : NULL;
+    bool lands = step && can_land(op, step->planned, arrival);
+    if (arrival == DCD_OFFERED && !is_data) {
+        dcd_fail_misfit(op, header->node);
+        return NULL;
+    }
+    struct dcd_message *message =
+        create_incoming(op, header, lands || arrival == DCD_OFFERED ? 0 : size);
+    if (!message)
+        return NULL;
+    message->transfer.size = size;
+    if (arrival == DCD_OFFERED)
+        dcd_message_take_rails(message);
+    if (lands) {
+        message->step = step;
+        if (dcd_message_aim(message))
+            return message;
+        on_transferred(&message->transfer, false);
+        return NULL;
+    }
+    message->holds_payload = arrival != DCD_OFFERED;
+    if (message->holds_payload)
+        message->transfer.payload = message->payload;
+    else
+        dcp_list_append(&op->exchange->offers, &message->link);
+    return message;
+}
+
 static struct dcd_transfer *on_arriving(void *context, const void *bytes, size_t header_size,
-                                        size_t size, bool is_copied, void **payload) {
+                                        size_t size, enum dcd_arrival arrival) {
     struct dcd_header header;
     if (header_size < sizeof header)
         return NULL;
     struct dcd_channel *channel = find_channel(context, memcpy(&header, bytes, sizeof header));
     if (channel && channel->relay && header.flags & (DCD_ENVELOPE | DCD_CREDIT))
-        return dcd_relay_arriving(channel, &header, size, payload);
+        return arrival == DCD_OFFERED ? NULL : dcd_relay_arriving(channel, &header, size);
     struct dcd_op *op = channel ? find_op(channel, &header) : NULL;
     if (!op)
         return NULL;
     struct dcd_remote *remote = &op->exchange->remotes[header.node];
     remote->credit = dcp_max(remote->credit, header.credit);
     dcd_poller_activate(op->channel);
-    if (!header.flags)
-        return NULL;
-    bool lands = (header.flags & ~DCD_ZERO_COPY) == DCD_DATA && op->state == DCD_OP_RUNNING &&
-                 !(is_copied && op->pools);
-    struct dcd_transfer_step *step = NULL;
-    char *place = lands ? dcd_place_data(op, &header, size, &step) : NULL;
-    struct dcd_message *message = dcd_message_create(op, header.node, place ? 0 : size);
-    if (!message)
-        return NULL;
-    *dcd_message_header(message) = header;
-    message->step = step;
-    message->incoming = true;
-    message->holds_payload = !place;
-    message->transfer.registration = place ? op->registration : NULL;
-    *payload = place ? place : message->payload;
-    return &message->transfer;
+    struct dcd_message *message = header.flags ? receive(op, &header, size, arrival) : NULL;
+    return message ? &message->transfer : NULL;
 }
 
 static void on_broken(void *context, uint32_t host, const char *cause) {
@@ -179,5 +239,9 @@ static void on_wake(void *context) {
     dcd_poller_wake(context);
 }
 
-const struct dcd_fabric_handler dcd_exchange_handler = {on_arriving, on_broken, on_opening,
-                                                        on_wake};
+static bool is_in_use(void *context) {
+    return !dcp_list_empty(&((const struct dcd *)context)->groups);
+}
+
+const struct dcd_fabric_handler dcd_exchange_handler = {on_arriving, on_broken, on_opening, on_wake,
+                                                        is_in_use};

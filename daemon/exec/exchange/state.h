@@ -6,6 +6,7 @@
 #include "daemon/exec/exchange.h"
 #include "daemon/exec/exchange/wire.h"
 #include "daemon/exec/fairness.h"
+#include "daemon/exec/pools.h"
 
 static_assert(sizeof(struct dcd_header) <= DCD_FABRIC_HEADER_SIZE, "a header fits in a transfer");
 
@@ -13,9 +14,11 @@ static_assert(sizeof(struct dcd_header) <= DCD_FABRIC_HEADER_SIZE, "a header fit
 struct dcd_message {
     struct dcd_transfer transfer;
     struct dcp_list link;
+    struct dcp_list on_rails; /* in the exchange's list, or else it points to itself */
     struct dcd_op *op;
     struct dcd_transfer_step *step; /* whose round it carries, once that is known */
     bool incoming, holds_payload;
+    bool borrows;         /* a rank's buffer */
     struct dcd_send send; /* its window is NULL unless it is being sent */
     struct dcd_upload upload;
     size_t size;
@@ -49,8 +52,13 @@ struct dcd_exchange {
     uint32_t heard;
     uint64_t checked;                       /* agreements */
     struct dcp_list agreements, deliveries; /* messages that have arrived, and wait to be used */
+    struct dcp_list offers;                 /* messages that wait for the plan to run */
+    struct dcp_list on_rails;               /* all that take them, with the offers */
     struct dcd_transfer_step *steps;        /* the sends, and then the receives */
     uint32_t sends;
+    uint32_t sending, borrowers; /* messages */
+    uint64_t bytes;              /* that its sends carry in all */
+    uint64_t serial;             /* among the daemon's ids */
     struct {
         uint32_t known;   /* the contributions below this distance have arrived */
         uint32_t bundles; /* that have been sent */
@@ -86,8 +94,11 @@ struct dcd_message *dcd_message_allocate(size_t room);
 void dcd_message_begin(struct dcd_message *message, struct dcd_op *op, uint32_t node);
 
 struct dcd_header dcd_header_from_here(const struct dcd_op *op, unsigned flags);
-void dcd_message_send(struct dcd_message *message, struct dcd_header header, const void *payload,
+void dcd_message_send(struct dcd_message *message, struct dcd_header header, void *payload,
                       size_t size);
+
+/* Makes it go, or come, over the rails. */
+void dcd_message_take_rails(struct dcd_message *message);
 
 /* Fails the group, because that node sent what this one cannot use. */
 void dcd_fail_misfit(struct dcd_op *op, uint32_t node);
@@ -97,12 +108,28 @@ void dcd_fail_misfit(struct dcd_op *op, uint32_t node);
 /* A header for one node, which grants it all the credit there is. */
 struct dcd_header dcd_header_to(struct dcd_op *op, uint32_t node, unsigned flags);
 
-/* Finds the receive that data is for, and its place in the scratch. NULL if the plan has none. */
-char *dcd_place_data(struct dcd_op *op, const struct dcd_header *header, size_t size,
-                     struct dcd_transfer_step **step);
+/* The receive that data of this size is for. NULL if the plan has none. */
+struct dcd_transfer_step *dcd_find_place(struct dcd_op *op, const struct dcd_header *header,
+                                         size_t size);
+
+/* Points the transfer of an incoming message at the place of its `step`, and cuts off the padding
+ * that has no room there. False if that is a rank's buffer, and the group has halted. */
+bool dcd_message_aim(struct dcd_message *message);
 
 /* The round that a message carries has left, or lies in the scratch. */
 void dcd_end_round(struct dcd_message *message);
+
+/* ---- places.c */
+
+/* A step that uses a rank's buffer is shorter in the rounds in which that ends. */
+char *dcd_step_payload(const struct dcd_op *op, const struct dcp_step *step, uint64_t round,
+                       size_t *size);
+struct dcd_memory dcd_step_memory(const struct dcd_op *op, const struct dcp_step *step);
+
+/* The first is false if the group has halted. The second accepts a message that has not borrowed.
+ */
+bool dcd_message_borrow(struct dcd_message *message);
+void dcd_message_give_back(struct dcd_message *message);
 
 /* ---- bruck.c */
 

@@ -1,10 +1,12 @@
 /* Runs the plan's sends and receives, and gives credit for the latter. */
 #include "daemon/exec/exchange/state.h"
 #include "daemon/exec/poller.h"
-#include "proto/base/types.h"
 #include "proto/op/bruck.h"
 
 #include <stdlib.h>
+
+/* Of one operation. On hundreds of nodes, each receiver then hears from a few at a time. */
+#define MOST_SENDING 64
 
 dc_status dcd_exchange_start(struct dcd_op *op, struct dcp_error *error) {
     struct dcd_exchange *exchange = op->exchange;
@@ -15,6 +17,7 @@ dc_status dcd_exchange_start(struct dcd_op *op, struct dcp_error *error) {
     if (!exchange->steps)
         return dcp_fail_memory(error);
     struct dcd_transfer_step *send = exchange->steps, *receive = send + exchange->sends;
+    exchange->serial = ++op->channel->group->dcd->last_id;
     bool leading = true;
     DCP_EACH_STEP (step, plan) {
         struct dcd_remote *remote = &exchange->remotes[step->node];
@@ -22,6 +25,7 @@ dc_status dcd_exchange_start(struct dcd_op *op, struct dcp_error *error) {
         if (step->kind == DCP_STEP_SEND) {
             *send = (struct dcd_transfer_step){.planned = step, .zero_copy = step->moves.count};
             remote->leading_send = leading ? send : remote->leading_send;
+            exchange->bytes += step->size * plan->rounds;
             send++;
         } else if (step->kind == DCP_STEP_RECEIVE) {
             *receive = (struct dcd_transfer_step){.planned = step, .next = remote->receives};
@@ -87,36 +91,36 @@ static void send_credit(struct dcd_op *op) {
 
 /* ---- Sends */
 
-/* A zero-copy send is shorter in the round in which its input ends. */
-static const char *payload_of(const struct dcd_op *op, const struct dcp_step *step, uint64_t round,
-                              size_t *size) {
-    *size = step->size;
-    if (!step->moves.count)
-        return dcp_run_peer_buffer(&op->run, step, round);
-    struct dcp_place source;
-    struct dcp_work work =
-        dcp_run_work(&op->run, &dcp_plan_moves(op->run.plan)[step->moves.first], 0, round, &source);
-    size_t element = dcp_type_size(work.reducer.source_type);
-    *size = work.count * element;
-    return source.address + (work.count ? source.start * element : 0);
-}
-
-static void send_round(struct dcd_op *op, struct dcd_transfer_step *step) {
-    uint32_t node = step->planned->node;
-    uint64_t round = step->started++;
-    struct dcd_message *message = dcd_message_create(op, node, 0);
+/* Data that carries the agreement must be taken before its receiver has a plan, so it is never
+ * offered. False if the group has failed or halted. */
+static bool send_round(struct dcd_op *op, struct dcd_transfer_step *step) {
+    const struct dcp_step *planned = step->planned;
+    struct dcd_message *message = dcd_message_create(op, planned->node, 0);
     if (!message)
-        return;
-    unsigned flags = DCD_DATA | (step->zero_copy ? DCD_ZERO_COPY : 0) |
-                     (op->exchange->remotes[node].told ? 0 : DCD_AGREEMENT);
-    struct dcd_header header = dcd_header_to(op, node, flags);
-    header.tag = step->planned->tag;
-    header.round = round;
-    message->step = step;
-    message->transfer.registration = op->registration;
+        return false;
     size_t size = 0;
-    const char *payload = payload_of(op, step->planned, round, &size);
+    char *payload = dcd_step_payload(op, planned, step->started, &size);
+    bool told = op->exchange->remotes[planned->node].told;
+    if ((!step->zero_copy && dcd_op_pool_of(op, planned)) ||
+        (told && dcd_fabric_prefers_rails(op->channel->group->dcd->fabric, message->transfer.host,
+                                          size, op->exchange->bytes))) {
+        if (step->zero_copy && !dcd_message_borrow(message)) {
+            op->in_flight--;
+            free(message);
+            return false;
+        }
+        message->transfer.memory = dcd_step_memory(op, planned);
+        dcd_message_take_rails(message);
+    }
+    struct dcd_header header = dcd_header_to(op, planned->node,
+                                             DCD_DATA | (step->zero_copy ? DCD_ZERO_COPY : 0) |
+                                                 (told ? 0 : DCD_AGREEMENT));
+    header.tag = planned->tag;
+    header.round = step->started++;
+    message->step = step;
+    op->exchange->sending++;
     dcd_message_send(message, header, payload, size);
+    return true;
 }
 
 /* A rank halts its group before it gives up, so without a halt its buffer is as it was. */
@@ -147,12 +151,12 @@ static bool send_by_bruck(struct dcd_op *op) {
     return true;
 }
 
-static bool run_sends(struct dcd_op *op) {
+/* Starts the sends that are ready for a round up to *round, in the plan's order. Then sets that to
+ * the earliest for which one is still ready, or UINT64_MAX. */
+static bool start_sends(struct dcd_op *op, uint64_t *round) {
     struct dcd_exchange *exchange = op->exchange;
-    if (dcp_uses_bruck(dcd_op_placement(op)->nodes) && !exchange->bruck.known && exchange->sends)
-        return send_by_bruck(op);
     bool moved = false;
-    uint64_t admitted = 0;
+    uint64_t admitted = 0, next = UINT64_MAX;
     for (struct dcd_transfer_step *step = exchange->steps; step < exchange->steps + exchange->sends;
          step++) {
         const struct dcp_step *planned = step->planned;
@@ -162,11 +166,31 @@ static bool run_sends(struct dcd_op *op) {
                    sizeof planned->dependencies) != 0)
             admitted = dcp_run_admitted(&op->run, planned);
         /* The board cannot be trusted to keep the rounds within the pipeline. */
-        uint64_t allowed = dcp_min(admitted, exchange->remotes[planned->node].credit);
-        for (; step->started < dcp_min(allowed, step->ended.retired + DCP_PIPELINE); moved = true)
-            send_round(op, step);
+        uint64_t allowed = dcp_min(dcp_min(admitted, exchange->remotes[planned->node].credit),
+                                   step->ended.retired + DCP_PIPELINE);
+        if (step->started < allowed && step->started <= *round &&
+            exchange->sending < MOST_SENDING) {
+            if (!send_round(op, step))
+                break;
+            moved = true;
+        }
+        if (step->started < allowed)
+            next = dcp_min(next, step->started);
         moved |= commit(op, step);
     }
+    bool is_stuck = exchange->sending >= MOST_SENDING || dcp_channel_halted(&op->channel->engine);
+    *round = is_stuck || next <= *round ? UINT64_MAX : next;
+    return moved;
+}
+
+/* Earlier rounds go first, since their receivers can then go on. */
+static bool run_sends(struct dcd_op *op) {
+    struct dcd_exchange *exchange = op->exchange;
+    if (dcp_uses_bruck(dcd_op_placement(op)->nodes) && !exchange->bruck.known && exchange->sends)
+        return send_by_bruck(op);
+    bool moved = false;
+    for (uint64_t round = 0; round != UINT64_MAX;)
+        moved |= start_sends(op, &round);
     return moved;
 }
 
@@ -180,16 +204,42 @@ static struct dcd_transfer_step *find_receive(const struct dcd_op *op,
     return step;
 }
 
-char *dcd_place_data(struct dcd_op *op, const struct dcd_header *header, size_t size,
-                     struct dcd_transfer_step **step) {
-    struct dcd_transfer_step *found = find_receive(op, header);
-    if (!found || header->round >= op->run.plan->rounds ||
-        header->round - found->ended.retired >= DCP_PIPELINE ||
-        (header->flags & DCD_ZERO_COPY ? size > found->planned->size
-                                       : size != found->planned->size))
+/* What comes from a peer buffer has that buffer's padding, and what comes from a rank's has none.
+ */
+struct dcd_transfer_step *dcd_find_place(struct dcd_op *op, const struct dcd_header *header,
+                                         size_t size) {
+    struct dcd_transfer_step *step = find_receive(op, header);
+    if (!step || header->round >= op->run.plan->rounds ||
+        header->round - step->ended.retired >= DCP_PIPELINE)
         return NULL;
-    *step = found;
-    return dcp_run_peer_buffer(&op->run, found->planned, header->round);
+    size_t needed = header->flags & DCD_ZERO_COPY ? 0 : step->planned->size;
+    if (step->planned->moves.count)
+        dcd_step_payload(op, step->planned, header->round, &needed);
+    return size >= needed && size <= step->planned->size ? step : NULL;
+}
+
+bool dcd_message_aim(struct dcd_message *message) {
+    struct dcd_transfer *transfer = &message->transfer;
+    const struct dcp_step *receive = message->step->planned;
+    size_t room = 0;
+    if (receive->moves.count && !dcd_message_borrow(message))
+        return false;
+    transfer->payload =
+        dcd_step_payload(message->op, receive, dcd_message_header(message)->round, &room);
+    transfer->size = dcp_min(transfer->size, room);
+    if (!dcp_list_empty(&message->on_rails))
+        transfer->memory = dcd_step_memory(message->op, receive);
+    return true;
+}
+
+/* One that is refused waits to be cancelled, as the group fails. */
+static void accept_offer(struct dcd_op *op, struct dcd_message *message) {
+    const struct dcd_header *header = dcd_message_header(message);
+    message->step = dcd_find_place(op, header, message->transfer.size);
+    if (!message->step)
+        dcd_fail_misfit(op, header->node);
+    else if (dcd_message_aim(message))
+        dcd_fabric_accept(&message->transfer);
 }
 
 static void on_uploaded(void *argument, const struct dcp_error *error) {
@@ -204,36 +254,44 @@ static void on_uploaded(void *argument, const struct dcp_error *error) {
     free(message);
 }
 
-/* Takes a message that could not go straight into the scratch. */
+/* Takes a message that could not go straight to its place. */
 static void deliver(struct dcd_op *op, struct dcd_message *message) {
     const struct dcd_header *header = dcd_message_header(message);
+    struct dcd_transfer *transfer = &message->transfer;
     struct dcd_transfer_step *committed =
         header->flags == DCD_COMMIT ? find_receive(op, header) : NULL;
-    char *place =
-        header->flags & DCD_DATA ? dcd_place_data(op, header, message->size, &message->step) : NULL;
-    if (place && op->pools && message->size) {
-        op->in_flight++;
-        dcd_op_upload(op, message->step->planned, &message->upload, place, message->payload,
-                      message->size, on_uploaded, message);
-        return;
-    }
-    if (place) {
-        memcpy(place, message->payload, message->size);
-        dcd_end_round(message);
-    } else if (committed) {
+    message->step = header->flags & DCD_DATA ? dcd_find_place(op, header, message->size) : NULL;
+    transfer->size = message->size;
+    if (committed) {
         committed->committed = true;
         tell_engine(op, committed);
-    } else {
+    } else if (!message->step) {
         dcd_fail_misfit(op, header->node);
+    } else if (dcd_message_aim(message)) {
+        const struct dcp_step *receive = message->step->planned;
+        if (!receive->moves.count && dcd_op_pool_of(op, receive) && transfer->size) {
+            op->in_flight++;
+            dcd_op_upload(op, receive, &message->upload, transfer->payload, message->payload,
+                          transfer->size, on_uploaded, message);
+            return;
+        }
+        memcpy(transfer->payload, message->payload, transfer->size);
+        dcd_message_give_back(message);
+        dcd_end_round(message);
     }
     free(message);
 }
 
 bool dcd_exchange_advance(struct dcd_op *op) {
-    bool moved = !dcp_list_empty(&op->exchange->deliveries);
-    DCP_EACH (struct dcd_message, message, &op->exchange->deliveries) {
+    struct dcd_exchange *exchange = op->exchange;
+    bool moved = !dcp_list_empty(&exchange->deliveries) || !dcp_list_empty(&exchange->offers);
+    DCP_EACH (struct dcd_message, message, &exchange->deliveries) {
         dcp_list_remove(&message->link);
         deliver(op, message);
+    }
+    DCP_EACH (struct dcd_message, message, &exchange->offers) {
+        dcp_list_remove(&message->link);
+        accept_offer(op, message);
     }
     moved |= run_sends(op);
     moved |= op->exchange->agreed && dcp_run_publish(&op->run);

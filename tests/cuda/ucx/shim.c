@@ -4,6 +4,7 @@
  *
  *     UCX_SHIM_REAL      the real library, if it is not where it was at the build
  *     UCX_SHIM_REFUSES   1: device memory cannot be registered, as without nvidia-peermem
+ *     UCX_SHIM_SILENT    1: it has EFA's transport, and like that never announces a message
  *
  * At its end it prints how many bytes it moved from and to devices. */
 #include <cuda.h>
@@ -11,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 
 #pragma GCC visibility push(default)
 #include "daemon/fabric/library.h"
@@ -18,7 +20,8 @@
 
 #define INSIST(condition) ((condition) ? (void)0 : give_up(#condition))
 
-struct ucp_mem {
+/* A handle of device memory, whose address is odd so that it differs from the real ones. */
+struct mapping {
     uintptr_t address;
     size_t size;
 };
@@ -32,8 +35,8 @@ struct bounce {
 };
 
 static struct dcd_ucx real;
-static CUstream stream;
-static size_t sent, received, registered;
+static _Thread_local CUstream stream;
+static _Atomic size_t sent, received, registered, contexts;
 
 __attribute__((noreturn)) static void give_up(const char *condition) {
     fprintf(stderr, "UCX shim: false: %s\n", condition);
@@ -48,7 +51,7 @@ __attribute__((constructor)) static void load(void) {
     DCD_UCX_FUNCTIONS(LOAD)
 }
 
-/* As older versions do, it keeps a stream in whatever context was current at first. */
+/* As older versions do, it keeps a stream in whatever context its thread had at first. */
 static void copy(void *to, const void *from, size_t size) {
     INSIST(stream || cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS);
     INSIST(cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, size, stream) == CUDA_SUCCESS);
@@ -61,14 +64,40 @@ static ucs_status_t query(ucp_context_h context, ucp_context_attr_t *attributes)
     return status;
 }
 
+static ucs_status_t start(unsigned major, unsigned minor, const ucp_params_t *parameters,
+                          const ucp_config_t *config, ucp_context_h *context) {
+    ucs_status_t status = real.ucp_init_version(major, minor, parameters, config, context);
+    contexts += status == UCS_OK;
+    return status;
+}
+
 static void clean_up(ucp_context_h context) {
-    INSIST(registered == 0);
-    INSIST(!stream || cuStreamDestroy(stream) == CUDA_SUCCESS);
-    fprintf(stderr, "UCX shim: sent %zu, received %zu\n", sent, received);
+    if (--contexts == 0) {
+        INSIST(registered == 0);
+        fprintf(stderr, "UCX shim: sent %zu, received %zu\n", sent, received);
+    }
     real.ucp_cleanup(context);
 }
 
-static bool is_allocated(const struct ucp_mem *memory) {
+static void print_info(ucp_context_h context, FILE *out) {
+    real.ucp_context_print_info(context, out);
+    if (getenv("UCX_SHIM_SILENT"))
+        fputs("#      resource 9  :  md 9  dev 9  flags -- srd/efa0\n", out);
+}
+
+static ucs_status_t get_events(ucp_worker_h worker, int *fd) {
+    if (!getenv("UCX_SHIM_SILENT"))
+        return real.ucp_worker_get_efd(worker, fd);
+    *fd = eventfd(0, EFD_CLOEXEC);
+    return UCS_OK;
+}
+
+static struct mapping *mapping_of(ucp_mem_h handle) {
+    return (uintptr_t)handle & 1 ? (struct mapping *)((char *)handle - 1) : NULL;
+}
+
+/* This fails too if the calling thread has no context. */
+static bool is_allocated(const struct mapping *memory) {
     CUdeviceptr base = 0;
     size_t size = 0;
     return cuMemGetAddressRange(&base, &size, memory->address) == CUDA_SUCCESS &&
@@ -76,20 +105,24 @@ static bool is_allocated(const struct ucp_mem *memory) {
 }
 
 static ucs_status_t map(ucp_context_h context, const ucp_mem_map_params_t *parameters,
-                        ucp_mem_h *memory) {
-    (void)context;
-    INSIST(parameters->memory_type == UCS_MEMORY_TYPE_CUDA);
+                        ucp_mem_h *handle) {
+    if (parameters->memory_type != UCS_MEMORY_TYPE_CUDA)
+        return real.ucp_mem_map(context, parameters, handle);
     if (getenv("UCX_SHIM_REFUSES"))
         return UCS_ERR_IO_ERROR;
-    INSIST((*memory = malloc(sizeof **memory)));
-    **memory = (struct ucp_mem){(uintptr_t)parameters->address, parameters->length};
-    INSIST(is_allocated(*memory));
+    struct mapping *memory = malloc(sizeof *memory);
+    INSIST(memory);
+    *memory = (struct mapping){(uintptr_t)parameters->address, parameters->length};
+    INSIST(is_allocated(memory));
+    *handle = (ucp_mem_h)((char *)memory + 1);
     registered++;
     return UCS_OK;
 }
 
-static ucs_status_t unmap(ucp_context_h context, ucp_mem_h memory) {
-    (void)context;
+static ucs_status_t unmap(ucp_context_h context, ucp_mem_h handle) {
+    struct mapping *memory = mapping_of(handle);
+    if (!memory)
+        return real.ucp_mem_unmap(context, handle);
     INSIST(is_allocated(memory));
     registered--;
     free(memory);
@@ -98,8 +131,8 @@ static ucs_status_t unmap(ucp_context_h context, ucp_mem_h memory) {
 
 static struct bounce *bounce_for(const void *device, size_t size, ucp_request_param_t *parameters) {
     INSIST(parameters->op_attr_mask & UCP_OP_ATTR_FIELD_MEMH);
-    const struct ucp_mem *memory = parameters->memh;
-    INSIST((uintptr_t)device >= memory->address &&
+    const struct mapping *memory = mapping_of(parameters->memh);
+    INSIST(memory && (uintptr_t)device >= memory->address &&
            (uintptr_t)device + size <= memory->address + memory->size);
     struct bounce *bounce = malloc(sizeof *bounce + size);
     INSIST(bounce);
@@ -171,7 +204,10 @@ static ucs_status_ptr_t receive(ucp_worker_h worker, void *data, void *payload, 
     return request;
 }
 
-static const struct dcd_ucx own = {.ucp_context_query = query,
+static const struct dcd_ucx own = {.ucp_init_version = start,
+                                   .ucp_context_query = query,
+                                   .ucp_context_print_info = print_info,
+                                   .ucp_worker_get_efd = get_events,
                                    .ucp_cleanup = clean_up,
                                    .ucp_mem_map = map,
                                    .ucp_mem_unmap = unmap,

@@ -1,0 +1,161 @@
+#include "daemon/fabric/paths.h"
+
+#include "daemon/base/log.h"
+#include "daemon/fabric/bulk.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define FIRST_PAUSE_MS 100
+#define LONGEST_PAUSE_MS 10000
+#define MOST_SKIPPED 1024 /* endpoints, each of which costs the rail a handshake */
+
+static void give_order(const struct dcd_path *path, void *address) {
+    const struct dcd_neighbour *neighbour = path->neighbour;
+    dcd_rail_set_connection(
+        neighbour->fabric->rails[path->rail], neighbour->host,
+        (struct dcd_connection_order){path->connection, path->generation, path->is_open, address});
+}
+
+bool dcd_path_connect(struct dcd_path *path, const void *address, size_t size) {
+    uint64_t hash = size;
+    for (size_t i = 0; i < size; i++)
+        hash = dcp_hash(hash, ((const unsigned char *)address)[i]);
+    path->trouble = NULL;
+    if (hash == path->address_hash)
+        return true;
+    void *copy = malloc(size);
+    if (!copy)
+        return false;
+    path->address_hash = hash;
+    path->generation = 0;
+    give_order(path, memcpy(copy, address, size));
+    return true;
+}
+
+void dcd_path_open(struct dcd_path *path) {
+    if (path->is_open)
+        return;
+    path->is_open = true;
+    give_order(path, NULL);
+}
+
+/* ---- Health */
+
+static void log_health(const struct dcd_path *path) {
+    const struct dcd_fabric *fabric = path->neighbour->fabric;
+    const char *rail = fabric->ports[path->rail].name;
+    const char *host = dcd_config_host_name(fabric->options.config, path->neighbour->host);
+    if (path->trouble)
+        dcd_log(DCD_WARNING, "avoiding rail %s to %s, which failed: %s", rail, host, path->trouble);
+    else
+        dcd_log(DCD_INFO, "rail %s to %s works again", rail, host);
+}
+
+/* The pause goes on growing for a path that passes its probes and then fails again. */
+void dcd_path_avoid(struct dcd_path *path, const char *trouble) {
+    uint64_t now = dcd_fabric_now_ms(path->neighbour->fabric);
+    uint64_t lately = LONGEST_PAUSE_MS + dcd_fabric_timeout_ms(path->neighbour->fabric);
+    bool is_repeated = path->pause_ms && now < path->retry_at_ms + lately;
+    path->pause_ms = is_repeated ? dcp_min(2 * path->pause_ms, LONGEST_PAUSE_MS) : FIRST_PAUSE_MS;
+    path->retry_at_ms = now + path->pause_ms;
+    if (path->trouble)
+        return;
+    path->trouble = trouble;
+    log_health(path);
+}
+
+void dcd_path_trust(struct dcd_path *path) {
+    if (!path->trouble)
+        return;
+    path->trouble = NULL;
+    log_health(path);
+}
+
+static void on_retried(void *path, uint64_t nanoseconds, const char *trouble) {
+    (void)nanoseconds;
+    (void)trouble;
+    ((struct dcd_path *)path)->is_probed = false;
+}
+
+static void retry_if_due(struct dcd_path *path) {
+    struct dcd_fabric *fabric = path->neighbour->fabric;
+    if (path->is_probed || dcd_fabric_now_ms(fabric) < path->retry_at_ms)
+        return;
+    path->is_probed = true;
+    dcd_fabric_probe(fabric, path->neighbour->host, path->rail, 64 * DCP_KIB,
+                     dcd_fabric_timeout_ms(fabric), on_retried, path);
+}
+
+/* ---- Replacing the connection */
+
+static void tell_generation(const struct dcd_path *path, bool is_at_fault) {
+    dcd_note_send(path->neighbour,
+                  (struct dcd_note){.type = DCD_NOTE_RESET,
+                                    .flags = is_at_fault ? DCD_NOTE_FAILED : 0,
+                                    .id = path->generation,
+                                    .rails = 1U << path->rail},
+                  NULL, 0);
+}
+
+static void move_on(struct dcd_path *path, uint64_t generation, const char *trouble) {
+    path->generation = generation;
+    path->connection++;
+    path->is_open = false;
+    path->quiet_ms = 0;
+    give_order(path, NULL);
+    if (trouble)
+        dcd_path_avoid(path, trouble);
+}
+
+/* An end with nothing under way hears of it from the next pull. */
+void dcd_path_reset(struct dcd_path *path, const char *trouble) {
+    if (!path->is_open)
+        return;
+    move_on(path, path->generation + 1, trouble);
+    if (!dcp_list_empty(&path->neighbour->bulks))
+        tell_generation(path, trouble != NULL);
+    dcd_bulks_on_closed(path);
+}
+
+bool dcd_path_follow(struct dcd_path *path, uint64_t generation, const char *trouble) {
+    if (generation > path->generation && generation - path->generation <= MOST_SKIPPED) {
+        move_on(path, generation, trouble);
+        dcd_bulks_on_closed(path);
+    }
+    if (generation < path->generation)
+        tell_generation(path, path->trouble != NULL);
+    return generation == path->generation;
+}
+
+/* ---- Choosing */
+
+static uint32_t narrow(uint32_t rails, uint32_t preferred) {
+    return rails & preferred ? rails & preferred : rails;
+}
+
+/* A share for a TCP rail would hold up the RDMA ones beside it, so it only stands in for them. */
+uint32_t dcd_paths_choose(struct dcd_neighbour *neighbour, uint32_t ours, uint32_t theirs) {
+    uint32_t sound = 0;
+    for (uint32_t rails = neighbour->rails; rails; rails &= rails - 1) {
+        struct dcd_path *path = &neighbour->paths[__builtin_ctz(rails)];
+        if (path->trouble)
+            retry_if_due(path);
+        else
+            sound |= 1U << path->rail;
+    }
+    return narrow(narrow(narrow(sound, neighbour->fabric->rdma_rails), theirs), ours);
+}
+
+struct dcd_path *dcd_paths_least_busy(struct dcd_neighbour *neighbour, uint32_t rails) {
+    struct dcd_path *best = NULL;
+    for (unsigned i = 0; i < DCD_MAX_RAILS; i++) {
+        struct dcd_path *path = &neighbour->paths[(neighbour->next_rail + i) % DCD_MAX_RAILS];
+        if (rails >> path->rail & 1 && (!best || path->backlog < best->backlog))
+            best = path;
+    }
+    assert(best);
+    neighbour->next_rail = best->rail + 1;
+    return best;
+}

@@ -1,0 +1,30 @@
+/* The health of each rail to each host, and the choice among them.
+ *
+ * Either end may replace a path's connection at any time, since a piece that is lost with it is
+ * simply pulled again. A path that has failed under load is avoided until a probe gets through. */
+#ifndef DCD_FABRIC_PATHS_H
+#define DCD_FABRIC_PATHS_H
+
+#include "daemon/fabric/state.h"
+
+/* `address` is that of the other end's worker. False if there is no memory. */
+bool dcd_path_connect(struct dcd_path *path, const void *address, size_t size);
+
+void dcd_path_open(struct dcd_path *path);
+
+/* Closes its connection, if it has one. With a `trouble`, the path is avoided from now on. */
+void dcd_path_reset(struct dcd_path *path, const char *trouble);
+
+/* The other end has reached that generation. False if this end is beyond it, and has said so. */
+bool dcd_path_follow(struct dcd_path *path, uint64_t generation, const char *trouble);
+
+void dcd_path_avoid(struct dcd_path *path, const char *trouble);
+void dcd_path_trust(struct dcd_path *path);
+
+/* The rails over which to pull, given those that each end prefers. It is 0 if all are avoided. */
+uint32_t dcd_paths_choose(struct dcd_neighbour *neighbour, uint32_t ours, uint32_t theirs);
+
+/* The one of them that has least on its way here. */
+struct dcd_path *dcd_paths_least_busy(struct dcd_neighbour *neighbour, uint32_t rails);
+
+#endif

@@ -1,0 +1,146 @@
+/* What the files of the fabric share. All of it belongs to the loop's thread. */
+#ifndef DCD_FABRIC_STATE_H
+#define DCD_FABRIC_STATE_H
+
+#include "daemon/fabric/library.h"
+#include "daemon/fabric/notes.h"
+#include "daemon/fabric/regions.h"
+#include "proto/base/limits.h"
+#include "proto/op/topology.h"
+
+#include <net/if.h>
+
+#define DCD_TICK_MS 50 /* while anything is under way on the rails */
+#define DCD_CAUSE_SIZE 160
+
+/* One rail to one host. */
+struct dcd_path {
+    struct dcd_neighbour *neighbour;
+    unsigned rail;
+    uint64_t address_hash; /* of the worker at the other end */
+    uint64_t generation;   /* as in dcd_connection_order; both ends settle on the higher */
+    uint32_t connection;
+    bool is_open;
+    struct dcp_list parts; /* that are under way on it */
+    uint64_t backlog;      /* bytes of those that are incoming */
+    uint64_t quiet_ms;     /* for which it has had parts, and none has ended */
+    const char *trouble;   /* a static string, while it is avoided */
+    bool is_probed;
+    uint64_t pause_ms, retry_at_ms;
+    uint64_t sent, received;
+};
+
+/* Another node. It is made when that first connects, and stays. */
+struct dcd_neighbour {
+    struct dcd_fabric *fabric;
+    uint32_t host;
+    bool takes_notes;         /* it is connected, and its protocol has them */
+    uint32_t rails;           /* that both nodes have in use */
+    struct dcp_list link;     /* in `busy`, or else it points to itself */
+    struct dcp_list in_queue; /* likewise in `unopened` */
+    bool is_opening;
+    struct dcp_list bulks;
+    struct dcd_index incoming, outgoing; /* those, by their ids */
+    struct dcd_index without_rail;       /* parts that are expected as notes, by their cookies */
+    uint64_t quiet_ms;                   /* for which it has had bulks, and has sent no note */
+    unsigned next_rail;
+    uint64_t sent, received;
+    struct dcd_path paths[DCD_MAX_RAILS];
+};
+
+/* See survey.c. */
+struct dcd_survey {
+    uint32_t host, rails;
+    unsigned probes, passes; /* under way; left with this size */
+    bool has_failed;
+    uint64_t size, began, fastest, latency;
+};
+
+struct dcd_fabric {
+    struct dcd_fabric_options options;
+    char interface[IF_NAMESIZE];
+    struct dcd_ucx ucx;
+    unsigned handles; /* of libuv, that are not closed */
+    uv_timer_t clock; /* see dcd_fabric_keep_time */
+    uv_timer_t look;  /* stands in for the events that a worker lacks */
+
+    /* What dcd_fabric_renew replaces. */
+    struct dcd_worker *worker;
+    uv_poll_t *poll;
+    char main_rail[sizeof(struct dcd_port)];
+    struct dcd_port ports[DCD_MAX_RAILS];
+    struct dcd_rail *rails[DCD_MAX_RAILS]; /* NULL for one that is not in use */
+    size_t rail_count;
+    uint32_t rdma_rails;
+    uint32_t ports_seen_up; /* whether or not they could be used */
+    struct dcd_transport transports[128];
+    size_t transport_count;
+    void *address;
+    size_t address_size;
+    bool takes_devices;
+    struct {
+        uint32_t nearest; /* rails, or 0 until they are needed */
+        bool is_reached;
+    } gpus[DCP_PEER_DEVICES];
+
+    struct dcd_inbox inbox;
+    struct dcd_regions regions;
+    struct dcp_list busy;     /* neighbours that have bulks */
+    struct dcp_list unopened; /* neighbours that wait for their turn to be connected */
+    unsigned openings;        /* in this turn */
+    uint64_t last_id;         /* of bulks, cookies and the owners of probes' memory */
+    struct {
+        struct dcd_am am;
+        struct dcd_note note;
+        union {
+            char header[DCD_FABRIC_HEADER_SIZE];
+            struct dcd_wanted wanted[DCD_MOST_WANTED];
+        };
+    } arrived;
+    struct dcd_probes *probes;
+    struct dcd_survey survey;
+    struct dcp_link link;
+    struct dcd_neighbour *neighbours[DCP_MAX_NODES];
+};
+
+static inline uint64_t dcd_fabric_now_ms(const struct dcd_fabric *fabric) {
+    return uv_now(fabric->options.loop);
+}
+
+static inline uint64_t dcd_fabric_timeout_ms(const struct dcd_fabric *fabric) {
+    return dcd_config_peer_timeout_ms(fabric->options.config);
+}
+
+/* ---- fabric.c */
+
+/* Runs the clock for as long as there are bulks, probes or registrations. */
+void dcd_fabric_keep_time(struct dcd_fabric *fabric);
+
+/* Tells the handler that the host's transfers cannot go on, because of that rail. */
+void dcd_fabric_break(struct dcd_fabric *fabric, uint32_t host, const char *rail,
+                      const char *cause);
+
+/* Copies the payload. */
+void dcd_note_send(struct dcd_neighbour *neighbour, struct dcd_note note, const void *payload,
+                   size_t size);
+
+/* The first counts a transfer in its tally. The second counts its end, and calls its `done`. */
+void dcd_transfer_begin(struct dcd_transfer *transfer);
+void dcd_transfer_end(struct dcd_transfer *transfer, bool ok);
+
+/* ---- workers.c */
+
+/* Opens a worker for the loop, calls `make_room`, and opens the rails. A failure changes nothing.
+ */
+dc_status dcd_workers_open(struct dcd_fabric *fabric, const struct dcd_worker_handler *handler,
+                           void (*make_room)(struct dcd_fabric *), struct dcp_error *error);
+void dcd_workers_close(struct dcd_fabric *fabric);
+
+/* Whether a port is up that was not when they were opened. */
+bool dcd_workers_lack_a_port(struct dcd_fabric *fabric);
+
+/* Gives each worker its part of a peer's address. False as for dcd_fabric_connect. */
+bool dcd_workers_connect(struct dcd_neighbour *neighbour, uint32_t version, const char *address,
+                         size_t size);
+
+#endif
