@@ -19,7 +19,8 @@ static void finish(struct dcd_task *task) {
     dcp_list_remove(&task->line);
     dcp_list_remove(&task->link);
     task->kind = NULL;
-    kind->done(task);
+    if (kind->done)
+        kind->done(task);
 }
 
 static void run_slice(uv_check_t *runner) {

@@ -18,7 +18,7 @@ struct dcd_task_kind {
     /* Does at most about a millisecond's work, and returns false once none is left. NULL if `done`
      * is all there is to do. */
     bool (*step)(struct dcd_task *task);
-    void (*done)(struct dcd_task *task); /* may free the task, or start it again */
+    void (*done)(struct dcd_task *task); /* may free the task or start it again, or be NULL */
 };
 
 /* Zeros make one that is not under way. */

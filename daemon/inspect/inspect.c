@@ -1,6 +1,7 @@
 #include "daemon/inspect/inspect.h"
 
 #include "daemon/base/dispose.h"
+#include "daemon/inspect/checkup.h"
 #include "daemon/inspect/metrics/metrics.h"
 #include "daemon/inspect/reports/reports.h"
 #include "daemon/membership/waitlist.h"
@@ -31,6 +32,8 @@ static const struct report {
     {"streams", .of_node = dcd_report_streams},
     {"ops", .of_node = dcd_report_ops},
     {"metrics", .of_node = dcd_report_metrics},
+    {"new_checkup", .of_node = dcd_report_new_checkup},
+    {"checkup", .of_node = dcd_report_checkup},
     {"why", .of_jobs = dcd_report_why, DCD_ABOUT_WAITS, 0, false},
     {"lateness", .of_jobs = dcd_report_history, DCD_ABOUT_LIVE_HISTORY, RECENT_DEPTH, false},
     {"history", .of_jobs = dcd_report_history, DCD_ABOUT_HISTORY, DCP_RECORDER_LENGTH, true},
@@ -117,6 +120,7 @@ struct dcd_pending_reports {
 void dcd_inspect_init(struct dcd *dcd) {
     dcd->pending_reports = dcd_module_alloc(dcd, sizeof *dcd->pending_reports);
     dcp_list_init(&dcd->pending_reports->list);
+    dcd_checkup_init(dcd);
 }
 
 /* A report on whole jobs, while their nodes are being queried. */

@@ -11,6 +11,7 @@
 #include "daemon/exec/poller.h"
 #include "daemon/exec/reconnect.h"
 #include "daemon/exec/scratch.h"
+#include "daemon/inspect/checkup.h"
 #include "daemon/inspect/inspect.h"
 #include "daemon/inspect/metrics/counters.h"
 #include "daemon/inspect/metrics/exporter.h"
@@ -301,6 +302,7 @@ static int run_daemon(struct process *process) {
     uv_run(dcd->loop, UV_RUN_DEFAULT);
     uv_loop_close(dcd->loop);
     dcd_lifeline_close(dcd);
+    dcd_checkup_free(dcd);
     dcd_counters_free(dcd);
     dcd_archive_free(dcd);
     dcd_joins_free(dcd);

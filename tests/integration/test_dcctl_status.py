@@ -47,7 +47,7 @@ def test_a_running_job_and_its_failure(start_cluster):
     assert {job[0].pid, job[1].pid} <= {row["pid"] for row in dcctl.json("clients")["clients"]}
     text = dcctl.run("status").stdout
     assert re.search(r"^training +world +\S+ +3 +2 +\d+ +ok$", text, re.MULTILINE)
-    assert re.search(r"^node1 +127.0.0.1 +\d+ +up +[\d.]+ \w*B +[\d.]+ \w*B$", text, re.MULTILINE)
+    assert re.search(r"^node1 +127.0.0.1 +\d+ +up +1( +[\d.]+ \w*B){2}$", text, re.MULTILINE)
 
     job[1].suspend()
     (wait,) = await_list(

@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 from support.build import program
 from support.cluster import Cluster
+from support.dcctl import dcctl_on
 from support.network import Network, can_make_networks
+from support.process import eventually
 from support.scenario import scenario
 
 needs_networks = pytest.mark.skipif(not can_make_networks(), reason="cannot make namespaces")
@@ -89,3 +91,18 @@ def test_node_whose_address_is_on_a_bridge(sandbox):
     cluster = network.cluster()
     cluster.start()
     cluster.run(scenario("second_run"), 2)
+
+
+@needs_networks
+@pytest.mark.slow
+def test_rail_whose_route_comes_after_ucx_has_read_the_routes(sandbox):
+    network = Network(sandbox, 2, rails=2)
+    network.take_down(0, 1)
+    cluster = network.cluster().start()
+    cluster.run(scenario("second_run"), 2)
+    network.bring_up(0, 1)
+    dcctl = dcctl_on(cluster)
+    eventually(lambda: dcctl.json("peers")["peers"][0]["rails"] == 2, "the rail to be taken up")
+    before = network.sent_bytes(0, 1)
+    dcctl.run("doctor")
+    assert network.sent_bytes(0, 1) - before > 1 << 18

@@ -5,8 +5,8 @@
 
 static void print_state(const cJSON *state) {
     static const struct dcctl_view *const views[] = {
-        &dcctl_groups_view,  &dcctl_waits_view, &dcctl_joins_view,  &dcctl_newcomers_view,
-        &dcctl_clients_view, &dcctl_peers_view, &dcctl_devices_view};
+        &dcctl_groups_view,  &dcctl_waits_view, &dcctl_joins_view, &dcctl_newcomers_view,
+        &dcctl_clients_view, &dcctl_peers_view, &dcctl_rails_view, &dcctl_devices_view};
     dcctl_print_summary(stdout, state);
     for (size_t i = 0; i < DCP_LENGTH(views); i++) {
         cJSON *rows = dcctl_view_rows(views[i], state);

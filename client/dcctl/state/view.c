@@ -209,6 +209,11 @@ void dcctl_print_summary(FILE *out, const cJSON *state) {
                 dcctl_text(state, "isa"), cJSON_IsTrue(dcctl_item(state, "cuda")) ? "with" : "no");
     fputc('\n', out);
     dcctl_print(out, DCCTL_PLAIN, "Socket %s", dcctl_text(state, "socket"));
+    const cJSON *link = dcctl_item(state, "link");
+    if (cJSON_IsObject(link))
+        dcctl_print(out, DCCTL_PLAIN, ", network measured at %s and %s/s",
+                    dcp_format_duration(dcctl_nanoseconds(link, "latency_seconds")).text,
+                    dcp_format_size(dcctl_number(link, "bytes_per_second")).text);
     fputc('\n', out);
 }
 

@@ -33,7 +33,7 @@ struct dcctl_view {
 };
 
 extern const struct dcctl_view dcctl_jobs_view, dcctl_groups_view, dcctl_joins_view,
-    dcctl_newcomers_view, dcctl_waits_view, dcctl_clients_view, dcctl_peers_view,
+    dcctl_newcomers_view, dcctl_waits_view, dcctl_clients_view, dcctl_peers_view, dcctl_rails_view,
     dcctl_devices_view, dcctl_stragglers_view;
 
 /* The caller deletes the list. */

@@ -466,6 +466,7 @@ cJSON *dcd_devices_describe(const struct dcd_devices *devices) {
         cJSON_AddItemToArray(array, object);
         cJSON_AddNumberToObject(object, "index", i);
         cJSON_AddStringToObject(object, "uuid", uuid);
+        cJSON_AddStringToObject(object, "bus_id", info->bus_id);
         cJSON_AddStringToObject(object, "name", info->name);
         cJSON_AddBoolToObject(object, "mps", info->mps);
         cJSON_AddNumberToObject(object, "clients", (double)info->users);

@@ -3,6 +3,7 @@
 #include "daemon/base/turns.h"
 #include "daemon/cluster/cluster.h"
 #include "daemon/inspect/metrics/counters.h"
+#include "daemon/inspect/reports/network.h"
 #include "daemon/membership/drain.h"
 #include "daemon/membership/waitlist.h"
 #include "daemon/monitor/watch.h"
@@ -20,7 +21,7 @@ static void print_count(FILE *out, const char *name, const char *type, const cha
     fprintf(out, "%s %" PRIu64 "\n", name, value);
 }
 
-/* The values of labels are ours, or node names, which need no escapes. */
+/* The values of labels are ours, or names of nodes and devices, which need no escapes. */
 static void print_labelled(FILE *out, const char *name, const char *label, const char *text,
                            uint64_t value) {
     fprintf(out, "%s{%s=\"%s\"} %" PRIu64 "\n", name, label, text, value);
@@ -132,6 +133,37 @@ static void print_peers(FILE *out, const struct dcd *dcd) {
     }
 }
 
+static void print_rails(FILE *out, const struct dcd *dcd) {
+    static const struct {
+        const char *name, *type, *help;
+    } metrics[] = {{"dcd_rail_up", "gauge", "Whether a rail is in use."},
+                   {"dcd_rail_troubled_peers", "gauge", "Nodes to which a rail is avoided."},
+                   {"dcd_rail_sent_bytes_total", "counter", "Large payloads sent over a rail."},
+                   {"dcd_rail_received_bytes_total", "counter", "Those received over it."}};
+    size_t count = 0;
+    const struct dcd_port *ports = dcd_fabric_ports(dcd->fabric, &count);
+    struct dcd_rail_totals totals[DCD_MAX_RAILS];
+    for (unsigned rail = 0; rail < count; rail++)
+        totals[rail] = dcd_rail_totals(dcd, rail);
+    for (size_t i = 0; i < DCP_LENGTH(metrics); i++) {
+        declare(out, metrics[i].name, metrics[i].type, metrics[i].help);
+        for (unsigned rail = 0; rail < count; rail++) {
+            uint64_t values[] = {ports[rail].is_up, totals[rail].troubled_peers, totals[rail].sent,
+                                 totals[rail].received};
+            print_labelled(out, metrics[i].name, "rail", ports[rail].name, values[i]);
+        }
+    }
+}
+
+static void print_link(FILE *out, struct dcp_link link) {
+    if (!link.bytes_per_second)
+        return;
+    declare(out, "dcd_link_latency_seconds", "gauge", "The measured time of a small message.");
+    print_seconds(out, "dcd_link_latency_seconds", link.hop_nanoseconds);
+    print_count(out, "dcd_link_bytes_per_second", "gauge", "The measured rate of all rails.",
+                link.bytes_per_second);
+}
+
 /* ---- The stages */
 
 /* In the walk's first step, which decides which groups count as retired. */
@@ -195,6 +227,10 @@ static bool print_all(struct dcd_walk *walk) {
     print_group_totals(out, &report->metrics.totals);
     print_operations(out, &report->metrics.totals.ranks);
     print_peers(out, walk->dcd);
+    if (walk->dcd->fabric) {
+        print_rails(out, walk->dcd);
+        print_link(out, dcd_fabric_link(walk->dcd->fabric));
+    }
     return false;
 }
 

@@ -23,7 +23,7 @@ struct dcd_node_report {
         struct dcd_member_work {
             uint64_t operations, bytes;
         } members[DCP_MAX_LOCAL_RANKS]; /* of the group that the status is at */
-        size_t rows;                    /* of streams or operations */
+        size_t rows;                    /* of streams, operations or paths */
     };
 };
 

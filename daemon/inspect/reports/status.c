@@ -1,6 +1,7 @@
 #include "daemon/base/turns.h"
 #include "daemon/cluster/cluster.h"
 #include "daemon/exec/op.h"
+#include "daemon/inspect/reports/network.h"
 #include "daemon/inspect/reports/node.h"
 #include "daemon/membership/drain.h"
 #include "daemon/membership/waitlist.h"
@@ -143,21 +144,12 @@ static bool add_peer(struct dcd_walk *walk) {
     dcd_json_count(item, "port", node->port);
     dcd_json_text(item, "state", dcd_peer_state(dcd->cluster, host));
     dcd_json_text(item, "trouble", dcd_peer_trouble(dcd->cluster, host));
+    dcd_json_count(item, "rails",
+                   (uint64_t)__builtin_popcount(dcd_fabric_rails_with(dcd->fabric, host)));
     dcd_json_count(item, "sent_bytes", sent);
     dcd_json_count(item, "received_bytes", received);
     dcd_writer_add(&dcd_node_report_of(walk)->writer, item);
     return true;
-}
-
-static void add_transports(cJSON *array, const struct dcd *dcd) {
-    size_t count = 0;
-    const struct dcd_transport *found =
-        dcd->fabric ? dcd_fabric_transports(dcd->fabric, &count) : NULL;
-    for (size_t i = 0; i < count; i++) {
-        cJSON *item = dcd_json_item(array);
-        dcd_json_text(item, "name", found[i].name);
-        dcd_json_text(item, "network_device", found[i].device);
-    }
 }
 
 static bool add_daemon(struct dcd_walk *walk) {
@@ -176,7 +168,7 @@ static bool add_daemon(struct dcd_walk *walk) {
     dcd_json_text(status, "isa", dcp_work_isa());
     cJSON_AddBoolToObject(status, "draining", dcd_is_draining(dcd));
     cJSON_AddBoolToObject(status, "cuda", dcd_devices_supported());
-    add_transports(cJSON_AddArrayToObject(status, "transports"), dcd);
+    dcd_json_network(status, dcd);
     cJSON *devices = dcd_devices_describe(dcd->devices);
     if (!cJSON_AddItemToObject(status, "devices", devices))
         cJSON_Delete(devices);
