@@ -181,7 +181,8 @@ dc_status dcd_group_create(struct dcd *dcd, const struct dcd_formation *formatio
         group->roster.routing = *routing;
     else
         group->roster.planner->route(&group->roster.routing, group->roster.placement.nodes,
-                                     (struct dcp_link){0});
+                                     dcd->fabric ? dcd_fabric_link(dcd->fabric)
+                                                 : (struct dcp_link){0});
     *result = group;
     return DC_OK;
 }
