@@ -251,7 +251,7 @@ static dc_status bind_and_start(struct dcd_op *op, struct dcp_error *error) {
     struct dcp_slot *slot = dcp_board_slot(board, run->executor, run->sequence);
     slot->grant = (struct dcp_grant){
         rounds, op->region, dcp_topology_to_grant(run->channel->roster, run->operation.topology)};
-    dcp_slot_reset_claims(dcp_board_body(board, run->executor, run->sequence), run->sequence);
+    dcp_run_reset_claims(run);
     dcp_run_offer_plan(run);
     dcp_slot_stamp(slot, run->sequence);
     dcp_channel_wake(run->channel, false);

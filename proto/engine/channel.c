@@ -27,8 +27,7 @@ dc_status dcp_channel_init(struct dcp_channel *channel, uint64_t id,
                             group->node_of[DCP_PAIR_END(id, 1)]};
         DCP_TRY(dcp_placement_init(&channel->placement, hosts, 2, group->node, error));
     }
-    dcp_board_measure(&channel->board, roster->version, id, channel->placement.ranks,
-                      channel->placement.local_ranks);
+    dcp_board_measure(&channel->board, roster->version, id, &channel->placement);
     return DC_OK;
 }
 

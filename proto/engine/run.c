@@ -30,9 +30,15 @@ static uint32_t owner_of(uint64_t word) {
     return word >> OWNER_SHIFT & DCP_DAEMON_OWNER;
 }
 
+static _Atomic uint64_t *counter_at(const struct dcp_board *board, uint32_t executor,
+                                    uint64_t sequence, unsigned counter) {
+    if (counter < DCP_COUNTERS)
+        return &dcp_board_body(board, executor, sequence)->claims[counter];
+    return &dcp_board_slot(board, executor, sequence)->more_claims[counter - DCP_COUNTERS];
+}
+
 static _Atomic uint64_t *counter_of(const struct dcp_run *run, const struct dcp_step *step) {
-    return &dcp_board_body(&run->channel->board, step->executor, run->sequence)
-                ->claims[step->counter];
+    return counter_at(&run->channel->board, step->executor, run->sequence, step->counter);
 }
 
 void dcp_slot_reset_claims(struct dcp_slot_body *body, uint64_t sequence) {
@@ -40,6 +46,15 @@ void dcp_slot_reset_claims(struct dcp_slot_body *body, uint64_t sequence) {
     for (unsigned counter = 0; counter < DCP_COUNTERS; counter++)
         atomic_store_explicit(&body->claims[counter], counter_word(sequence, 0, 0),
                               memory_order_relaxed);
+}
+
+void dcp_run_reset_claims(const struct dcp_run *run) {
+    const struct dcp_board *board = &run->channel->board;
+    dcp_slot_reset_claims(dcp_board_body(board, run->executor, run->sequence), run->sequence);
+    for (unsigned counter = DCP_COUNTERS; counter < run->plan->counters; counter++)
+        for (uint32_t executor = 0; executor < run->plan->executors; executor++)
+            atomic_store_explicit(counter_at(board, executor, run->sequence, counter),
+                                  counter_word(run->sequence, 0, 0), memory_order_relaxed);
 }
 
 /* ---- Progress. Within one look, each counter is read at most once. */
@@ -138,8 +153,8 @@ static bool is_within(const struct dcp_run *run, const struct dcp_step *step, un
 /* Late steps first, which frees temporary memory while it is still in the cache. */
 static bool claim_from(struct dcp_run *run, uint32_t executor, unsigned reach, uint64_t most,
                        struct dcp_claim *claim) {
-    const uint32_t *counted = dcp_plan_counted(run->plan) + (size_t)executor * DCP_COUNTERS;
-    for (unsigned counter = DCP_COUNTERS; counter-- > 0;) {
+    const uint32_t *counted = dcp_plan_counted(run->plan) + (size_t)executor * run->plan->counters;
+    for (unsigned counter = run->plan->counters; counter-- > 0;) {
         if (counted[counter] == DCP_NO_STEP)
             continue;
         claim->step = &dcp_plan_steps(run->plan)[counted[counter]];
@@ -200,10 +215,11 @@ bool dcp_channel_is_borrowed(const struct dcp_channel *channel, uint64_t sequenc
 uint32_t dcp_channel_straggler(const struct dcp_channel *channel, uint64_t sequence) {
     const atomic_uchar *gone = channel->roster->control->gone;
     uint32_t found = dcp_channel_is_borrowed(channel, sequence) ? DCP_DAEMON_OWNER : 0;
+    unsigned counters =
+        DCP_COUNTERS + (channel->placement.nodes > DCP_RADIX ? DCP_MORE_COUNTERS : 0);
     for (uint32_t executor = 0; executor <= channel->board.local_ranks; executor++) {
-        const struct dcp_slot_body *slot = dcp_board_body(&channel->board, executor, sequence);
-        for (unsigned counter = 0; counter < DCP_COUNTERS; counter++) {
-            uint64_t word = atomic_load(&slot->claims[counter]);
+        for (unsigned counter = 0; counter < counters; counter++) {
+            uint64_t word = atomic_load(counter_at(&channel->board, executor, sequence, counter));
             uint32_t owner = is_for(word, sequence) ? owner_of(word) : 0;
             bool is_live_rank =
                 owner && owner <= DCP_MAX_LOCAL_RANKS && !atomic_load(&gone[owner - 1]);
@@ -224,7 +240,7 @@ void dcp_run_note_transfer(struct dcp_run *run, const struct dcp_step *step, uin
 
 /* The index of the published wait that has this counter of the daemon's, or DCP_NO_STEP. */
 static uint32_t published_at(const struct dcp_plan *plan, unsigned counter) {
-    uint32_t index = dcp_plan_counted(plan)[(plan->executors - 1) * DCP_COUNTERS + counter];
+    uint32_t index = dcp_plan_counted(plan)[(plan->executors - 1) * plan->counters + counter];
     return index != DCP_NO_STEP && dcp_plan_steps(plan)[index].flags & DCP_STEP_PUBLISHED
                ? index
                : DCP_NO_STEP;
@@ -233,7 +249,7 @@ static uint32_t published_at(const struct dcp_plan *plan, unsigned counter) {
 bool dcp_run_publish(struct dcp_run *run) {
     assert(run->owner == DCP_DAEMON_OWNER);
     bool moved = false;
-    for (unsigned counter = 0; counter < DCP_COUNTERS; counter++) {
+    for (unsigned counter = 0; counter < run->plan->counters; counter++) {
         uint32_t index = published_at(run->plan, counter);
         if (index == DCP_NO_STEP)
             continue;
@@ -253,7 +269,7 @@ bool dcp_run_publish(struct dcp_run *run) {
 }
 
 bool dcp_run_has_published_all(const struct dcp_run *run) {
-    for (unsigned counter = 0; counter < DCP_COUNTERS; counter++) {
+    for (unsigned counter = 0; counter < run->plan->counters; counter++) {
         uint32_t index = published_at(run->plan, counter);
         if (index != DCP_NO_STEP && run->progress[index].finished < run->plan->rounds)
             return false;

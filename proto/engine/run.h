@@ -5,6 +5,7 @@
 #define DCP_RUN_H
 
 #include "proto/engine/channel.h"
+#include "proto/schedule/room.h"
 
 /* Who holds a claim: a rank's local rank in its group plus 1, or the daemon. */
 #define DCP_DAEMON_OWNER 1023
@@ -78,8 +79,10 @@ dc_status dcp_run_plan(struct dcp_run *run, uint64_t rounds, struct dcp_error *e
  * a small one gets by with less: each byte once, in pieces that are padded to 8 bytes or more. */
 static inline uint64_t dcp_workspace_size(const struct dcp_channel *channel,
                                           const struct dcp_record *record) {
-    if (!DCP_IS_PAIR(channel->id) || channel->roster->version == 1)
+    if (channel->roster->version == 1)
         return DCP_WORKSPACE_SIZE;
+    if (!DCP_IS_PAIR(channel->id))
+        return dcp_workspace_room(&channel->placement, record);
     uint64_t bytes = dcp_max(dcp_record_bytes(record, DCP_IN), dcp_record_bytes(record, DCP_OUT));
     return dcp_min(16 * (dcp_min(bytes, DCP_WORKSPACE_SIZE) + DCP_KIB), DCP_WORKSPACE_SIZE);
 }
@@ -97,6 +100,9 @@ bool dcp_run_offer_plan(struct dcp_run *run);
 void dcp_run_conclude(struct dcp_run *run);
 
 /* ---- run.c */
+
+/* For the daemon, before its grant: resets its own counters, and all those that no rank does. */
+void dcp_run_reset_claims(const struct dcp_run *run);
 
 /* The number of rounds that a step may start. */
 uint64_t dcp_run_admitted(struct dcp_run *run, const struct dcp_step *step);

@@ -31,6 +31,15 @@ static inline uint32_t dcp_ranks_on(const struct dcp_placement *placement, uint3
     return placement->first[node + 1] - placement->first[node];
 }
 
+/* On any one node. */
+static inline uint32_t dcp_most_ranks(const struct dcp_placement *placement) {
+    uint32_t most = 1;
+    for (uint32_t node = 0; node < placement->nodes; node++)
+        if (dcp_ranks_on(placement, node) > most)
+            most = dcp_ranks_on(placement, node);
+    return most;
+}
+
 static inline uint32_t dcp_rank_on(const struct dcp_placement *placement, uint32_t node,
                                    uint32_t local_rank) {
     return placement->by_node[placement->first[node] + local_rank];

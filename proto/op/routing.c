@@ -11,8 +11,14 @@
 bool dcp_routing_is_valid(const struct dcp_routing *routing) {
     bool valid = routing->eager_bytes <= DCP_EAGER_LIMIT && routing->count <= DCP_MAX_RULES;
     for (uint64_t i = 0; valid && i < routing->count; i++)
-        valid = routing->rules[i].algorithm < DCP_ALGORITHMS;
+        valid = routing->rules[i].algorithm <= DCP_SLICED;
     return valid;
+}
+
+void dcp_routing_insist(struct dcp_routing *routing, enum dcp_algorithm algorithm) {
+    routing->forward_bytes = routing->bundle_bytes = algorithm == DCP_FORWARDED ? UINT64_MAX : 0;
+    routing->count = algorithm != DCP_GATHERED;
+    routing->rules[0] = (struct dcp_routing_rule){.algorithm = DCP_SLICED};
 }
 
 enum dcp_algorithm dcp_routing_choose(const struct dcp_routing *routing, uint32_t targets,
@@ -29,11 +35,8 @@ enum dcp_algorithm dcp_routing_choose(const struct dcp_routing *routing, uint32_
 /* Bruck's all-gather can carry the data only if a node has the same for all the others. */
 static bool fits_bruck(const struct dcp_kind *kind, const struct dcp_placement *placement,
                        uint64_t bytes) {
-    uint64_t local_ranks = 0;
-    for (uint32_t node = 0; node < placement->nodes; node++)
-        local_ranks = dcp_max(local_ranks, dcp_ranks_on(placement, node));
     return !kind->many[DCP_IN] && kind->holders[DCP_OUT] != DCP_ROOT && bytes <= BRUCK_BYTES &&
-           bytes * local_ranks * placement->nodes <= EAGER_TOTAL;
+           bytes * dcp_most_ranks(placement) * placement->nodes <= EAGER_TOTAL;
 }
 
 bool dcp_is_eager(const struct dcp_placement *placement, const struct dcp_signature *signature,

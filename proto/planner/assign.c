@@ -204,8 +204,9 @@ static struct dcp_draft take_targets(struct dcp_draft *draft, int64_t who) {
     return taken;
 }
 
-/* The local ranks whose buffers the move touches, targets first. */
-static uint32_t list_parties(const struct dcp_draft *draft,
+/* The local ranks whose buffers the move touches, targets first. Any can take a part of a large
+ * move within the scratch. */
+static uint32_t list_parties(const struct dcp_builder *builder, const struct dcp_draft *draft,
                              uint16_t local_ranks[DCP_MAX_LOCAL_RANKS]) {
     bool seen[DCP_MAX_LOCAL_RANKS] = {false};
     uint32_t found = 0;
@@ -217,8 +218,12 @@ static uint32_t list_parties(const struct dcp_draft *draft,
             local_ranks[found++] = operand->local_rank;
         }
     }
-    if (found == 0)
-        local_ranks[found++] = 0;
+    if (found)
+        return found;
+    uint32_t any = draft->divisible && !builder->tuning->frozen ? daemon_executor(builder) : 1;
+    do
+        local_ranks[found] = (uint16_t)found;
+    while (++found < any);
     return found;
 }
 
@@ -295,7 +300,7 @@ static void divide(struct dcp_builder *builder, struct dcp_draft draft) {
     if (draft.target_count == 0)
         return;
     uint16_t local_ranks[DCP_MAX_LOCAL_RANKS];
-    uint32_t parties = list_parties(&draft, local_ranks);
+    uint32_t parties = list_parties(builder, &draft, local_ranks);
     uint64_t parts = dcp_min(parties, traffic(&draft) / builder->tuning->part_bytes);
     if (parts < 2 || !(draft.divisible || draft.target_count > 1)) {
         run_on_executor(builder, draft, choose_executor(builder, &draft, local_ranks, parties));
@@ -362,14 +367,17 @@ static void bridge_targets(struct dcp_builder *builder, struct dcp_draft *draft,
     }
     if (kept == draft->target_count)
         return;
+    bool has_one =
+        kept && draft->targets[kept - 1].store == DCP_SCRATCH && !builder->tuning->frozen;
     struct dcp_operand result =
-        temporary(builder, draft, draft->reducer.target_type, daemon_executor(builder));
+        has_one ? draft->targets[kept - 1]
+                : temporary(builder, draft, draft->reducer.target_type, daemon_executor(builder));
     struct dcp_draft copy = copy_of(draft, DCP_COPY_OUT, draft->reducer.target_type, &result);
     copy.targets += kept;
     copy.target_count -= kept;
     distribute(builder, copy);
     draft->targets[kept] = result;
-    draft->target_count = kept + 1;
+    draft->target_count = kept + !has_one;
 }
 
 /* In an all-to-all in place, another flow writes this source in the same phase. */

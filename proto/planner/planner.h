@@ -11,16 +11,19 @@ struct dcp_tuning {
     /* A rank's input and output in one round, on the host and on a device. Between nodes a round is
      * cut into a message for each, so the first grows with the nodes, up to `round_nodes`. */
     uint64_t round_bytes, device_round_bytes, round_nodes;
-    uint64_t streaming_bytes;   /* on the node, above which outputs bypass the cache */
-    uint64_t distant_bytes;     /* likewise, above which moves prefetch; with 0, none ever does */
-    uint64_t part_bytes;        /* the least traffic that repays a part on another core */
+    uint64_t message_bytes;   /* but rounds grow until their messages have this size, if they can */
+    uint64_t stripe_bytes;    /* see dcp_routing */
+    uint64_t streaming_bytes; /* on the node, above which outputs bypass the cache */
+    uint64_t distant_bytes;   /* likewise, above which moves prefetch; with 0, none ever does */
+    uint64_t part_bytes;      /* the least traffic that repays a part on another core */
     uint64_t device_part_bytes; /* likewise, on another device */
     uint64_t repeat_bytes;      /* up to which each private target is reduced on its own */
     uint64_t imbalance_percent; /* by which an executor may carry more, for a smaller plan */
-    uint64_t zero_copy_bytes;   /* the least input that is sent from where it lies */
+    uint64_t zero_copy_bytes;   /* the least that is sent or received where it lies */
     uint64_t eager_bytes;       /* for dcp_is_eager */
     bool grids;                 /* see dcp_flow; they change the order in which work is assigned */
-    struct dcp_link link;       /* until one has been measured */
+    bool frozen; /* for protocol 1: each peer has one buffer of its own, in the least room */
+    struct dcp_link link; /* until one has been measured */
 };
 
 extern const struct dcp_tuning dcp_tuning;

@@ -13,6 +13,7 @@ struct dcp_sketch {
     bool tree;        /* as in dcp_operation */
     struct dcp_topology topology;
     struct dcp_link link;
+    const struct dcp_routing *routing; /* NULL: what the planner chooses for the link */
 };
 
 struct dcp_sketched_record {
@@ -25,5 +26,8 @@ struct dcp_sketched_record dcp_sketch_record(const struct dcp_sketch *sketch, ui
 /* With `rounds` as in dcp_plan_order. *eager, unless NULL, tells whether the operation is. */
 dc_status dcp_sketch_plan(const struct dcp_sketch *sketch, uint32_t node, uint64_t rounds,
                           struct dcp_plan **plan, bool *eager, struct dcp_error *error);
+
+/* The algorithm that this build's planner gives it. DCP_ALGORITHMS if it is not valid. */
+enum dcp_algorithm dcp_sketch_algorithm(const struct dcp_sketch *sketch);
 
 #endif

@@ -6,18 +6,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-static_assert(DCP_PHASES <= DCP_COUNTERS, "each phase has a counter");
+static_assert(DCP_ALL_PHASES <= DCP_COUNTERS + DCP_MORE_COUNTERS, "each phase has a counter");
 
 struct writer {
     struct dcp_builder *builder;
-    struct dcp_array steps, dependencies;
-    uint32_t moves;            /* in the steps so far; the elided ones come first */
+    struct dcp_array steps, dependencies, moves; /* the elided moves come first */
     struct dcp_range reuse;    /* the dependency of a step that fills a round's temporary memory */
     struct dcp_range previous; /* the dependency of the next phase's steps */
 };
 
 static void add_step(struct writer *writer, struct dcp_step step) {
-    writer->builder->head.kinds |= 1U << step.kind;
+    struct dcp_plan *head = &writer->builder->head;
+    head->kinds |= 1U << step.kind;
+    head->counters = (uint32_t)dcp_max(head->counters, step.counter + 1U);
     dcp_builder_append(writer->builder, &writer->steps, &step, 1, sizeof step);
 }
 
@@ -26,6 +27,18 @@ static struct dcp_range add_dependency(struct writer *writer, uint32_t step, uin
     return (struct dcp_range){dcp_builder_append(writer->builder, &writer->dependencies,
                                                  &dependency, 1, sizeof dependency),
                               1};
+}
+
+static struct dcp_range add_moves(struct writer *writer, const struct dcp_array *moves) {
+    return (struct dcp_range){dcp_builder_append(writer->builder, &writer->moves, moves->items,
+                                                 moves->count, sizeof(struct dcp_move)),
+                              moves->count};
+}
+
+/* Makes what follows depend on the last step, if there are more than `before`. */
+static void end_phase(struct writer *writer, uint32_t before) {
+    if (writer->steps.count > before)
+        writer->previous = add_dependency(writer, writer->steps.count - 1, 0);
 }
 
 /* Adds `wait` for the steps from `first` on. It also takes over the dependencies in `inherited`,
@@ -53,61 +66,65 @@ static void write_work(struct writer *writer, enum dcp_phase phase) {
                                            .counter = (uint8_t)phase,
                                            .executor = (uint16_t)executor,
                                            .dependencies = writer->previous,
-                                           .moves = {writer->moves, work->moves.count}});
-        writer->moves += work->moves.count;
+                                           .moves = add_moves(writer, &work->moves)});
     }
     if (writer->steps.count > first + 1)
         add_wait(writer, (struct dcp_step){0}, first, (struct dcp_range){0});
+    end_phase(writer, first);
 }
 
-/* Each node starts with its successor, so that they do not all send to the same one at once. */
-static void write_transfers(struct writer *writer, unsigned hop, enum dcp_side side) {
-    const struct dcp_placement *placement = writer->builder->operation->placement;
-    for (uint32_t i = 1; i < placement->nodes; i++) {
-        uint32_t node = (placement->node + i) % placement->nodes;
-        const struct dcp_peer_buffer *buffer = dcp_peer_buffer_of(writer->builder, hop, side, node);
-        if (!buffer->size)
-            continue;
-        add_step(writer, (struct dcp_step){
-                             .kind = side == DCP_OUT ? DCP_STEP_SEND : DCP_STEP_RECEIVE,
-                             .tag = (uint8_t)hop,
-                             .executor = (uint16_t)placement->local_ranks,
-                             .node = (uint16_t)node,
-                             .dependencies = side == DCP_OUT ? writer->previous : writer->reuse,
-                             .moves = {buffer->elided ? buffer->elided - 1 : 0, buffer->elided > 0},
-                             .offset = buffer->offset,
-                             .size = buffer->size,
-                             .device = dcp_scratch_device(&writer->builder->operation->topology)});
-    }
+static void write_transfer(struct writer *writer, const struct dcp_transfer *transfer) {
+    const struct dcp_operation *operation = writer->builder->operation;
+    const struct dcp_peer_buffer *buffer = dcp_peer_buffer_at(writer->builder, transfer->buffer);
+    bool sends = transfer->side == DCP_OUT;
+    add_step(writer, (struct dcp_step){
+                         .kind = sends ? DCP_STEP_SEND : DCP_STEP_RECEIVE,
+                         .tag = (uint8_t)transfer->tag,
+                         .executor = (uint16_t)operation->placement->local_ranks,
+                         .node = (uint16_t)transfer->node,
+                         .dependencies = sends ? writer->previous : writer->reuse,
+                         .moves = {buffer->elided ? buffer->elided - 1 : 0, buffer->elided > 0},
+                         .offset = buffer->offset + transfer->offset,
+                         .size = transfer->size,
+                         .device = dcp_pool_device(&operation->topology, buffer->lane)});
+}
+
+static void write_transfers(struct writer *writer, enum dcp_phase phase, enum dcp_side side) {
+    const struct dcp_transfer *transfers = writer->builder->transfers.items;
+    for (uint32_t i = 0; i < writer->builder->transfers.count; i++)
+        if (transfers[i].side == side && transfers[i].phase == phase)
+            write_transfer(writer, &transfers[i]);
 }
 
 /* The first hop has its wait even without data, since that stands for the nodes' agreement. */
 static void write_hop(struct writer *writer, enum dcp_phase phase) {
     const struct dcp_placement *placement = writer->builder->operation->placement;
-    unsigned hop = phase == DCP_RELAY;
     uint32_t first = writer->steps.count;
-    write_transfers(writer, hop, DCP_OUT);
-    write_transfers(writer, hop, DCP_IN);
+    write_transfers(writer, phase, DCP_OUT);
+    write_transfers(writer, phase, DCP_IN);
     struct dcp_step wait = {.flags = DCP_STEP_PUBLISHED,
                             .counter = (uint8_t)phase,
                             .executor = (uint16_t)placement->local_ranks};
-    if (hop == 0 ? placement->nodes > 1 : writer->steps.count > first)
+    if (phase == DCP_EXCHANGE ? placement->nodes > 1 : writer->steps.count > first)
         add_wait(writer, wait, first, writer->previous);
+    end_phase(writer, first);
 }
 
 static void write_steps(struct writer *writer) {
     const struct dcp_plan *head = &writer->builder->head;
-    if (head->rounds > DCP_PIPELINE && (head->scratch || head->workspace))
+    if (head->rounds > DCP_PIPELINE &&
+        (head->scratch || head->workspace || writer->builder->transfers.count))
         writer->previous = writer->reuse = add_dependency(writer, DCP_NO_STEP, DCP_PIPELINE);
-    for (enum dcp_phase phase = 0; phase < DCP_PHASES; phase++) {
-        uint32_t before = writer->steps.count;
-        if (phase == DCP_EXCHANGE || phase == DCP_RELAY)
-            write_hop(writer, phase);
-        else
-            write_work(writer, phase);
-        if (writer->steps.count > before)
-            writer->previous = add_dependency(writer, writer->steps.count - 1, 0);
+    write_work(writer, DCP_COPY_IN);
+    write_work(writer, DCP_PACK);
+    for (unsigned stage = 0; stage < DCP_MAX_STAGES; stage++) {
+        write_hop(writer, dcp_transfer_phase(0, stage));
+        write_work(writer, dcp_phase_after(stage));
     }
+    for (unsigned stage = 0; stage < DCP_MAX_STAGES; stage++)
+        write_hop(writer, dcp_transfer_phase(1, stage));
+    write_work(writer, DCP_UNPACK);
+    write_work(writer, DCP_COPY_OUT);
     if (writer->reuse.count && !writer->builder->out_of_memory)
         ((struct dcp_dependency *)writer->dependencies.items)[writer->reuse.first].step =
             writer->steps.count - 1;
@@ -121,8 +138,9 @@ static struct dcp_table place_table(struct dcp_plan *head, uint64_t count, size_
     return table;
 }
 
-static char *copy_array(char *to, const struct dcp_array *array, size_t entry) {
-    return array->count ? mempcpy(to, array->items, array->count * entry) : to;
+static void copy_array(char *to, const struct dcp_array *array, size_t entry) {
+    if (array->count)
+        memcpy(to, array->items, array->count * entry);
 }
 
 static void copy_operands(const struct dcp_builder *builder, struct dcp_operand *to) {
@@ -130,7 +148,7 @@ static void copy_operands(const struct dcp_builder *builder, struct dcp_operand 
     for (uint32_t i = 0; i < builder->operands.count; i++) {
         to[i] = from[i];
         if (from[i].store == DCP_SCRATCH && from[i].buffer) {
-            to[i].origin += (int64_t)builder->peer_buffers[from[i].buffer - 1].offset;
+            to[i].origin += (int64_t)dcp_peer_buffer_at(builder, from[i].buffer - 1)->offset;
             to[i].buffer = 0;
         }
     }
@@ -141,7 +159,7 @@ static void index_counters(struct dcp_plan *plan) {
     memset(counted, 0xff, plan->size - plan->counted.offset);
     DCP_EACH_STEP (step, plan)
         if (dcp_step_has_counter(step))
-            counted[step->executor * DCP_COUNTERS + step->counter] = dcp_step_index(plan, step);
+            counted[step->executor * plan->counters + step->counter] = dcp_step_index(plan, step);
 }
 
 static struct dcp_plan *flatten(const struct writer *writer) {
@@ -152,10 +170,10 @@ static struct dcp_plan *flatten(const struct writer *writer) {
     head.steps = place_table(&head, writer->steps.count, sizeof(struct dcp_step));
     head.dependencies =
         place_table(&head, writer->dependencies.count, sizeof(struct dcp_dependency));
-    head.moves = place_table(&head, writer->moves, sizeof(struct dcp_move));
+    head.moves = place_table(&head, writer->moves.count, sizeof(struct dcp_move));
     head.operands = place_table(&head, builder->operands.count, sizeof(struct dcp_operand));
     head.boxes = place_table(&head, builder->boxes.count, sizeof(struct dcp_box));
-    head.counted = place_table(&head, (uint64_t)head.executors * DCP_COUNTERS, sizeof(uint32_t));
+    head.counted = place_table(&head, (uint64_t)head.executors * head.counters, sizeof(uint32_t));
     struct dcp_plan *plan = malloc(head.size);
     if (!plan)
         return NULL;
@@ -164,9 +182,7 @@ static struct dcp_plan *flatten(const struct writer *writer) {
     copy_array(base + head.steps.offset, &writer->steps, sizeof(struct dcp_step));
     copy_array(base + head.dependencies.offset, &writer->dependencies,
                sizeof(struct dcp_dependency));
-    char *moves = copy_array(base + head.moves.offset, &builder->elided, sizeof(struct dcp_move));
-    for (uint32_t i = 0; i < DCP_PHASES * head.executors; i++)
-        moves = copy_array(moves, &builder->assignments[i].moves, sizeof(struct dcp_move));
+    copy_array(base + head.moves.offset, &writer->moves, sizeof(struct dcp_move));
     copy_operands(builder, (struct dcp_operand *)(base + head.operands.offset));
     copy_array(base + head.boxes.offset, &builder->boxes, sizeof(struct dcp_box));
     index_counters(plan);
@@ -174,10 +190,12 @@ static struct dcp_plan *flatten(const struct writer *writer) {
 }
 
 struct dcp_plan *dcp_write_plan(struct dcp_builder *builder) {
-    struct writer writer = {.builder = builder, .moves = builder->elided.count};
+    struct writer writer = {.builder = builder};
+    add_moves(&writer, &builder->elided);
     write_steps(&writer);
     struct dcp_plan *plan = builder->out_of_memory ? NULL : flatten(&writer);
     free(writer.steps.items);
+    free(writer.moves.items);
     free(writer.dependencies.items);
     return plan;
 }

@@ -6,6 +6,8 @@ const struct dcp_tuning dcp_tuning = {
     .device_round_bytes =
         2 * DCP_MIB, /* a step costs calls to the driver, and two thread switches */
     .round_nodes = 8,
+    .message_bytes = 256 * DCP_KIB,
+    .stripe_bytes = 128 * DCP_KIB,
     .streaming_bytes = 32 * DCP_MIB, /* the outputs would only push the inputs out of the cache */
     .distant_bytes = 16 * DCP_MIB,
     .part_bytes = 16 * DCP_KIB,

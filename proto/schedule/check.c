@@ -1,4 +1,4 @@
-#include "proto/schedule/plan.h"
+#include "proto/schedule/room.h"
 
 static bool holds_table(const struct dcp_plan *plan, struct dcp_table table, size_t entry) {
     return table.offset % 8 == 0 && table.count < UINT32_MAX &&
@@ -8,8 +8,10 @@ static bool holds_table(const struct dcp_plan *plan, struct dcp_table table, siz
 static bool head_is_valid(const struct dcp_plan *plan, uint64_t size) {
     return size >= sizeof *plan && plan->format == DCP_PLAN_FORMAT && plan->size == size &&
            !(plan->kinds & ~DCP_KNOWN_STEPS) && plan->rounds - 1 < DCP_MAX_ROUNDS &&
-           plan->executors - 2 < DCP_MAX_LOCAL_RANKS && plan->workspace <= DCP_WORKSPACE_ROUND &&
-           plan->counted.count == (uint64_t)plan->executors * DCP_COUNTERS &&
+           plan->executors - 2 < DCP_MAX_LOCAL_RANKS &&
+           plan->workspace <= DCP_MOST_WORKSPACE_SIZE &&
+           plan->counters <= DCP_COUNTERS + DCP_MORE_COUNTERS &&
+           plan->counted.count == (uint64_t)plan->executors * plan->counters &&
            holds_table(plan, plan->steps, sizeof(struct dcp_step)) &&
            holds_table(plan, plan->dependencies, sizeof(struct dcp_dependency)) &&
            holds_table(plan, plan->moves, sizeof(struct dcp_move)) &&
@@ -34,11 +36,11 @@ static bool step_is_valid(const struct dcp_plan *plan, const struct dcp_step *st
     if (step->kind >= DCP_STEP_KINDS || !(plan->kinds >> step->kind & 1) ||
         step->executor >= plan->executors ||
         !dcp_within(step->moves.first, step->moves.count, plan->moves.count) ||
-        !dcp_within(step->offset, step->size, plan->scratch))
+        (!step->moves.count && !dcp_within(step->offset, step->size, plan->scratch)))
         return false;
     if (dcp_step_has_counter(step) &&
-        (step->counter >= DCP_COUNTERS ||
-         dcp_plan_counted(plan)[step->executor * DCP_COUNTERS + step->counter] !=
+        (step->counter >= plan->counters ||
+         dcp_plan_counted(plan)[step->executor * plan->counters + step->counter] !=
              dcp_step_index(plan, step)))
         return false;
     return dependencies_are_valid(plan, step);

@@ -19,14 +19,17 @@
 
 #define DCP_PLAN_FORMAT 1
 #define DCP_PIPELINE 4
-#define DCP_WORKSPACE_ROUND DCP_MIB /* of each rank's workspace */
-#define DCP_WORKSPACE_SIZE (DCP_PIPELINE * DCP_WORKSPACE_ROUND)
-#define DCP_SCRATCH_ROUND (8 * DCP_MIB) /* of a collective */
 #define DCP_MAX_ROUNDS ((uint64_t)1 << 31)
 
-/* Processes learn of each other's progress from counters on the board. An executor has this many.
- */
+/* The temporary memory of a collective on few nodes. See room.h for many. */
+#define DCP_WORKSPACE_ROUND DCP_MIB /* of each rank's workspace */
+#define DCP_WORKSPACE_SIZE (DCP_PIPELINE * DCP_WORKSPACE_ROUND)
+#define DCP_SCRATCH_ROUND (8 * DCP_MIB)
+
+/* Processes learn of each other's progress from counters on the board. An executor has this many,
+ * and more in a collective of protocol 2 that has stages between nodes. */
 #define DCP_COUNTERS 7
+#define DCP_MORE_COUNTERS 9
 
 /* Where an operand lies. */
 enum dcp_store {
@@ -133,7 +136,9 @@ struct dcp_plan {
     uint64_t peer_buffers; /* the offset in those from which the peer buffers lie */
     uint64_t workspace;    /* bytes in each round, on the rank that needs most */
     uint32_t executors;
-    uint32_t widest; /* the most operands that a move has */
+    uint32_t widest;   /* the most operands that a move has */
+    uint32_t counters; /* of each executor */
+    uint32_t reserved;
     struct dcp_table steps, dependencies, moves, operands, boxes;
     struct dcp_table counted; /* by executor and counter: a step's index, or DCP_NO_STEP */
     uint8_t uses_workspace[DCP_MAX_LOCAL_RANKS];

@@ -51,6 +51,8 @@ static void print_action(const struct dcp_plan *plan, const struct dcp_step *ste
     const char *work = step->kind == DCP_STEP_COPY ? "copy" : "reduce";
     if (step->kind == DCP_STEP_WAIT)
         fputs("wait", out);
+    else if (step->kind == DCP_STEP_RECEIVE && step->moves.count)
+        fprintf(out, "receive %" PRIu64 " B from node %u without a copy", step->size, step->node);
     else if (step->kind == DCP_STEP_RECEIVE)
         fprintf(out, "receive %" PRIu64 " B from node %u into scratch+%" PRIu64, step->size,
                 step->node, step->offset);

@@ -1,5 +1,7 @@
 #include "proto/shm/board.h"
 
+#include "proto/schedule/room.h"
+
 #define SCRATCH_ALIGNMENT (64 * DCP_KIB) /* a page on every processor */
 #define SMALLEST_SCRATCH (8 * DCP_MIB)   /* whose regions still hold an eager operation */
 #define COLLECTIVE_DEPTH 8
@@ -48,8 +50,9 @@ static struct layout lay_out(const struct dcp_board *board, uint32_t ranks) {
     return at;
 }
 
-void dcp_board_measure(struct dcp_board *board, uint32_t version, uint64_t channel, uint32_t ranks,
-                       uint32_t local_ranks) {
+void dcp_board_measure(struct dcp_board *board, uint32_t version, uint64_t channel,
+                       const struct dcp_placement *placement) {
+    uint32_t ranks = placement->ranks, local_ranks = placement->local_ranks;
     *board = (struct dcp_board){.local_ranks = local_ranks,
                                 .slot_size = sizeof(struct dcp_slot),
                                 .body_offset = offsetof(struct dcp_slot, body),
@@ -73,7 +76,8 @@ void dcp_board_measure(struct dcp_board *board, uint32_t version, uint64_t chann
     } else {
         uint64_t share = DCP_LONG_PAYLOADS / dcp_max(ranks - 1, 1) / DCP_KIB * DCP_KIB;
         board->depth = board->regions = COLLECTIVE_DEPTH;
-        board->scratch_round = DCP_SCRATCH_ROUND;
+        board->scratch_round =
+            version >= 2 ? dcp_scratch_round(placement->nodes) : DCP_SCRATCH_ROUND;
         board->plan_piece = version >= 2 ? 128 * DCP_KIB : 0;
         if (version >= 2 && ranks == local_ranks && share > DCP_PAYLOAD_SIZE)
             board->inline_room = board->long_payload = share;

@@ -96,6 +96,9 @@ struct dcp_slot {
         char payload[DCP_PAYLOAD_SIZE];
         struct dcp_grant grant;
     };
+    /* They follow the body's `claims`. Few plans need them, so it is the daemon that resets them.
+     */
+    _Atomic uint64_t more_claims[DCP_MORE_COUNTERS];
     struct dcp_slot_body body;
 };
 
@@ -139,9 +142,9 @@ struct dcp_board {
     uint32_t depth;       /* a power of 2, or 0 */
 };
 
-/* Sizes the board of `channel`, which has `ranks` ranks and `local_ranks` of them here. */
-void dcp_board_measure(struct dcp_board *board, uint32_t version, uint64_t channel, uint32_t ranks,
-                       uint32_t local_ranks);
+/* Sizes the board of `channel`. */
+void dcp_board_measure(struct dcp_board *board, uint32_t version, uint64_t channel,
+                       const struct dcp_placement *placement);
 
 /* Shrinks the scratch until the board fits `size` bytes, as far as it can. Operations then take
  * more rounds. The daemon does this for a group of protocol 2 that is short of room, and the ranks

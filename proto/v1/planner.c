@@ -11,6 +11,7 @@ static const struct dcp_tuning frozen = {
     .repeat_bytes = 4 * DCP_KIB,
     .zero_copy_bytes = 128 * DCP_KIB,
     .eager_bytes = 64 * DCP_KIB,
+    .frozen = true,
 };
 
 static uint64_t nanoseconds(uint64_t hops, uint64_t messages, uint64_t bytes) {

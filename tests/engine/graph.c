@@ -176,6 +176,7 @@ static dc_status make_plan(const struct dcp_plan_order *order, struct dcp_plan *
                           .size = sizeof *block,
                           .rounds = graph.rounds,
                           .workspace = DCP_COUNTERS * CELL_BYTES,
+                          .counters = DCP_COUNTERS,
                           .executors = RANKS + 1,
                           .widest = MOST_TERMS + 2,
                           .steps.offset = offsetof(struct block, steps),

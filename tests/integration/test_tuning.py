@@ -27,9 +27,9 @@ def test_the_two_builds_share_no_constant(usual, retuned):
 
 
 # Rank 0 makes the plans of one node, and its daemon chooses the routing, so each build gets a turn
-# at being first. Nine nodes agree by Bruck's all-gather.
+# at being first. Nine nodes agree by Bruck's all-gather, and among ten the retuned build forwards.
 @pytest.mark.parametrize("first", [0, 1], ids=["usual_first", "retuned_first"])
-@pytest.mark.parametrize("nodes", ["0000", "0011", "0012233", "012345678"])
+@pytest.mark.parametrize("nodes", ["0000", "0011", "0012233", "012345678", "001234567899"])
 def test_operations_match_the_reference(sandbox, nodes, first):
     placement = [int(node) for node in nodes]
     cluster = Cluster(sandbox, max(placement) + 1)

@@ -133,7 +133,8 @@ static void print_plans(unsigned kind, uint32_t ranks, uint32_t local_ranks) {
 
 static void print_board(const char *name, uint64_t channel, uint32_t ranks, uint32_t local_ranks) {
     struct dcp_board board;
-    dcp_board_measure(&board, 1, channel, ranks, local_ranks);
+    dcp_board_measure(&board, 1, channel,
+                      &(struct dcp_placement){.ranks = ranks, .local_ranks = local_ranks});
     char *base = malloc(board.size);
     dcp_board_attach(&board, ranks, base);
     printf("board of %s: depth %u, seats at %td, slots at %td, journals at %td, "

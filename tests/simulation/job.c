@@ -206,8 +206,7 @@ static void open_node(struct world *world, uint32_t number, const uint32_t *host
     CHECK(dcp_placement_init(placement, hosts, (uint32_t)world->team.ranks, number, &error) ==
           DC_OK);
     struct dcp_board *board = &node->channel.board;
-    dcp_board_measure(board, DCP_VERSION_NEWEST, DCP_COLLECTIVES, placement->ranks,
-                      placement->local_ranks);
+    dcp_board_measure(board, DCP_VERSION_NEWEST, DCP_COLLECTIVES, placement);
     board->depth = 1; /* of the board, only the factors in the slots are read */
     board->slots =
         keep(world, aligned_alloc(DCP_LINE, (size_t)placement->local_ranks * board->slot_size));

@@ -9,8 +9,6 @@
 
 #include <inttypes.h>
 
-#define TREE_NODES 8 /* the most that a job with a tree has */
-
 static const dc_op_kind kinds[] = {DC_OP_ALL_REDUCE, DC_OP_REDUCE_SCATTER, DC_OP_REDUCE,
                                    DC_OP_ALL_GATHER, DC_OP_BROADCAST,      DC_OP_ALL_TO_ALL,
                                    DC_OP_GATHER,     DC_OP_SCATTER};
@@ -77,7 +75,7 @@ static struct job draw_job(uint64_t seed) {
     job.scattered = one_in(&random, 3);
     job.in_place = one_in(&random, 2);
     job.exact = one_in(&random, 8);
-    job.tree = !job.exact && one_in(&random, 2) && job.nodes <= TREE_NODES;
+    job.tree = !job.exact && one_in(&random, 2);
     const struct dcp_link links[] = {{0}, slow_link, slow_link, distant_link};
     job.link = DRAW(&random, links);
     job.least_rounds = one_in(&random, 3) ? 0 : 2 + random_below(&random, 9);
@@ -111,7 +109,7 @@ TEST(large_shared_blocks_need_no_copy_and_survive_that) {
         uint32_t nodes = i & 2 ? 10 : 3;
         struct job job = float_job(kind, (many ? 1 : nodes) * 33001, nodes, 1, SHARED);
         job.in_place = i & 1;
-        job.tree = i & 2 && nodes <= TREE_NODES;
+        job.tree = i & 2;
         job.least_rounds = 7;
         job.seed = i;
         passes(&job);
@@ -120,7 +118,7 @@ TEST(large_shared_blocks_need_no_copy_and_survive_that) {
 
 static void passes_on_512_nodes(struct job job, bool tree) {
     job.in_place = true;
-    job.tree = tree && job.nodes <= TREE_NODES;
+    job.tree = tree;
     job.link = slow_link;
     job.least_rounds = DCP_PIPELINE + 1;
     passes(&job);

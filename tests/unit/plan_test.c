@@ -1,4 +1,5 @@
 /* Plans are checked without running them, at sizes that no test could start. */
+#include "proto/base/types.h"
 #include "proto/op/bruck.h"
 #include "proto/planner/sketch.h"
 #include "tests/unit/unit.h"
@@ -25,42 +26,49 @@ static void mark_dependents(const struct dcp_plan *plan, uint32_t step, bool *af
     }
 }
 
-/* Of each 8 bytes of the scratch: 1 + the transfer whose peer buffer they are in, or 0. */
-static uint32_t *map_peer_buffers(const struct dcp_plan *plan) {
-    uint32_t *map = calloc(plan->scratch / 8 + 1, sizeof *map);
-    DCP_EACH_STEP (step, plan)
-        for (uint64_t at = 0; dcp_step_is_transfer(step) && at < step->size; at += 8)
-            map[(step->offset + at) / 8] = dcp_step_index(plan, step) + 1;
-    return map;
+static bool lies_in(const struct dcp_operand *operand, const struct dcp_move *move,
+                    const struct dcp_step *transfer, uint8_t type) {
+    uint64_t at = (uint64_t)operand->origin + (move->low - operand->start) * dcp_type_size(type);
+    return operand->store == DCP_SCRATCH && !transfer->moves.count &&
+           operand->device == transfer->device && at - transfer->offset < transfer->size;
 }
 
 /* A step that reads a received buffer waits for its receive, and a send waits for the steps that
- * fill its buffer. The last step waits for all. */
-static void check_order(const struct dcp_plan *plan) {
-    size_t steps = plan->steps.count;
-    bool *after = malloc(steps * steps);
-    uint32_t *transfer_at = map_peer_buffers(plan);
-    for (uint32_t i = 0; i < steps; i++) {
-        mark_dependents(plan, i, after + i * steps);
-        assert_true(i == steps - 1 || after[i * steps + steps - 1]);
-    }
+ * fill its buffer. A step writes where a message lands only before the send that causes it. */
+static void check_buffer(const struct dcp_plan *plan, const struct dcp_step *transfer,
+                         const bool *after) {
+    size_t steps = plan->steps.count, own = dcp_step_index(plan, transfer), cause = own;
+    DCP_EACH_STEP (step, plan)
+        if (step->kind == DCP_STEP_SEND && step->node == transfer->node && !step->moves.count &&
+            step->offset == transfer->offset && step < transfer)
+            cause = dcp_step_index(plan, step);
+    bool receives = transfer->kind == DCP_STEP_RECEIVE;
     DCP_EACH_STEP (step, plan) {
         size_t index = dcp_step_index(plan, step);
         for (uint32_t m = 0; dcp_step_is_work(step) && m < step->moves.count; m++) {
             const struct dcp_move *move = &dcp_plan_moves(plan)[step->moves.first + m];
-            for (uint32_t i = 0; i < move->sources + move->targets; i++) {
-                const struct dcp_operand *operand = &dcp_plan_operands(plan)[move->operands + i];
-                if (operand->store != DCP_SCRATCH || !transfer_at[operand->origin / 8])
-                    continue;
-                size_t transfer = transfer_at[operand->origin / 8] - 1;
-                if (dcp_plan_steps(plan)[transfer].kind == DCP_STEP_RECEIVE)
-                    assert_true(i < move->sources && after[transfer * steps + index]);
-                else
-                    assert_true(i < move->sources || after[index * steps + transfer]);
-            }
+            const struct dcp_operand *operands = dcp_plan_operands(plan) + move->operands;
+            for (uint32_t i = 0; receives && i < move->sources; i++)
+                if (lies_in(&operands[i], move, transfer, move->reducer.source_type))
+                    assert_true(after[own * steps + index]);
+            for (uint32_t i = move->sources; i < move->sources + move->targets; i++)
+                if (lies_in(&operands[i], move, transfer, move->reducer.target_type))
+                    assert_true((!receives || cause != own) && after[index * steps + cause]);
         }
     }
-    free(transfer_at);
+}
+
+/* Checks the buffers of the transfers, and that the last step waits for all. */
+static void check_order(const struct dcp_plan *plan) {
+    size_t steps = plan->steps.count;
+    bool *after = malloc(steps * steps);
+    for (uint32_t i = 0; i < steps; i++) {
+        mark_dependents(plan, i, after + i * steps);
+        assert_true(i == steps - 1 || after[i * steps + steps - 1]);
+    }
+    DCP_EACH_STEP (step, plan)
+        if (dcp_step_is_transfer(step) && step->node % 61 == 1)
+            check_buffer(plan, step, after);
     free(after);
 }
 

@@ -164,14 +164,15 @@ static dc_status take_memory(struct dcc_task *task, struct dcp_error *error) {
     if (task->op->eager)
         return DC_OK;
     /* The small path's first, or plans would run in two workspaces and fault both in. */
-    dcc_endpoint_lock(task->endpoint);
-    task->workspace = task->endpoint->workspace;
-    task->endpoint->workspace = NULL;
-    dcc_endpoint_unlock(task->endpoint);
+    uint64_t room = dcp_workspace_size(engine_of(task), task->record);
+    if (room <= DCP_WORKSPACE_SIZE) {
+        dcc_endpoint_lock(task->endpoint);
+        task->workspace = task->endpoint->workspace;
+        task->endpoint->workspace = NULL;
+        dcc_endpoint_unlock(task->endpoint);
+    }
     if (!task->workspace)
-        DCP_TRY(dcc_workspace_take(context_of(task),
-                                   dcp_workspace_size(engine_of(task), task->record),
-                                   &task->workspace, error));
+        DCP_TRY(dcc_workspace_take(context_of(task), room, &task->workspace, error));
     return stages_much(task) ? dcc_workspace_fill(task->workspace, error) : DC_OK;
 }
 

@@ -156,7 +156,7 @@ dc_status dcc_memory_find(const dc_context *context, const char *start, uint64_t
 
 dc_status dcc_workspace_take(dc_context *context, uint64_t size, struct dcc_allocation **workspace,
                              struct dcp_error *error) {
-    for (size_t i = 0; i < DCC_SPARE_WORKSPACES; i++) {
+    for (size_t i = 0; size <= DCP_WORKSPACE_SIZE && i < DCC_SPARE_WORKSPACES; i++) {
         *workspace = atomic_exchange(&context->memory->spare_workspaces[i], NULL);
         if (*workspace)
             return DC_OK;

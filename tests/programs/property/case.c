@@ -205,7 +205,8 @@ void draw_case(uint64_t *random, const struct team *team, struct test_case *draw
     size_t style = random_below(random, 12);
     drawn->count = 0;
     if (style == 0) {
-        for (size_t rings = 1 + random_below(random, 2); rings; rings--)
+        for (size_t rings = 1 + random_below(random, 2);
+             rings && drawn->count + team->ranks <= MAX_OPERATIONS; rings--)
             draw_ring(random, team, drawn);
     } else if (style == 1) {
         for (size_t left = 1 + random_below(random, MAX_OPERATIONS); left; left--)
