@@ -38,6 +38,9 @@ void dcd_exchange_cancel(struct dcd_op *op);
 /* Whether something that an operation needs from that node has yet to arrive. */
 bool dcd_exchange_awaits(const struct dcd_channel *channel, uint64_t sequence, uint32_t node);
 
+/* A rank has waited long for that operation. Checks the way to a node that it waits for. */
+void dcd_exchange_check(const struct dcd_channel *channel, uint64_t sequence);
+
 /* Whether it has yet to send data that needs no rank and no other node. */
 bool dcd_exchange_owes(const struct dcd_op *op);
 

@@ -75,11 +75,7 @@ static struct dcd_bulk *create_bulk(struct dcd_neighbour *neighbour, struct dcd_
     dcp_list_init(&bulk->parts);
     dcd_index_add(index_of(bulk), &bulk->by_id, id);
     dcp_list_append(&neighbour->bulks, &bulk->link);
-    if (dcp_list_empty(&neighbour->link)) {
-        neighbour->quiet_ms = 0;
-        dcp_list_append(&neighbour->fabric->busy, &neighbour->link);
-        dcd_fabric_keep_time(neighbour->fabric);
-    }
+    dcd_neighbour_update(neighbour);
     return bulk;
 }
 
@@ -91,8 +87,7 @@ static void end_if_over(struct dcd_bulk *bulk) {
         dcd_region_give(&fabric->regions, bulk->region, dcd_fabric_now_ms(fabric));
     dcd_index_remove(index_of(bulk), &bulk->by_id);
     dcp_list_remove(&bulk->link);
-    if (dcp_list_empty(&bulk->neighbour->bulks))
-        dcp_list_remove(&bulk->neighbour->link);
+    dcd_neighbour_update(bulk->neighbour);
     bulk->transfer->bulk = NULL;
     dcd_transfer_end(bulk->transfer, bulk->state == DELIVERED);
     free(bulk);
@@ -439,7 +434,7 @@ struct dcd_am *dcd_bulks_on_note(struct dcd_fabric *fabric, const struct dcd_not
         note->host < DCP_MAX_NODES ? fabric->neighbours[note->host] : NULL;
     if (!neighbour || !neighbour->takes_notes)
         return NULL;
-    neighbour->quiet_ms = 0;
+    dcd_neighbour_is_alive(neighbour);
     if (note->type == DCD_NOTE_PIECE)
         return on_piece(neighbour, note->id, size);
     if (size > sizeof fabric->arrived.wanted)
@@ -452,10 +447,9 @@ struct dcd_am *dcd_bulks_on_note(struct dcd_fabric *fabric, const struct dcd_not
     return &fabric->arrived.am;
 }
 
-/* ---- Time. It is counted in ticks, so that a stop of this daemon does not count. */
+/* ---- Time */
 
-/* The paths that still have pieces of bulks that were cancelled a while ago. */
-static uint32_t find_overdue(struct dcd_neighbour *neighbour) {
+uint32_t dcd_bulks_tick(struct dcd_neighbour *neighbour) {
     uint32_t rails = 0;
     DCP_EACH (struct dcd_bulk, bulk, &neighbour->bulks) {
         if (bulk->state != CANCELLED || (bulk->cancelled_ms += DCD_TICK_MS) <= GRACE_MS)
@@ -465,31 +459,4 @@ static uint32_t find_overdue(struct dcd_neighbour *neighbour) {
                 rails |= 1U << part->path->rail;
     }
     return rails;
-}
-
-/* An offer may wait long for its place, so silence alone says nothing about the notes' way. */
-static void check_notes(struct dcd_neighbour *neighbour, uint64_t patience_ms) {
-    struct dcd_fabric *fabric = neighbour->fabric;
-    uint64_t before = neighbour->quiet_ms;
-    neighbour->quiet_ms += DCD_TICK_MS;
-    if (before < patience_ms && neighbour->quiet_ms >= patience_ms)
-        dcd_note_send(neighbour, (struct dcd_note){.type = DCD_NOTE_PING}, NULL, 0);
-    else if (neighbour->quiet_ms >= 3 * patience_ms)
-        dcd_fabric_break(fabric, neighbour->host, fabric->main_rail,
-                         "nothing has come back for cluster.peer_timeout");
-}
-
-void dcd_bulks_tick(struct dcd_fabric *fabric) {
-    uint64_t patience_ms = dcp_max(dcd_fabric_timeout_ms(fabric) / 2, 4 * DCD_TICK_MS);
-    DCP_EACH (struct dcd_neighbour, neighbour, &fabric->busy) {
-        uint32_t overdue = find_overdue(neighbour);
-        check_notes(neighbour, patience_ms);
-        for (struct dcd_path *path = neighbour->paths; path < neighbour->paths + fabric->rail_count;
-             path++) {
-            if (overdue >> path->rail & 1)
-                dcd_path_reset(path, NULL);
-            else if (!dcp_list_empty(&path->parts) && (path->quiet_ms += DCD_TICK_MS) > patience_ms)
-                dcd_path_reset(path, "nothing passed for half of cluster.peer_timeout");
-        }
-    }
 }

@@ -30,7 +30,8 @@ void dcd_bulks_on_closed(struct dcd_path *path);
 /* Ends them all without a word to the other end, whose notes would not arrive. */
 void dcd_bulks_abandon(struct dcd_neighbour *neighbour);
 
-/* Every DCD_TICK_MS. */
-void dcd_bulks_tick(struct dcd_fabric *fabric);
+/* Every DCD_TICK_MS. Returns the rails that still have pieces of bulks that were cancelled a while
+ * ago. Only a reset ends those. */
+uint32_t dcd_bulks_tick(struct dcd_neighbour *neighbour);
 
 #endif

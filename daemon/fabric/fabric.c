@@ -41,7 +41,11 @@ void dcd_transfer_end(struct dcd_transfer *transfer, bool ok) {
     transfer->done(transfer, ok);
 }
 
+/* A ping may wait behind large messages, which end only while the connection drains. */
 static void on_message_ended(struct dcd_am *am, const char *failure) {
+    const struct dcd_fabric *fabric = dcd_worker_context(am->worker);
+    if (!failure && am->size >= SMALLEST_BULK && fabric->neighbours[am->host])
+        dcd_neighbour_is_alive(fabric->neighbours[am->host]);
     dcd_transfer_end(DCP_CONTAINER(am, struct dcd_transfer, am), !failure);
 }
 
@@ -116,8 +120,11 @@ static struct dcd_am *on_arriving(void *context, enum dcd_am_kind kind, const vo
         fabric->options.context, header, header_size, size, is_copied ? DCD_COPIED : DCD_STREAMED);
     if (!transfer)
         return NULL;
-    if (fabric->neighbours[transfer->host])
-        fabric->neighbours[transfer->host]->received += size;
+    struct dcd_neighbour *neighbour = fabric->neighbours[transfer->host];
+    if (neighbour) {
+        neighbour->received += size;
+        dcd_neighbour_is_alive(neighbour);
+    }
     return begin_message(transfer);
 }
 
@@ -195,6 +202,7 @@ void dcd_fabric_reset(struct dcd_fabric *fabric, uint32_t host) {
     dcp_list_remove(&neighbour->in_queue);
     tell_opening(neighbour, false);
     dcd_bulks_abandon(neighbour);
+    dcd_neighbour_is_alive(neighbour); /* the next connection starts with a clean record */
     wake(fabric);
 }
 
@@ -300,7 +308,7 @@ static void on_tick(uv_timer_t *clock) {
     uint64_t now = dcd_fabric_now_ms(fabric);
     if (!dcp_list_empty(&fabric->busy))
         wake(fabric);
-    dcd_bulks_tick(fabric);
+    dcd_neighbours_tick(fabric);
     bool has_probes = dcd_probes_tick(fabric);
     dcd_regions_drop_idle(&fabric->regions, now - dcp_min(now, REGISTERED_FOR_MS));
     if (has_probes || !dcp_list_empty(&fabric->busy))

@@ -120,6 +120,10 @@ void dcd_fabric_forget(struct dcd_fabric *fabric, uint32_t host);
  * in each turn of the loop. */
 void dcd_fabric_prepare(struct dcd_fabric *fabric, uint32_t host);
 
+/* Something from that host is overdue. Unless it then sends anything, or answers a ping, the
+ * connection counts as broken. */
+void dcd_fabric_check(struct dcd_fabric *fabric, uint32_t host);
+
 /* Both end the transfers with that host. The second also forgets its address. */
 void dcd_fabric_reset(struct dcd_fabric *fabric, uint32_t host);
 void dcd_fabric_disconnect(struct dcd_fabric *fabric, uint32_t host);

@@ -38,11 +38,11 @@ struct dcd_neighbour {
     uint32_t rails;           /* that both nodes have in use */
     struct dcp_list link;     /* in `busy`, or else it points to itself */
     struct dcp_list in_queue; /* likewise in `unopened` */
-    bool is_opening;
+    bool is_opening, is_checked;
     struct dcp_list bulks;
     struct dcd_index incoming, outgoing; /* those, by their ids */
     struct dcd_index without_rail;       /* parts that are expected as notes, by their cookies */
-    uint64_t quiet_ms;                   /* for which it has had bulks, and has sent no note */
+    uint64_t quiet_ms;                   /* for which it has been busy, and has shown no sign of life */
     unsigned next_rail;
     uint64_t sent, received;
     struct dcd_path paths[DCD_MAX_RAILS];
@@ -85,7 +85,7 @@ struct dcd_fabric {
 
     struct dcd_inbox inbox;
     struct dcd_regions regions;
-    struct dcp_list busy;     /* neighbours that have bulks */
+    struct dcp_list busy;     /* neighbours that have bulks, or are checked */
     struct dcp_list unopened; /* neighbours that wait for their turn to be connected */
     unsigned openings;        /* in this turn */
     uint64_t last_id;         /* of bulks, cookies and the owners of probes' memory */
@@ -110,6 +110,17 @@ static inline uint64_t dcd_fabric_now_ms(const struct dcd_fabric *fabric) {
 static inline uint64_t dcd_fabric_timeout_ms(const struct dcd_fabric *fabric) {
     return dcd_config_peer_timeout_ms(fabric->options.config);
 }
+
+/* ---- liveness.c */
+
+/* Follows a change of its `bulks` or of `is_checked`. */
+void dcd_neighbour_update(struct dcd_neighbour *neighbour);
+
+/* The loop's connection to it works. */
+void dcd_neighbour_is_alive(struct dcd_neighbour *neighbour);
+
+/* Every DCD_TICK_MS. */
+void dcd_neighbours_tick(struct dcd_fabric *fabric);
 
 /* ---- fabric.c */
 

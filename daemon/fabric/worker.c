@@ -411,6 +411,10 @@ void dcd_worker_free(struct dcd_worker *worker) {
     free(worker);
 }
 
+void *dcd_worker_context(const struct dcd_worker *worker) {
+    return worker->context;
+}
+
 const void *dcd_worker_address(const struct dcd_worker *worker, size_t *size) {
     *size = worker->address_size;
     return worker->address;

@@ -71,6 +71,7 @@ void dcd_worker_stop(struct dcd_worker *worker);
 void dcd_worker_free(struct dcd_worker *worker);
 
 /* These give what never changes, to any thread. */
+void *dcd_worker_context(const struct dcd_worker *worker);
 const void *dcd_worker_address(const struct dcd_worker *worker, size_t *size);
 const struct dcd_transport *dcd_worker_transports(const struct dcd_worker *worker, size_t *count);
 bool dcd_worker_knows_devices(const struct dcd_worker *worker); /* can it detect CUDA memory? */

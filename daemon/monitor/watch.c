@@ -441,6 +441,7 @@ void dcd_watch_on_waiting(struct dcd_member *member, struct dcd_channel *channel
                           const struct dcp_waiting *waiting) {
     dcd_channel_describe(channel, waiting->sequence, note_wait(member, channel, waiting)->what);
     check_departures(channel, waiting->sequence);
+    dcd_exchange_check(channel, waiting->sequence);
     check_wait(member, waiting, 0);
 }
 
@@ -449,7 +450,12 @@ void dcd_watch_on_message_waiting(struct dcd_member *member,
     struct dcd_reported_wait *wait = note_wait(member, NULL, &report->waiting);
     dcp_channel_describe(wait->key.channel, wait->key.sequence, report->kind, report->label,
                          wait->what, sizeof wait->what);
-    if (!dcp_is_any_source(wait->key.channel))
-        check_lost_data(member->group, dcp_message_pair(wait->key.channel));
+    if (!dcp_is_any_source(wait->key.channel)) {
+        uint64_t pair = dcp_message_pair(wait->key.channel);
+        uint32_t other = DCP_PAIR_END(pair, !report->end);
+        check_lost_data(member->group, pair);
+        if (other < member->group->join.ranks && member->group->dcd->fabric)
+            dcd_fabric_check(member->group->dcd->fabric, member->group->ranks[other].host);
+    }
     check_wait(member, &report->waiting, report->end != 0);
 }

@@ -32,6 +32,14 @@ def network(sandbox):
     return Network(sandbox, 2)
 
 
+def unconnected(network, peer_timeout):
+    """A running cluster whose first data connection is opened by its first group."""
+    cluster = network.cluster(peer_timeout=peer_timeout)
+    for daemon in cluster.daemons:
+        daemon.config["network"]["measure"] = False
+    return cluster.start()
+
+
 def idle_job(cluster):
     job = cluster.launch(scenario("work_before_and_after_a_pause"), 2)
     job.reach("halfway")
@@ -184,7 +192,7 @@ def test_daemon_that_is_suspended_again_and_again_still_finds_a_silent_peer(star
 
 def test_large_transfers_pass_after_connections_that_only_one_end_opened(network):
     """UCX pairs the nth endpoints of two nodes, even if one of them has been closed since."""
-    cluster = network.cluster(peer_timeout="1s").start()
+    cluster = unconnected(network, peer_timeout="1s")
     dcctls = [dcctl_on(cluster, node) for node in range(2)]
 
     def is_lost():
@@ -215,7 +223,7 @@ def test_large_transfers_pass_after_connections_that_only_one_end_opened(network
 
 def test_a_reset_connection_that_an_endpoint_takes_over_does_no_harm(network):
     """Rank 0's daemon connects when it proposes a group. The other answers on that connection."""
-    cluster = network.cluster(peer_timeout=A_DAY).start()
+    cluster = unconnected(network, peer_timeout=A_DAY)
     job = cluster.launch(scenario("second_run"), 2, job="first", only=[1])
     eventually(lambda: dcctl_on(cluster).json("status")["joining_ranks"], "the announcement")
     network.cut([(0, 1)], CONTROL_PORT)
@@ -234,7 +242,7 @@ def test_a_reset_connection_that_an_endpoint_takes_over_does_no_harm(network):
 
 def test_connection_that_never_opens_is_replaced_and_costs_no_job(network):
     """Only these very connections stay blocked, so waiting for TCP would not help."""
-    cluster = network.cluster(peer_timeout="2s").start()
+    cluster = unconnected(network, peer_timeout="2s")
     network.cut(BOTH_WAYS, DATA_PORTS)
     job = cluster.launch(scenario("second_run"), 2)
     eventually(lambda: all(map(opening_ports, cluster.daemons)), "both to connect")
@@ -257,7 +265,7 @@ def test_data_path_that_is_refused_fails_the_job_with_the_cause(network):
 
 def test_handshake_that_arrives_together_with_the_next_message_does_no_harm(network):
     """The daemons run in turns, so that the second finds both when it next reads."""
-    cluster = network.cluster(peer_timeout=A_DAY).start()
+    cluster = unconnected(network, peer_timeout=A_DAY)
     first, second = cluster.daemons
     job = cluster.launch(scenario("second_run"), 2, job="first", only=[1])
     eventually(lambda: dcctl_on(cluster).json("status")["joining_ranks"], "the announcement")

@@ -46,7 +46,7 @@ struct dcd_config {
         char *devices;    /* comma-separated; NULL: see dcd_ports_find */
         char *transports; /* UCX's names, comma-separated; NULL: its network transports */
         uint64_t first_port, last_port; /* for UCX; 0: any */
-        bool require_rdma;
+        bool measure, require_rdma;
         char *ucx; /* a folder or a library; NULL: what the dynamic linker finds */
     } network;
     struct {

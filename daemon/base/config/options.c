@@ -69,6 +69,9 @@ const struct dcd_option dcd_options[] = {
      .help = "The transports that UCX may use. By default all of its network transports."},
     {STORED(network, ports, ports, first_port), .fallback = "any",
      .help = "The TCP ports on which UCX may listen, such as 7441-7460, for a firewall's sake."},
+    {UNDER(network, measure, boolean), .fallback = "true",
+     .help = "Try each rail with the next node when that connects, and choose algorithms by the "
+             "latency and bandwidth that are found."},
     {UNDER(network, require_rdma, boolean), .fallback = "false",
      .help = "Refuse to fall back from RDMA to TCP."},
     {UNDER(network, ucx, path), .example = "/opt/hpcx/ucx",

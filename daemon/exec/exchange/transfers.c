@@ -310,3 +310,17 @@ bool dcd_exchange_awaits(const struct dcd_channel *channel, uint64_t sequence, u
         due += op->run.plan->rounds + step->zero_copy;
     return !remote->agreements || remote->data < due || !dcd_bruck_is_over(op);
 }
+
+/* One is enough, since a node whose own rail has failed finds that out with any other. */
+void dcd_exchange_check(const struct dcd_channel *channel, uint64_t sequence) {
+    const struct dcd_op *op = dcd_op_find(channel, sequence);
+    const struct dcp_placement *placement = &channel->engine.placement;
+    for (uint32_t i = 1; op && i < placement->nodes; i++) {
+        uint32_t node = (placement->node + i) % placement->nodes;
+        if (dcd_exchange_awaits(channel, sequence, node) || i == placement->nodes - 1) {
+            dcd_fabric_check(channel->group->dcd->fabric,
+                             channel->group->ranks[dcd_op_first_rank(op, node)].host);
+            return;
+        }
+    }
+}

@@ -1,6 +1,8 @@
 /* Transfers between nodes that are cut off, and pages that change between two transfers. */
 #include "tests/programs/scenario/scenario.h"
 
+#include <poll.h>
+
 /* Each sum has values of its own, so that data left from an earlier one cannot pass. */
 static dc_status sum_anew(int32_t *input, int32_t *output, size_t count) {
     static int32_t sums;
@@ -59,4 +61,64 @@ DRIVEN(sum_while_pages_are_replaced) {
     OK(sum_anew(heap, output, count));
     pause_at("resting");
     OK(sum_anew(heap, output, count));
+}
+
+/* Moves data into and out of `output` with every kind of route, with values of its own each time. */
+static dc_status move_anew(int32_t *input, int32_t *output, size_t block) {
+    static int turn;
+    size_t all = block * (size_t)ranks;
+    dc_status status = sum_anew(input, output, all);
+    turn += ranks * ranks;
+    fill_pattern(input, block, turn + rank);
+    if (status == DC_OK)
+        status = dc_all_gather(input, output, block, DC_INT32, world, NULL);
+    for (int from = 0; status == DC_OK && from < ranks; from++)
+        CHECK(is_pattern(output + (size_t)from * block, block, turn + from));
+    for (int to = 0; to < ranks; to++)
+        fill_pattern(input + (size_t)to * block, block, turn + rank * ranks + to);
+    if (status == DC_OK)
+        status = dc_all_to_all(input, output, block, DC_INT32, world, NULL);
+    for (int from = 0; status == DC_OK && from < ranks; from++)
+        CHECK(is_pattern(output + (size_t)from * block, block, turn + from * ranks + rank));
+    return status;
+}
+
+/* It announces each turn, and reports a failure. */
+DRIVEN(move_until_told) {
+    const size_t block = MIB + 5;
+    enum memory memory = strcmp(argument, "heap") == 0 ? HEAP : SHARED;
+    int32_t *input = poisoned(memory, block * (size_t)ranks);
+    int32_t *output = poisoned(memory, block * (size_t)ranks);
+    dc_status status = DC_OK;
+    for (int32_t told = 0, turn = 1; !told && status == DC_OK; turn++) {
+        told = poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, 0) == 1;
+        status = move_anew(input, output, block);
+        if (status == DC_OK)
+            status = dc_all_reduce(&told, &told, 1, DC_INT32, DC_MIN, world, NULL);
+        announce(text("turn %d", turn));
+    }
+    if (status != DC_OK)
+        report(status, world);
+}
+
+/* Once a failure has been reported, the memory is the program's again. With the argument "free",
+ * the canaries lie in a new allocation at the same place. */
+DRIVEN(gather_and_then_watch_canaries) {
+    const size_t block = 4 * MIB, all = block * (size_t)ranks;
+    int32_t *input = patterned(SHARED, block, rank), *output = poisoned(SHARED, all);
+    OK(dc_all_gather(input, output, block, DC_INT32, world, NULL));
+    memset(output, POISON & 0xff, all * sizeof *output);
+    meet();
+    pause_at("ready");
+    dc_status status = dc_all_gather(input, output, block, DC_INT32, world, NULL);
+    if (strcmp(argument, "free") == 0) {
+        const int32_t *before = output;
+        OK(dc_free(context, output));
+        output = poisoned(SHARED, all);
+        CHECK(output == before);
+    }
+    memset(output, POISON & 0xff, all * sizeof *output);
+    report(status, world);
+    pause_at("watching");
+    CHECK(is_all(output, all, POISON));
 }

@@ -1,0 +1,205 @@
+"""Large transfers over several rails: their shares, rails that fail, and memory after a failure."""
+
+import re
+import time
+from pathlib import Path
+
+import pytest
+from support import rdma
+from support.connections import reset_data
+from support.cuda import cuda_aware_ucx, needs_cuda
+from support.dcctl import dcctl_on
+from support.network import Network, can_make_networks
+from support.process import eventually
+from support.scenario import failure, scenario
+
+pytestmark = pytest.mark.skipif(not can_make_networks(), reason="cannot make network namespaces")
+
+MIB = 1 << 20
+SHORT_TIMEOUT = "20s" if rdma.PORTS else "2s"  # soft RoCE in an emulator is that much slower
+SLOW = 2e6 if rdma.PORTS else 40e6  # bits per second, at which a transfer is sure to be caught
+
+
+def turns(job):
+    return min(len(re.findall(r"^at turn", rank.stdout, re.M)) for rank in job)
+
+
+def await_turns(job, count=2):
+    """Each has checked its results. Of two, the second has begun after this call."""
+    goal = turns(job) + count
+    for rank in job:
+        rank.reach(f"turn {goal}")
+
+
+def finish(job):
+    job.resume()
+    job.finish()
+    assert not any("outcome" in rank.stdout for rank in job), job.describe()
+
+
+def bytes_during_two_turns(network, job, host=0):
+    before = [network.sent_bytes(host, rail) for rail in range(network.rails)]
+    await_turns(job)
+    return [network.sent_bytes(host, rail) - sent for rail, sent in enumerate(before)]
+
+
+def await_traffic(network, host, rail, amount=MIB // 4):
+    before = network.sent_bytes(host, rail)
+    eventually(lambda: network.sent_bytes(host, rail) > before + amount, "data to flow")
+
+
+@pytest.mark.parametrize("memory", ["heap", "shared"])
+def test_every_rail_carries_its_share_on_a_thread_of_its_own(sandbox, memory):
+    network = Network(sandbox, 3, rails=3)
+    cluster = network.cluster().start()
+    job = cluster.launch(scenario("move_until_told", memory), 3)
+    await_turns(job, 1)
+    shares = bytes_during_two_turns(network, job)
+    finish(job)
+    assert min(shares) > sum(shares) / 6
+    threads = Path(f"/proc/{cluster.daemons[0].process.pid}/task").glob("*/comm")
+    assert [name.read_text() for name in threads].count("dcd-rail\n") == 3
+
+
+@pytest.mark.parametrize(
+    ("fail", "mend"),
+    [(Network.cut_rail, Network.heal_rail), (Network.take_down, Network.bring_up)],
+    ids=["silently", "with_its_link"],
+)
+def test_rail_that_fails_costs_no_result_and_is_used_again_when_it_is_back(sandbox, fail, mend):
+    network = Network(sandbox, 2, rails=2)
+    cluster = network.cluster(peer_timeout=SHORT_TIMEOUT).start()
+    job = cluster.launch(scenario("move_until_told"), 2)
+    await_traffic(network, 0, 1, 8 * MIB)
+    fail(network, 0, 1)
+    await_turns(job)
+    assert f"avoiding rail {network.device(0, 1)} to node1" in cluster.daemons[0].process.stderr
+    mend(network, 0, 1)
+    eventually(lambda: bytes_during_two_turns(network, job)[1] > MIB, "the rail to be used again")
+    finish(job)
+
+
+@pytest.mark.parametrize("size", ["large", "small"])
+def test_main_rail_that_fails_is_named(sandbox, size):
+    network = Network(sandbox, 2, rails=2, separate_control=True)
+    cluster = network.cluster(peer_timeout=SHORT_TIMEOUT).start()
+    job = cluster.launch(scenario("sum_on_demand"), 2, timeout=600)
+    for rank in job:
+        rank.resume(f"{16 * MIB if size == 'large' else 8} 1000000000")
+    await_traffic(network, 0, 0, 16 * MIB if size == "large" else 0)
+    eventually(lambda: dcctl_on(cluster).json("groups")["groups"], "the group")
+    eventually(
+        lambda: dcctl_on(cluster).json("groups")["groups"][0]["members"][0]["operations"] > 1, "sums"
+    )
+    network.cut_rail(1, 0)
+    for rank in job:
+        message = failure(rank, "DC_ERR_PEER", "its data path failed").message
+        assert any(f"rail {network.device(host, 0)}:" in message for host in range(2))
+
+
+@pytest.mark.skipif(bool(rdma.PORTS), reason="it resets TCP connections")
+def test_resets_of_a_rail_cost_nothing(sandbox):
+    network = Network(sandbox, 2, rails=2)
+    cluster = network.cluster().start()
+    job = cluster.launch(scenario("move_until_told"), 2)
+    await_turns(job, 1)
+    for count in range(6):
+        node = count % 2
+        await_traffic(network, node, 1, MIB)
+        assert reset_data(cluster.daemons[node], network.address(1 - node, 1))
+    await_turns(job)
+    finish(job)
+
+
+def test_data_takes_the_main_connection_while_no_rail_works(sandbox):
+    """The first port of the range is the loop's, and the next its rail's."""
+    if rdma.PORTS:
+        pytest.skip("it tells connections apart by their TCP ports")
+    network = Network(sandbox, 2)
+    cluster = network.cluster(peer_timeout=SHORT_TIMEOUT)
+    network.cut([(0, 1), (1, 0)], "7442")
+    job = cluster.start().launch(scenario("move_until_told"), 2)
+    await_turns(job)
+    finish(job)
+    assert "avoiding rail uplink to node1" in cluster.daemons[0].process.stderr
+
+
+def test_port_that_comes_up_late_is_used(sandbox):
+    network = Network(sandbox, 2, rails=2)
+    network.take_down(0, 1)
+    cluster = network.cluster().start()
+    job = cluster.launch(scenario("move_until_told"), 2)
+    await_turns(job, 1)
+    network.bring_up(0, 1)
+    assert bytes_during_two_turns(network, job)[1] < MIB
+    finish(job)
+    daemon = cluster.daemons[0].process
+    eventually(lambda: daemon.stderr.count("linked with node1") == 2, daemon.describe)
+    job = cluster.launch(scenario("move_until_told"), 2)
+    assert bytes_during_two_turns(network, job)[1] > MIB
+    finish(job)
+
+
+@needs_cuda
+@pytest.mark.skipif(bool(rdma.PORTS), reason="the stand-in for EFA lies over TCP")
+def test_transport_without_wake_ups_is_polled(sandbox):
+    cluster = Network(sandbox, 2, rails=2).cluster()
+    for daemon in cluster.daemons:
+        daemon.env.update(cuda_aware_ucx(), UCX_SHIM_SILENT=1)
+    job = cluster.start().launch(scenario("sum_on_demand"), 2)
+    for turn, size in enumerate([8, 8 * MIB, 8], 1):
+        for rank in job:
+            time.sleep(0.05)  # so that its daemon and the other are asleep
+            rank.resume(f"{size} 1")
+        job.reach(f"turn {turn}")
+    finish(job)
+
+
+def abort(cluster, job):
+    dcctl_on(cluster).run("abort", "watched")
+
+
+def kill_the_peer(cluster, job):
+    job[1].kill()
+
+
+def kill_own_daemon(cluster, job):
+    cluster.daemons[0].kill()
+
+
+@pytest.mark.parametrize(
+    ("end", "status", "reuse"),
+    [
+        (abort, "DC_ERR_ABORTED", "keep"),
+        (abort, "DC_ERR_ABORTED", "free"),
+        (kill_the_peer, "DC_ERR_PEER", "keep"),
+        (kill_own_daemon, "DC_ERR_DAEMON", "keep"),
+    ],
+)
+def test_nothing_touches_a_buffer_once_its_failure_is_reported(sandbox, end, status, reuse):
+    """Data for the output is held up in the network, and comes after the failure.
+
+    Another job has pieces on the same connections, and must not notice.
+    """
+    network = Network(sandbox, 2, rails=2, separate_control=True)
+    cluster = network.cluster(peer_timeout="600s").start()
+    job = cluster.launch(scenario("gather_and_then_watch_canaries", reuse), 2, job="watched")
+    job.reach("ready")
+    other = cluster.launch(scenario("move_until_told"), 2, timeout=600)
+    await_turns(other, 1)
+    network.shape(1, 1, SLOW)
+    job.resume()
+    await_traffic(network, 1, 1, MIB)
+    network.cut_rail(1, 1)
+    end(cluster, job)
+    assert "may still write" not in failure(job[0], status).message
+    job[0].reach("watching")
+    network.shape(1, 1, 1e11)
+    network.heal_rail(1, 1)
+    if end is kill_own_daemon:
+        cluster.daemons[0].start()
+        other = cluster.launch(scenario("move_until_told"), 2)
+    await_turns(other)
+    finish(other)
+    job[0].resume()
+    job[0].finish()
