@@ -42,7 +42,7 @@ struct dcd_neighbour {
     struct dcp_list bulks;
     struct dcd_index incoming, outgoing; /* those, by their ids */
     struct dcd_index without_rail;       /* parts that are expected as notes, by their cookies */
-    uint64_t quiet_ms;                   /* for which it has been busy, and has shown no sign of life */
+    uint64_t quiet_ms; /* for which it has been busy, and has shown no sign of life */
     unsigned next_rail;
     uint64_t sent, received;
     struct dcd_path paths[DCD_MAX_RAILS];

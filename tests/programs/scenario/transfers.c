@@ -63,7 +63,8 @@ DRIVEN(sum_while_pages_are_replaced) {
     OK(sum_anew(heap, output, count));
 }
 
-/* Moves data into and out of `output` with every kind of route, with values of its own each time. */
+/* Moves data into and out of `output` with every kind of route, with values of its own each time.
+ */
 static dc_status move_anew(int32_t *input, int32_t *output, size_t block) {
     static int turn;
     size_t all = block * (size_t)ranks;
