@@ -19,6 +19,7 @@ static void give_order(const struct dcd_path *path, void *address) {
 }
 
 bool dcd_path_connect(struct dcd_path *path, const void *address, size_t size) {
+    assert(size);
     uint64_t hash = size;
     for (size_t i = 0; i < size; i++)
         hash = dcp_hash(hash, ((const unsigned char *)address)[i]);

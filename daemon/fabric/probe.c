@@ -153,12 +153,24 @@ void dcd_fabric_probe(struct dcd_fabric *fabric, uint32_t host, unsigned rail, s
     fabric->options.handler->wake(fabric->options.context);
 }
 
+/* Those that ended within dcd_fabric_probe. False if there was none. */
+static bool conclude_unstarted(struct dcd_probes *probes) {
+    bool any = false;
+    DCP_EACH (struct probe, probe, &probes->outgoing) {
+        any |= probe->ended != 0;
+        if (probe->ended)
+            conclude(probe);
+    }
+    return any;
+}
+
 bool dcd_probes_tick(struct dcd_fabric *fabric) {
     struct dcd_probes *probes = fabric->probes;
+    conclude_unstarted(probes);
     DCP_EACH (struct probe, probe, &probes->outgoing) {
-        if (probe->ended) {
-            conclude(probe);
-        } else if (probe->patience_ms >= DCD_TICK_MS) {
+        if (probe->ended)
+            continue;
+        if (probe->patience_ms >= DCD_TICK_MS) {
             probe->patience_ms -= DCD_TICK_MS;
         } else if (!probe->trouble) {
             probe->trouble = "the data did not arrive in time";
@@ -174,8 +186,9 @@ bool dcd_probes_tick(struct dcd_fabric *fabric) {
 void dcd_probes_close(struct dcd_fabric *fabric) {
     if (!fabric->probes)
         return;
-    for (struct probe *probe; (probe = DCP_FIRST(struct probe, &fabric->probes->outgoing));)
-        conclude(probe);
+    /* Whoever hears of one's end may start another. */
+    while (conclude_unstarted(fabric->probes))
+        continue;
     free_memory(fabric);
     free(fabric->probes);
 }

@@ -4,8 +4,11 @@
 #include "daemon/fabric/paths.h"
 
 #include <assert.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 /* From protocol 2 on, an address is this, the loop's worker's and then each rail's. */
 struct address_head {
@@ -21,6 +24,34 @@ static const struct dcd_port *first_port_up(const struct dcd_port *ports, size_t
         if (ports[i].is_up && ports[i].is_rdma == is_rdma)
             return &ports[i];
     return NULL;
+}
+
+/* As UCX would: at the interface's first IPv4 address, and without SO_REUSEADDR. */
+static bool can_bind(const struct dcd_config *config, const char *interface) {
+    struct ifreq request = {0};
+    snprintf(request.ifr_name, sizeof request.ifr_name, "%.*s", IF_NAMESIZE - 1, interface);
+    struct sockaddr_in *address = (struct sockaddr_in *)&request.ifr_addr;
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    bool can = fd < 0 || ioctl(fd, SIOCGIFADDR, &request) < 0;
+    for (uint64_t port = config->network.first_port; !can && port <= config->network.last_port;
+         port++) {
+        address->sin_port = htons((uint16_t)port);
+        can = bind(fd, &request.ifr_addr, sizeof *address) == 0 || errno != EADDRINUSE;
+    }
+    if (fd >= 0)
+        close(fd);
+    return can;
+}
+
+/* UCX would draw ports from a full range for ever. An RDMA port has no address, and passes. */
+static dc_status check_free_port(const struct dcd_config *config, const char *device,
+                                 struct dcp_error *error) {
+    if (!config->network.first_port || can_bind(config, device))
+        return DC_OK;
+    return dcp_fail(error, DC_ERR_SYSTEM,
+                    "network.ports has no free port on %s; it needs 3, and more if the daemon "
+                    "restarts often",
+                    device);
 }
 
 /* The loop's worker gets one RDMA port, and one interface for the peers that it cannot reach by
@@ -71,7 +102,8 @@ static void open_rail(struct dcd_fabric *fabric, unsigned index) {
     if (!port->is_up) {
         dcd_log(DCD_WARNING, "rail %s is down; it will be used once it is up and no job runs",
                 port->name);
-    } else if (dcd_rail_open(&options, &fabric->rails[index], &error) != DC_OK) {
+    } else if (check_free_port(fabric->options.config, port->name, &error) != DC_OK ||
+               dcd_rail_open(&options, &fabric->rails[index], &error) != DC_OK) {
         dcd_log(DCD_WARNING, "rail %s is not used: %s", port->name, error.text);
         port->is_up = false;
     } else {
@@ -118,6 +150,8 @@ dc_status dcd_workers_open(struct dcd_fabric *fabric, const struct dcd_worker_ha
                                          .context = fabric};
     struct dcd_worker *worker = NULL;
     fabric->ports_seen_up = mask_of_ports_up(ports, count);
+    const char *comma = strchr(devices, ',');
+    DCP_TRY(check_free_port(fabric->options.config, comma ? comma + 1 : devices, error));
     DCP_TRY(dcd_worker_open(&options, &worker, error));
     make_room(fabric);
     fabric->worker = worker;

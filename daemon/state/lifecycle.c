@@ -3,6 +3,7 @@
  * The events come from clients and from other daemons, in any order and possibly from a faulty one.
  * So each handler ignores an event that means nothing in the present state, and the assertions hold
  * whatever arrives. */
+#include "daemon/base/turns.h"
 #include "daemon/cluster/cluster.h"
 #include "daemon/state/group.h"
 #include "daemon/state/hooks.h"
@@ -214,10 +215,14 @@ static void free_loss(struct dcd_task *task) {
     free(task);
 }
 
+/* A restarted node is back within the same turn, before any walk has begun. So the first groups are
+ * failed here, while the cause is known. */
 void dcd_groups_on_link_down(struct dcd *dcd, uint32_t host, const char *cause) {
     static const struct dcd_task_kind losing = {"losing a node", dcd_walk_step, free_loss};
     static dcd_stage *const stages[] = {fail_next_group, NULL};
     struct loss found = {.host = host}, *loss = malloc(sizeof *loss);
+    struct dcd_slice slice = dcd_slice_begin();
+    bool has_time = true;
     snprintf(found.cause, sizeof found.cause, "was lost: %s", cause);
     DCP_EACH (struct dcd_group, group, &dcd->groups) {
         uint32_t node = 0;
@@ -225,13 +230,17 @@ void dcd_groups_on_link_down(struct dcd *dcd, uint32_t host, const char *cause) 
             continue;
         for (uint32_t i = 0; i < dcp_ranks_on(&group->roster.placement, node); i++)
             group->ranks[dcp_rank_on(&group->roster.placement, node, i)].link_lost = true;
-        if (!loss) /* there is no memory for the walk */
+        if (has_time) {
             fail_if_cut_off(group, host, found.cause);
+            has_time = !loss || dcd_slice_goes_on(&slice, losing.name);
+        }
     }
-    if (loss) {
-        *loss = found;
-        dcd_walk_start(&loss->walk, dcd, &losing, 0, stages);
+    if (has_time) {
+        free(loss);
+        return;
     }
+    *loss = found;
+    dcd_walk_start(&loss->walk, dcd, &losing, 0, stages);
 }
 
 /* A group that has lost messages must fail before any later one arrives. */

@@ -1,12 +1,13 @@
 """Large transfers over several rails: their shares, rails that fail, and memory after a failure."""
 
 import re
+import sys
 import time
 from pathlib import Path
 
 import pytest
 from support import rdma
-from support.connections import reset_data
+from support.connections import busiest_data_port, reset_data
 from support.cuda import cuda_aware_ucx, needs_cuda
 from support.dcctl import dcctl_on
 from support.network import Network, can_make_networks
@@ -89,7 +90,8 @@ def test_main_rail_that_fails_is_named(sandbox, size):
     await_traffic(network, 0, 0, 16 * MIB if size == "large" else 0)
     eventually(lambda: dcctl_on(cluster).json("groups")["groups"], "the group")
     eventually(
-        lambda: dcctl_on(cluster).json("groups")["groups"][0]["members"][0]["operations"] > 1, "sums"
+        lambda: dcctl_on(cluster).json("groups")["groups"][0]["members"][0]["operations"] > 1,
+        "sums",
     )
     network.cut_rail(1, 0)
     for rank in job:
@@ -111,17 +113,39 @@ def test_resets_of_a_rail_cost_nothing(sandbox):
     finish(job)
 
 
+@pytest.mark.skipif(bool(rdma.PORTS), reason="it tells connections apart by their TCP ports")
 def test_data_takes_the_main_connection_while_no_rail_works(sandbox):
-    """The first port of the range is the loop's, and the next its rail's."""
-    if rdma.PORTS:
-        pytest.skip("it tells connections apart by their TCP ports")
     network = Network(sandbox, 2)
-    cluster = network.cluster(peer_timeout=SHORT_TIMEOUT)
-    network.cut([(0, 1), (1, 0)], "7442")
-    job = cluster.start().launch(scenario("move_until_told"), 2)
+    cluster = network.cluster(peer_timeout=SHORT_TIMEOUT).start()
+    job = cluster.launch(scenario("move_until_told"), 2)
+    await_turns(job, 1)
+    network.cut([(0, 1), (1, 0)], str(busiest_data_port(cluster.daemons[0])))
     await_turns(job)
     finish(job)
-    assert "avoiding rail uplink to node1" in cluster.daemons[0].process.stderr
+    assert any("avoiding rail uplink" in daemon.process.stderr for daemon in cluster.daemons)
+
+
+@pytest.mark.skipif(bool(rdma.PORTS), reason="only TCP takes ports")
+def test_full_range_of_ports_leaves_a_rail_unused_or_is_refused(sandbox):
+    """UCX itself would look for a free one for ever."""
+    network = Network(sandbox, 2)
+    cluster = network.cluster()
+    hold = "import socket, sys; s = socket.create_server(('', int(sys.argv[1]))); print('at home')"
+    holder = [*network.hosts[0].enter, sys.executable, "-uc", f"{hold}; input()"]
+    sandbox.spawn([*holder, 7441]).reach("home")
+    for daemon in cluster.daemons:
+        daemon.config["network"]["ports"] = "7441-7442"
+    job = cluster.start().launch(scenario("move_until_told"), 2)
+    finish(job)
+    first = cluster.daemons[0]
+    assert "rail uplink is not used: network.ports has no free port" in first.process.stderr
+    first.config["network"]["ports"] = "7440-7441"
+    first.config["cluster"]["port"] = 7439
+    first.stop()
+    sandbox.spawn([*holder, 7440]).reach("home")
+    first.spawn()
+    assert first.process.wait() == 1
+    assert "network.ports has no free port on uplink" in first.process.stderr
 
 
 def test_port_that_comes_up_late_is_used(sandbox):

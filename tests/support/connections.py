@@ -100,12 +100,25 @@ class Traffic(NamedTuple):
     queued: int  # bytes that are unread here, or that the other end has not acknowledged
 
 
+def _received_bytes(connection: socket.socket) -> int:
+    info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, BYTES_RECEIVED_AT + 8)
+    return int.from_bytes(info[BYTES_RECEIVED_AT:], sys.byteorder)
+
+
+def busiest_data_port(daemon: Daemon) -> int:
+    """The caller's port of the connection of UCX that has brought most."""
+    connections = _connections(daemon, None, control=False)
+    return max(
+        (_received_bytes(each), max(each.getsockname()[1], each.getpeername()[1]))
+        for each in connections
+    )[1]
+
+
 def data_traffic(daemon: Daemon, peer: str) -> Traffic:
     """Of UCX's present connections with the node at that address."""
     received = queued = 0
     for each in _connections(daemon, peer, control=False):
-        info = each.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, BYTES_RECEIVED_AT + 8)
-        received += int.from_bytes(info[BYTES_RECEIVED_AT:], sys.byteorder)
+        received += _received_bytes(each)
         for request in termios.FIONREAD, termios.TIOCOUTQ:
             queued += int.from_bytes(fcntl.ioctl(each, request, bytes(4)), sys.byteorder)
     return Traffic(received, queued)
