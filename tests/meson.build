@@ -11,7 +11,7 @@ subdir('simulation')
 test('units', executable('units_test', 'unit/units_test.c', dependencies: [proto, cmocka]),
   suite: 'unit')
 
-foreach name : ['box', 'plan', 'quick_clock', 'text', 'types']
+foreach name : ['box', 'plan', 'quick_clock', 'text', 'traffic', 'types']
   test(name, executable(name + '_test', 'unit' / name + '_test.c', dependencies: [proto, cmocka]),
     suite: 'unit', timeout: 120)
 endforeach

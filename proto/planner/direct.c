@@ -72,8 +72,19 @@ static void address(const struct dcp_route *route, unsigned hop, const uint32_t 
 
 /* ---- One slice */
 
-/* Leaves in `packed` the best place to read each local source from: what a reduction on the host
- * needs from a device is in a peer buffer already. */
+/* Whether this node had better read an input from the copy that it has packed. A reduction on the
+ * host cannot reach a device, and other ranks cannot reach private memory. */
+static bool prefers_packed(const struct dcp_route *route, const struct dcp_operand *input,
+                           const struct dcp_operand *packed) {
+    if (packed->space == DCP_ON_DEVICE)
+        return false;
+    if (input->space == DCP_ON_DEVICE)
+        return route->flow->reduction;
+    return input->space == DCP_PRIVATE && route->placement->local_ranks > 1 &&
+           !route->builder->tuning->frozen;
+}
+
+/* Leaves in `packed` the best place to read each local source from. */
 static void pack_raw(const struct dcp_route *route) {
     struct dcp_operand *inputs = route->builder->packed;
     uint32_t count = dcp_route_operands(route, DCP_IN, inputs);
@@ -82,8 +93,7 @@ static void pack_raw(const struct dcp_route *route) {
         draft.reducer.reduction = dcp_reduction_of_one(route->flow->reduction);
         draft.sources[draft.source_count++] = inputs[i];
         address(route, 0, route->reducing, route->reducing_count, &draft);
-        if (route->flow->reduction && draft.target_count && inputs[i].space == DCP_ON_DEVICE &&
-            draft.targets[0].space != DCP_ON_DEVICE)
+        if (draft.target_count && prefers_packed(route, &inputs[i], &draft.targets[0]))
             inputs[i] = draft.targets[0];
         dcp_assign(route->builder, draft);
     }
@@ -297,19 +307,29 @@ static bool route_grid(struct dcp_route *route) {
     return true;
 }
 
+/* Where the slice of that number starts. Protocol 1 pads them all to the width of the first. */
+static uint64_t start_of_slice(const struct dcp_route *route, uint64_t length, uint32_t number,
+                               uint32_t slices) {
+    uint64_t width = dcp_divide_up(length, slices), unit = width >= 1024 ? 16 : 1;
+    if (route->builder->tuning->frozen)
+        return number * dcp_round_up(width, unit);
+    return dcp_divide_up(length, unit) * number / slices * unit;
+}
+
 /* Cuts the route's slice into one for each of the relays. */
 static void route_slices(struct dcp_route route, const uint32_t *relays, uint32_t count) {
     assert(count > 0); /* only a flow among three nodes or more is sliced */
     bool frozen = route.builder->tuning->frozen;
-    uint64_t end = route.high, width = dcp_divide_up(end - route.low, count);
-    if (width >= 1024)
-        width = dcp_round_up(width, 16);
+    uint64_t first = route.low, length = route.high - route.low;
     route.divisible &= frozen || count < AMPLE_SLICES * route.placement->local_ranks;
     route.reducing_count = 1;
-    for (route.reducing = relays; route.low < end; route.low = route.high, route.reducing++) {
-        route.high = dcp_min(route.low + width, end);
-        route.width = frozen ? width : route.high - route.low;
-        route_slice(&route, true);
+    for (uint32_t i = 0; i < count; i++, route.low = route.high) {
+        uint64_t end = start_of_slice(&route, length, i + 1, count);
+        route.high = first + dcp_min(end, length);
+        route.width = frozen ? first + end - route.low : route.high - route.low;
+        route.reducing = &relays[i];
+        if (route.low < route.high)
+            route_slice(&route, true);
     }
 }
 

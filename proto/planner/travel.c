@@ -2,9 +2,6 @@
 
 #include "proto/base/types.h"
 
-/* With this many messages on each lane, one more or less hardly matters. */
-#define AMPLE_MESSAGES 4
-
 /* An integer average needs the exact sum, which a partial of the same type cannot hold. */
 bool dcp_has_partials(const struct dcp_operation *operation, uint8_t reduction) {
     return !operation->exact &&
@@ -53,11 +50,16 @@ static enum dcp_algorithm algorithm_of(const struct dcp_operation *operation,
     return dcp_routing_choose(routing, operation->placement->nodes, block_bytes(signature));
 }
 
+/* Whether the peers, dealt out to that many lanes, leave none with an eighth above its share. */
+static bool spread_evenly(uint32_t peers, uint32_t lanes) {
+    return dcp_round_up(peers + 1, lanes) <= peers + peers / 8;
+}
+
 /* The fewest stripes that fill the lanes, but at most `most`. */
 static uint32_t stripes_for(uint32_t lanes, uint32_t peers, uint64_t most) {
     uint32_t stripes = 1;
     for (uint32_t more = 2; more <= dcp_min(lanes, most); more++)
-        if (lanes % more == 0 && peers * stripes < AMPLE_MESSAGES * lanes)
+        if (lanes % more == 0 && !spread_evenly(peers, lanes / stripes))
             stripes = more;
     return stripes;
 }
