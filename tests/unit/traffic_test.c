@@ -284,7 +284,7 @@ TEST(shared_memory_is_sent_and_received_where_it_lies) {
 
 /* ---- Lanes */
 
-/* On 10 nodes, each stripe deals 9 peers to 2 lanes. */
+/* Beyond 8 nodes, whole peers are dealt to the lanes, which may leave one an eighth more. */
 TEST(every_gpu_sends_and_receives_its_share) {
     static const uint32_t sizes[] = {2, 3, 8, 10, 64, 512};
     for (size_t i = 0; i < DCP_LENGTH(kinds) * DCP_LENGTH(sizes); i++) {
@@ -294,8 +294,7 @@ TEST(every_gpu_sends_and_receives_its_share) {
         for (enum dcp_side side = DCP_IN; side < DCP_SIDES; side++)
             for (uint32_t device = 0; device < GPUS; device++)
                 assert_true(traffic.by_device[side][device] <=
-                            traffic.bytes[side] / GPUS * (job.ranks == 10 * GPUS ? 113 : 102) /
-                                100);
+                            traffic.bytes[side] / GPUS * (job.ranks > 8 * GPUS ? 113 : 101) / 100);
     }
 }
 
