@@ -158,6 +158,9 @@ void dcd_device_enter(const struct dcd_device_memory *slab) {
     (void)slab;
 }
 
+void dcd_device_leave(void) {
+}
+
 void dcd_device_run(struct dcd_devices *devices, int32_t index, const struct dcd_device_job *job) {
     (void)index;
     refuse_later(devices, job->done, job->argument);

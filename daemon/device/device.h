@@ -84,14 +84,15 @@ bool dcd_device_alloc(struct dcd_devices *devices, int32_t index, uint32_t user,
                       struct dcd_pool_buffer *buffer);
 void dcd_device_free(struct dcd_pool_buffer *buffer);
 
-/* Lets UCX, which runs on the loop's thread, use the buffer's slab. That thread gets a CUDA
- * context. Since UCX may keep objects in it, the context and the slab stay until the process
- * ends. */
+/* Lets UCX use the buffer's slab. Since UCX may keep objects in its context, that and the slab stay
+ * until the process ends. */
 bool dcd_device_expose(struct dcd_devices *devices, const struct dcd_pool_buffer *buffer);
 
-/* Makes the context of an exposed slab's device the current one of the calling thread, which may be
- * any. UCX needs that before it is given the slab's memory. */
+/* Any thread may call these around the registration of an exposed slab, which needs the slab's own
+ * context. Afterwards the thread has the context that it entered first. Up to version 1.18, UCX
+ * copies on one set of streams and events, which must not be of different contexts. */
 void dcd_device_enter(const struct dcd_device_memory *slab);
+void dcd_device_leave(void);
 
 /* Works for one device, which may run in any order. All of it stays valid until `done`, when
  * nothing touches it. */

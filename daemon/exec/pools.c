@@ -15,6 +15,7 @@ struct dcd_memory dcd_pool_memory(struct dcd *dcd, const struct dcd_pool_buffer 
                                .size = slab->size,
                                .rails = dcd_fabric_rails_near(dcd->fabric, slab->device, bus_id),
                                .enter = enter,
+                               .leave = dcd_device_leave,
                                .device = slab};
 }
 

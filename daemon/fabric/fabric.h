@@ -33,8 +33,10 @@ struct dcd_memory {
     uint64_t owner, version; /* an owner is never 0 */
     char *start;
     size_t size;
-    uint32_t rails;                    /* a bit for each of the nearest, or 0 */
-    void (*enter)(const void *device); /* of device memory: lets the calling thread use it */
+    uint32_t rails; /* a bit for each of the nearest, or 0 */
+    /* For device memory, called before and after a thread registers or deregisters it. */
+    void (*enter)(const void *device);
+    void (*leave)(void);
     const void *device;
 };
 

@@ -94,12 +94,18 @@ static void enter_device(const struct dcd_region *region) {
         region->memory.enter(region->memory.device);
 }
 
+static void leave_device(const struct dcd_region *region) {
+    if (region->memory.leave)
+        region->memory.leave();
+}
+
 static void deregister(struct dcd_rail *rail, struct dcd_region *region) {
     struct dcd_registration *registration = &region->by_rail[rail->options.index];
     if (!registration->handle)
         return;
     enter_device(region);
     dcd_worker_unmap(rail->worker, registration->handle);
+    leave_device(region);
     registration->handle = NULL;
     registration->is_exposed = false;
 }
@@ -118,11 +124,13 @@ static void on_piece_ended(struct dcd_am *am, const char *failure) {
 static bool prepare_am(struct dcd_piece *piece, bool needs_handle) {
     const struct dcd_memory *memory = &piece->region->memory;
     struct dcd_registration *registration = &piece->region->by_rail[piece->rail->options.index];
-    enter_device(piece->region);
-    const char *failure = needs_handle && !registration->handle
-                              ? dcd_worker_map(piece->rail->worker, memory->start, memory->size,
-                                               memory->enter != NULL, &registration->handle)
-                              : NULL;
+    const char *failure = NULL;
+    if (needs_handle && !registration->handle) {
+        enter_device(piece->region);
+        failure = dcd_worker_map(piece->rail->worker, memory->start, memory->size,
+                                 memory->enter != NULL, &registration->handle);
+        leave_device(piece->region);
+    }
     if (failure) {
         report_piece(piece, failure);
         return false;

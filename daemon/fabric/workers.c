@@ -285,5 +285,6 @@ bool dcd_fabric_reaches(struct dcd_fabric *fabric, int32_t gpu, const struct dcd
         dcd_log(DCD_WARNING, "data of GPUs goes through the host, since %s", failure);
     else
         dcd_worker_unmap(worker, handle);
+    memory->leave();
     return fabric->takes_devices = fabric->gpus[gpu].is_reached = !failure;
 }

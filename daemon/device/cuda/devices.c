@@ -26,7 +26,6 @@ struct dcd_devices {
     int count;
     uint64_t pool_bytes;
     bool keep_contexts, peer_access, closing;
-    bool bound;              /* the loop's thread has a context */
     dcd_device_done *broken; /* NULL once it has been called */
     void *broken_argument;
 };
@@ -276,27 +275,27 @@ void dcd_device_free(struct dcd_pool_buffer *buffer) {
     *buffer = (struct dcd_pool_buffer){0};
 }
 
-/* The slab keeps its context alive, so neither call has to wait for one to be made. The thread
- * stays with its first context, in which older versions of UCX make their streams. */
+/* The slab keeps its context alive, so the call does not have to wait for one to be made. */
 bool dcd_device_expose(struct dcd_devices *devices, const struct dcd_pool_buffer *buffer) {
     struct dcd_slab *slab = dcd_slab_of(buffer);
-    if (slab->exposed)
-        return true;
     CUcontext context = NULL;
     CUdevice device = devices->gpus[slab->memory.device].device;
-    if (dcp_cuda.cuDevicePrimaryCtxRetain(&context, device) != CUDA_SUCCESS)
-        return false;
-    devices->bound = devices->bound || dcp_cuda.cuCtxPushCurrent(context) == CUDA_SUCCESS;
-    slab->exposed = devices->bound;
-    if (!slab->exposed)
-        dcp_cuda.cuDevicePrimaryCtxRelease(device);
+    slab->exposed =
+        slab->exposed || dcp_cuda.cuDevicePrimaryCtxRetain(&context, device) == CUDA_SUCCESS;
     return slab->exposed;
 }
 
-/* The call fails only if the driver is broken, and UCX's own calls then fail too. */
+static _Thread_local CUcontext first_context;
+
+/* Setting a context fails only if the driver is broken, and UCX's own calls then fail too. */
 void dcd_device_enter(const struct dcd_device_memory *slab) {
     const struct dcd_import *import = slab->handle;
+    first_context = first_context ? first_context : import->context;
     dcp_cuda.cuCtxSetCurrent(import->context);
+}
+
+void dcd_device_leave(void) {
+    dcp_cuda.cuCtxSetCurrent(first_context);
 }
 
 /* ---- Answers */

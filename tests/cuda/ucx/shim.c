@@ -6,7 +6,7 @@
  *     UCX_SHIM_REFUSES   1: device memory cannot be registered, as without nvidia-peermem
  *     UCX_SHIM_SILENT    1: it has EFA's transport, and like that never announces a message
  *
- * At its end it prints how many bytes it moved from and to devices. */
+ * At its end it prints how many bytes it moved from and to each device, and all together. */
 #include <cuda.h>
 #include <dlfcn.h>
 #include <stdio.h>
@@ -18,6 +18,7 @@
 #include "daemon/fabric/library.h"
 #pragma GCC visibility pop
 
+#define MOST_DEVICES 32
 #define INSIST(condition) ((condition) ? (void)0 : give_up(#condition))
 
 /* A handle of device memory, whose address is odd so that it differs from the real ones. */
@@ -34,9 +35,10 @@ struct bounce {
     char bytes[];
 };
 
+static void *library;
 static struct dcd_ucx real;
 static _Thread_local CUstream stream;
-static _Atomic size_t sent, received, registered, contexts;
+static _Atomic size_t sent[MOST_DEVICES], received[MOST_DEVICES], registered, contexts;
 
 __attribute__((noreturn)) static void give_up(const char *condition) {
     fprintf(stderr, "UCX shim: false: %s\n", condition);
@@ -45,7 +47,7 @@ __attribute__((noreturn)) static void give_up(const char *condition) {
 
 __attribute__((constructor)) static void load(void) {
     const char *path = getenv("UCX_SHIM_REAL");
-    void *library = dlopen(path ? path : REAL_UCP, RTLD_NOW | RTLD_NODELETE);
+    library = dlopen(path ? path : REAL_UCP, RTLD_NOW | RTLD_NODELETE);
     INSIST(library);
 #define LOAD(name) real.name = (__typeof__(real.name))dlsym(library, #name);
     DCD_UCX_FUNCTIONS(LOAD)
@@ -71,10 +73,31 @@ static ucs_status_t start(unsigned major, unsigned minor, const ucp_params_t *pa
     return status;
 }
 
+static int ordinal_of(const void *memory) {
+    int ordinal = 0;
+    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
+    INSIST(cuPointerGetAttributes(1, &attribute, (void *[]){&ordinal}, (CUdeviceptr)memory) ==
+           CUDA_SUCCESS);
+    INSIST(ordinal >= 0 && ordinal < MOST_DEVICES);
+    return ordinal;
+}
+
+static void print_traffic(void) {
+    size_t all_sent = 0, all_received = 0;
+    for (int i = 0; i < MOST_DEVICES; i++) {
+        if (sent[i] || received[i])
+            fprintf(stderr, "UCX shim: device %d sent %zu, received %zu\n", i, sent[i],
+                    received[i]);
+        all_sent += sent[i];
+        all_received += received[i];
+    }
+    fprintf(stderr, "UCX shim: sent %zu, received %zu\n", all_sent, all_received);
+}
+
 static void clean_up(ucp_context_h context) {
     if (--contexts == 0) {
         INSIST(registered == 0);
-        fprintf(stderr, "UCX shim: sent %zu, received %zu\n", sent, received);
+        print_traffic();
     }
     real.ucp_cleanup(context);
 }
@@ -96,11 +119,16 @@ static struct mapping *mapping_of(ucp_mem_h handle) {
     return (uintptr_t)handle & 1 ? (struct mapping *)((char *)handle - 1) : NULL;
 }
 
-/* This fails too if the calling thread has no context. */
+/* Older versions can tell only in the memory's own context. */
 static bool is_allocated(const struct mapping *memory) {
     CUdeviceptr base = 0;
     size_t size = 0;
-    return cuMemGetAddressRange(&base, &size, memory->address) == CUDA_SUCCESS &&
+    CUcontext current = NULL, own = NULL;
+    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_CONTEXT;
+    return cuCtxGetCurrent(&current) == CUDA_SUCCESS &&
+           cuPointerGetAttributes(1, &attribute, (void *[]){&own}, memory->address) ==
+               CUDA_SUCCESS &&
+           own == current && cuMemGetAddressRange(&base, &size, memory->address) == CUDA_SUCCESS &&
            memory->address + memory->size <= base + size;
 }
 
@@ -149,7 +177,7 @@ static void end_send(struct bounce *bounce, ucs_status_t status) {
     INSIST(now);
     copy(now, bounce->device, bounce->size);
     INSIST(memcmp(now, bounce->bytes, bounce->size) == 0);
-    sent += status == UCS_OK ? bounce->size : 0;
+    sent[ordinal_of(bounce->device)] += status == UCS_OK ? bounce->size : 0;
     free(now);
     free(bounce);
 }
@@ -179,7 +207,7 @@ static ucs_status_ptr_t send_message(ucp_ep_h ep, unsigned id, const void *heade
 static void end_receive(struct bounce *bounce, ucs_status_t status) {
     if (status == UCS_OK) {
         copy(bounce->device, bounce->bytes, bounce->size);
-        received += bounce->size;
+        received[ordinal_of(bounce->device)] += bounce->size;
     }
     free(bounce);
 }
@@ -223,3 +251,13 @@ static const struct dcd_ucx own = {.ucp_init_version = start,
     __typeof__(name) name __attribute__((ifunc("resolve_" #name)));
 // NOLINTEND(bugprone-macro-parentheses)
 DCD_UCX_FUNCTIONS(EXPORT)
+
+/* The daemon also looks up these internals, which it replaces or has to recognise. */
+typedef void internal(void);
+#define PASS_ON(name)                                             \
+    __attribute__((used)) static internal *resolve_##name(void) { \
+        return (internal *)dlsym(library, #name);                 \
+    }                                                             \
+    __attribute__((visibility("default"), ifunc("resolve_" #name))) internal name;
+PASS_ON(ucp_ep_err_pending_purge)
+PASS_ON(ucp_wireup_msg_progress)

@@ -200,6 +200,10 @@ static CUresult answer(const struct region *region, CUpointer_attribute attribut
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
         *(void **)data = region->kind == REGION_POOLED ? region->context : NULL;
         break;
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+        *(CUcontext *)data =
+            region->kind == REGION_MAPPED || region->kind == REGION_POOLED ? NULL : region->context;
+        break;
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
         *(int *)data = region->owner     ? region->owner->ordinal
                        : region->context ? region->context->ordinal
