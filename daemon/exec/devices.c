@@ -70,11 +70,13 @@ static bool suits_pool(const struct dcd_op *op, int32_t device) {
                                                    dcd_device_has_mps(dcd->devices, device)));
 }
 
+/* Between nodes, each GPU's pool takes a share, so that each share can leave by the adapter beside
+ * its GPU. Protocol 1 knows only one pool. */
 static uint32_t choose_pools(const struct dcd_op *op) {
     struct survey survey = survey_buffers(&op->run.operation);
     if (survey.bytes <= SMALL_BYTES || op->avoids_pool || !suits_pool(op, survey.first))
         return 0;
-    return 1U << survey.first;
+    return op->exchange && op->run.channel->roster->version > 1 ? survey.all : 1U << survey.first;
 }
 
 /* The most that all of them can hold. */
@@ -125,8 +127,8 @@ static bool fits_pool_buffers(const struct dcd_op *op) {
     return fits;
 }
 
-/* The second plan of an operation may need more than the first. Its smaller chunks are cut
- * differently, and may give this node a slice that it did not have. */
+/* The first plan of an operation has no buffers yet. The second may outgrow them, since its smaller
+ * chunks are cut differently, and may give this node a slice that it did not have. */
 dc_status dcd_op_replan(struct dcd_op *op, uint64_t rounds, struct dcp_error *error) {
     DCP_TRY(dcd_offload_plan(op, rounds, error));
     if (fits_pool_buffers(op))

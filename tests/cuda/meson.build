@@ -25,7 +25,7 @@ executable('property', 'property.c', dependencies: cuda_rank_dep)
 executable('scenario',
   'scenarios/blocking.c', 'scenarios/experts.c', 'scenarios/factors.c', 'scenarios/failures.c',
   'scenarios/graphs.c', 'scenarios/main.c', 'scenarios/messages.c',
-  'scenarios/results.c', 'scenarios/staging.c',
+  'scenarios/pools.c', 'scenarios/results.c', 'scenarios/staging.c',
   dependencies: cuda_rank_dep, export_dynamic: true)
 subdir('benchmark')
 executable('open', 'open.c', dependencies: rank_dep)
