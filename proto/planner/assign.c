@@ -302,7 +302,8 @@ static void divide(struct dcp_builder *builder, struct dcp_draft draft) {
     uint16_t local_ranks[DCP_MAX_LOCAL_RANKS];
     uint32_t parties = list_parties(builder, &draft, local_ranks);
     uint64_t parts = dcp_min(parties, traffic(&draft) / builder->tuning->part_bytes);
-    if (parts < 2 || !(draft.divisible || draft.target_count > 1)) {
+    if (parts < 2 ||
+        !(draft.divisible || (draft.target_count > 1 && !dcp_has_ample_moves(builder)))) {
         run_on_executor(builder, draft, choose_executor(builder, &draft, local_ranks, parties));
         return;
     }

@@ -12,8 +12,10 @@ bool dcp_buffers_open(struct dcp_builder *builder) {
     const struct dcp_travel *travel = &builder->travel;
     builder->columns = placement->nodes + pools_of(builder);
     uint32_t rows = DCP_HOPS * DCP_SIDES * travel->stripes, count = rows * builder->columns;
-    struct dcp_peer_buffer *buffer = calloc(count, sizeof *buffer);
-    builder->peer_buffers = (struct dcp_array){buffer, count, count};
+    /* With room for the buffers of stages, so that the table need not move. */
+    uint32_t capacity = count + DCP_MAX_STAGES * DCP_SIDES * DCP_RADIX * travel->stripes;
+    struct dcp_peer_buffer *buffer = calloc(capacity, sizeof *buffer);
+    builder->peer_buffers = (struct dcp_array){buffer, count, capacity};
     for (uint32_t row = 0; buffer && pools_of(builder) > 1 && row < rows; row++)
         for (uint32_t column = 0; column < builder->columns; column++, buffer++)
             buffer->lane = column < placement->nodes
@@ -37,8 +39,10 @@ struct dcp_operand dcp_buffer_operand(const struct dcp_builder *builder, uint32_
 }
 
 void dcp_add_transfer(struct dcp_builder *builder, struct dcp_transfer transfer) {
-    if (transfer.size)
-        dcp_builder_append(builder, &builder->transfers, &transfer, 1, sizeof transfer);
+    if (!transfer.size)
+        return;
+    dcp_builder_append(builder, &builder->transfers, &transfer, 1, sizeof transfer);
+    builder->transfer_phases |= 1U << transfer.phase;
 }
 
 static void lay_out_scratch(struct dcp_builder *builder) {

@@ -113,6 +113,7 @@ struct dcp_builder {
      * then one for each pool, for the buffers that nodes share. */
     struct dcp_array peer_buffers;
     uint32_t columns;
+    uint32_t transfer_phases; /* a bit for each that has a transfer */
     struct dcp_array transfers, operands, boxes, elided;
     uint32_t lines[DCP_MAX_FORWARDED_STRIPES][2]; /* see forward.c */
     uint32_t last_box[DCP_SIDES];
@@ -145,6 +146,12 @@ static inline uint32_t dcp_peer_buffer_index(const struct dcp_builder *builder, 
                                              enum dcp_side side, uint32_t stripe, uint32_t column) {
     return ((hop * DCP_SIDES + side) * builder->travel.stripes + stripe) * builder->columns +
            column;
+}
+
+/* With a move for each of this many nodes, it takes no dividing to keep all executors busy. */
+static inline bool dcp_has_ample_moves(const struct dcp_builder *builder) {
+    const struct dcp_placement *placement = builder->operation->placement;
+    return !builder->tuning->frozen && placement->nodes >= 16 * placement->local_ranks;
 }
 
 /* Returns the index of the first of the appended items. */

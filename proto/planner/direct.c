@@ -9,9 +9,6 @@
 #include <assert.h>
 #include <stdlib.h>
 
-/* With this many slices for each local rank, it takes no cutting to keep them all busy. */
-#define AMPLE_SLICES 16
-
 /* ---- Peer buffers */
 
 /* Both ends of a link call this in the same order, and so agree on the message's layout. */
@@ -321,7 +318,7 @@ static void route_slices(struct dcp_route route, const uint32_t *relays, uint32_
     assert(count > 0); /* only a flow among three nodes or more is sliced */
     bool frozen = route.builder->tuning->frozen;
     uint64_t first = route.low, length = route.high - route.low;
-    route.divisible &= frozen || count < AMPLE_SLICES * route.placement->local_ranks;
+    route.divisible &= !dcp_has_ample_moves(route.builder);
     route.reducing_count = 1;
     for (uint32_t i = 0; i < count; i++, route.low = route.high) {
         uint64_t end = start_of_slice(&route, length, i + 1, count);

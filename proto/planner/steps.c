@@ -100,12 +100,14 @@ static void write_transfers(struct writer *writer, enum dcp_phase phase, enum dc
 static void write_hop(struct writer *writer, enum dcp_phase phase) {
     const struct dcp_placement *placement = writer->builder->operation->placement;
     uint32_t first = writer->steps.count;
+    if (phase != DCP_EXCHANGE && !(writer->builder->transfer_phases >> phase & 1))
+        return;
     write_transfers(writer, phase, DCP_OUT);
     write_transfers(writer, phase, DCP_IN);
     struct dcp_step wait = {.flags = DCP_STEP_PUBLISHED,
                             .counter = (uint8_t)phase,
                             .executor = (uint16_t)placement->local_ranks};
-    if (phase == DCP_EXCHANGE ? placement->nodes > 1 : writer->steps.count > first)
+    if (placement->nodes > 1)
         add_wait(writer, wait, first, writer->previous);
     end_phase(writer, first);
 }

@@ -27,6 +27,13 @@ static bool repays(const struct dcp_builder *builder, uint64_t bytes) {
            dcp_max(builder->tuning->zero_copy_bytes, DCP_EAGER_LIMIT + 1);
 }
 
+static bool any_repays(const struct dcp_builder *builder) {
+    for (uint32_t i = 0; i < builder->peer_buffers.count; i++)
+        if (repays(builder, dcp_peer_buffer_at(builder, i)->size))
+            return true;
+    return false;
+}
+
 /* ---- Inputs */
 
 static bool only_fills_peer_buffers(const struct dcp_builder *builder,
@@ -174,7 +181,7 @@ static void elide_outputs(struct dcp_builder *builder) {
 }
 
 void dcp_elide_copies(struct dcp_builder *builder) {
-    if (builder->operation->placement->nodes == 1)
+    if (builder->operation->placement->nodes == 1 || !any_repays(builder))
         return;
     elide_inputs(builder);
     if (may_use_outputs(builder))

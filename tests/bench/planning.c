@@ -4,6 +4,7 @@
 #include "proto/op/mesh/notation.h"
 #include "proto/op/mesh/reshard.h"
 #include "proto/planner/sketch.h"
+#include "proto/schedule/room.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -81,7 +82,7 @@ static void time_planning(const char *name, const struct dcp_reshard *reshard, d
                                       .records = (const struct dcp_record *const *)records};
     struct dcp_routing routing;
     dcp_planner.route(&routing, placement.nodes, (struct dcp_link){0});
-    struct dcp_plan_order order = {&operation, &routing, 0, DCP_SCRATCH_ROUND};
+    struct dcp_plan_order order = {&operation, &routing, 0, dcp_scratch_round(placement.nodes)};
     uint64_t best = UINT64_MAX;
     for (int i = 0; i < REPEATS; i++) {
         struct dcp_plan *plan = NULL;

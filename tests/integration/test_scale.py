@@ -23,6 +23,17 @@ def test_long_counts_are_checked_when_nodes_agree_in_stages(start_cluster):
     start_cluster(9).run(scenario("exchange_many_parts_with_a_late_rank"), 9)
 
 
+def test_large_sums_of_malloc_memory_on_many_nodes_take_a_larger_workspace(start_cluster):
+    job = start_cluster(9).launch(scenario("sum_on_demand", "heap"), [0, 0, 0, *range(9)])
+    for turn, size in enumerate([1 << 16, 8 << 20, 1 << 16], 1):
+        for rank in job:
+            rank.resume(f"{size} 1")
+        job.reach(f"turn {turn}")
+    for rank in job:
+        rank.resume()
+    job.finish()
+
+
 def test_128_ranks_on_32_nodes(start_cluster):
     job = start_cluster(32).launch(scenario("collectives_of_every_route", 20_000), 128)
     job.finish(4 * PATIENCE)
