@@ -49,17 +49,19 @@ static bool only_fills_peer_buffers(const struct dcp_builder *builder,
     return suits;
 }
 
-/* A node may reduce from the copy that it has packed for the others, which must then stay. */
+static bool is_packed(const struct dcp_builder *builder, const struct dcp_operand *operand) {
+    return operand->store == DCP_SCRATCH &&
+           operand->buffer > dcp_peer_buffer_index(builder, 0, DCP_OUT, 0, 0) &&
+           operand->buffer <= dcp_peer_buffer_index(builder, 1, DCP_IN, 0, 0);
+}
+
+/* A node may go on from the copy that it has packed for the others, which must then stay. */
 static bool reads_packed_data(const struct dcp_builder *builder, const struct dcp_array *moves) {
-    uint32_t first = dcp_peer_buffer_index(builder, 0, DCP_OUT, 0, 0);
-    uint32_t end = dcp_peer_buffer_index(builder, 1, DCP_IN, 0, 0);
     for (uint32_t i = 0; i < moves->count; i++) {
         const struct dcp_move *move = (const struct dcp_move *)moves->items + i;
-        for (uint32_t source = 0; source < move->sources; source++) {
-            const struct dcp_operand *operand = &operands_of(builder, move)[source];
-            if (operand->store == DCP_SCRATCH && operand->buffer > first && operand->buffer <= end)
+        for (uint32_t source = 0; source < move->sources; source++)
+            if (is_packed(builder, &operands_of(builder, move)[source]))
                 return true;
-        }
     }
     return false;
 }
@@ -112,8 +114,8 @@ static void find_outputs(struct dcp_builder *builder, const struct dcp_move *mov
     uint32_t count = move->sources + move->targets, output = move->sources;
     while (output < count && !is_plain(&operands_of(builder, move)[output]))
         output++;
-    for (uint32_t i = move->reducer.reduction ? move->sources : 0; output < count && i < count;
-         i++) {
+    bool has_arrived = !move->reducer.reduction && !is_packed(builder, operands_of(builder, move));
+    for (uint32_t i = has_arrived ? 0 : move->sources; output < count && i < count; i++) {
         struct dcp_peer_buffer *buffer = peer_buffer_with(builder, &operands_of(builder, move)[i]);
         if (!buffer || buffer->elided || !repays(builder, buffer->size) ||
             buffer->size != (buffer->high - buffer->low) * dcp_type_size(move->reducer.target_type))

@@ -144,6 +144,8 @@ static void choose_space(struct world *world, struct dcp_buffer *buffer, enum me
                          uint32_t local_rank) {
     if (memory == MIXED)
         memory = (enum memory)random_below(&world->random, MIXED);
+    else if (memory == MIXED_ON_HOST)
+        memory = one_in(&world->random, 2) ? SHARED : PRIVATE;
     buffer->space = memory == SHARED ? DCP_SHARED : memory == PRIVATE ? DCP_PRIVATE : DCP_ON_DEVICE;
     buffer->device = buffer->space != DCP_ON_DEVICE ? DCP_ON_HOST
                      : memory == ONE_DEVICE         ? 0
@@ -174,7 +176,7 @@ static void post(struct world *world, uint32_t number, enum memory memory, uint3
     *record = dcp_sketch_record(&sketch, number);
     for (enum dcp_side side = DCP_IN; side < DCP_SIDES; side++)
         choose_space(world, &record->buffers[side], memory, local_rank);
-    bool wants = world->job->in_place && (world->job->memory != MIXED || one_in(&world->random, 2));
+    bool wants = world->job->in_place && (world->job->memory < MIXED || one_in(&world->random, 2));
     if (wants && record->head.buffers[DCP_IN] && record->head.buffers[DCP_OUT]) {
         record->head.flags |= DCP_IN_PLACE;
         record->buffers[DCP_OUT].space = record->buffers[DCP_IN].space;
@@ -365,8 +367,13 @@ dc_status job_run(const struct job *job, struct dcp_error *error) {
 }
 
 void job_print(const struct job *job, FILE *out) {
-    static const char *const memories[] = {"shared memory",    "private memory", "one device",
-                                           "unlinked devices", "linked devices", "mixed memory"};
+    static const char *const memories[] = {"shared memory",
+                                           "private memory",
+                                           "one device",
+                                           "unlinked devices",
+                                           "linked devices",
+                                           "mixed memory",
+                                           [MIXED_ON_HOST] = "mixed host memory"};
     const struct dcp_signature *signature = &job->signature;
     fprintf(out,
             "%s%s of %" PRIu64

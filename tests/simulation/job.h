@@ -12,7 +12,8 @@ enum memory {
     UNLINKED_DEVICES, /* one for each rank, with the scratch on the host */
     LINKED_DEVICES,   /* one for each rank, with the scratch in all their pools */
     MIXED,            /* each node draws one of those, or a kind for each of its buffers */
-    MEMORY_KINDS
+    MEMORY_KINDS,
+    MIXED_ON_HOST /* each buffer is shared or private, which MIXED seldom comes to */
 };
 
 struct job {

@@ -116,6 +116,20 @@ TEST(large_shared_blocks_need_no_copy_and_survive_that) {
     }
 }
 
+/* Likewise where some ranks have other memory, and the lanes give each rank's block a message. */
+TEST(large_blocks_in_mixed_memory) {
+    for (size_t i = 0; i < 24 * LENGTH(kinds); i++) {
+        dc_op_kind kind = kinds[i % LENGTH(kinds)];
+        uint32_t nodes = 2 + i / LENGTH(kinds) % 2;
+        bool many = dcp_kind(kind)->many[DCP_IN] || dcp_kind(kind)->many[DCP_OUT];
+        struct job job = float_job(kind, (many ? 1 : nodes) * 33001, nodes, 2, MIXED_ON_HOST);
+        job.fewest_ranks = 1 + i / LENGTH(kinds) % 3 / 2;
+        job.in_place = true;
+        job.seed = i;
+        passes(&job);
+    }
+}
+
 static void passes_on_512_nodes(struct job job, bool tree) {
     job.in_place = true;
     job.tree = tree;
@@ -220,6 +234,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(faulty_plans_are_caught),
         cmocka_unit_test(drawn_jobs_give_the_reference_bits),
         cmocka_unit_test(large_shared_blocks_need_no_copy_and_survive_that),
+        cmocka_unit_test(large_blocks_in_mixed_memory),
         cmocka_unit_test(all_reduce_on_512_nodes_of_8_ranks),
         cmocka_unit_test(all_reduce_as_a_tree_on_512_nodes_of_8_devices),
         cmocka_unit_test(slow_every_collective_on_512_nodes_of_8_ranks),
