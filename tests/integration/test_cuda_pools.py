@@ -76,7 +76,7 @@ def assert_equal_shares(daemon, gpus):
     moved = traffic(daemon)
     assert set(moved) == set(gpus)
     for way in zip(*moved.values(), strict=True):
-        assert min(way) > 0.8 * max(way), moved
+        assert min(way) > 0.99 * max(way), moved
 
 
 @pytest.mark.parametrize(
