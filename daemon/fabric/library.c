@@ -58,6 +58,8 @@ static void configure(const struct dcd_config *config) {
          * results would be wrong without an error. See also invalidate.c. */
         {"UCX_MEM_EVENTS", "no"},
         {"UCX_RCACHE_ENABLE", "n"},
+        /* A GPU's pool is registered in windows too, and fetch.c must know a target by its size. */
+        {"UCX_MEMTYPE_REG_WHOLE_ALLOC_TYPES", ""},
         {"UCX_VFS_ENABLE", "n"},
         /* From 1.16 UCX passes over bridges, even one that it is told to use. */
         {"UCX_TCP_BRIDGE_ENABLE", "y"},
@@ -147,6 +149,9 @@ static void find_originals(bool is_oldest) {
     FIND(recv_nb, "ucs_socket_recv_nb");
     FIND(is_best_route, "ucs_netlink_is_best_route");
     FIND(purge, "ucp_ep_err_pending_purge");
+    FIND(mem_reg, "uct_md_mem_reg");
+    FIND(mem_dereg, "uct_md_mem_dereg");
+    originals->is_oldest = is_oldest;
     if (is_oldest)
         FIND(send_handshake, "ucp_wireup_msg_progress");
 #undef FIND
@@ -184,7 +189,9 @@ const char *dcd_ucx_version(void) {
 }
 
 void *dcd_ucx_original(const char *name) {
-    void *library =
-        dlopen(strncmp(name, "ucp_", 4) == 0 ? LIBRARY : "libucs.so.0", RTLD_NOW | RTLD_NOLOAD);
+    const char *file = strncmp(name, "ucp_", 4) == 0   ? LIBRARY
+                       : strncmp(name, "uct_", 4) == 0 ? "libuct.so.0"
+                                                       : "libucs.so.0";
+    void *library = dlopen(file, RTLD_NOW | RTLD_NOLOAD);
     return library ? dlsym(library, name) : NULL;
 }

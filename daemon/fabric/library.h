@@ -62,11 +62,14 @@ extern struct dcd_ucx_originals {
     ucs_status_t (*recv_nb)(int fd, void *data, size_t *size_or_flags, size_t *size_after_flags);
     int (*is_best_route)(int index, const struct sockaddr *peer);
     void (*purge)(struct uct_pending_req *request, void *status);
+    ucs_status_t (*mem_reg)(void *domain, void *address, size_t size, unsigned flags, void **key);
+    ucs_status_t (*mem_dereg)(void *domain, void *key);
+    bool is_oldest;       /* 1.13 */
     void *send_handshake; /* not replaced, but needed by unsent_reply.c; NULL except in 1.13 */
 } dcd_ucx_originals;
 
-/* UCX's own version of a function of libucp or libucs, even if the daemon exports one in its place,
- * or NULL. */
+/* UCX's own version of a function of libucp, libuct or libucs, even if the daemon exports one in
+ * its place, or NULL. */
 void *dcd_ucx_original(const char *name);
 
 /* UCX has accepted the TCP connection with that descriptor. See first_message.c. */

@@ -20,6 +20,12 @@ struct endpoint {
     uint64_t opened;      /* to this incarnation of the peer */
 };
 
+/* What dcd_worker_map gives. */
+struct handle {
+    ucp_mem_h memory;
+    struct dcd_keys keys;
+};
+
 struct dcd_worker {
     const struct dcd_ucx *ucx;
     const struct dcd_worker_handler *handler;
@@ -143,6 +149,7 @@ void dcd_worker_forget(struct dcd_worker *worker, uint32_t host) {
 
 static void begin(struct dcd_worker *worker, struct dcd_am *am) {
     am->worker = worker;
+    am->loan.keys = NULL;
     am->connection = worker->endpoints[am->host].connection;
 }
 
@@ -150,6 +157,7 @@ static void begin(struct dcd_worker *worker, struct dcd_am *am) {
  * be a new connection. */
 static void end(struct dcd_am *am, const char *failure) {
     const struct dcd_worker *worker = am->worker;
+    dcd_keys_take_back(&am->loan);
     if (failure && am->connection == worker->endpoints[am->host].connection)
         worker->handler->broken(worker->context, am->host, failure);
     am->done(am, failure);
@@ -171,12 +179,13 @@ static void on_received(void *request, ucs_status_t status, size_t size, void *a
 }
 
 static ucp_request_param_t parameters_for(struct dcd_am *am) {
+    const struct handle *handle = am->handle;
     return (ucp_request_param_t){
         .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
                         UCP_OP_ATTR_FIELD_MEMORY_TYPE | (am->handle ? UCP_OP_ATTR_FIELD_MEMH : 0),
         .user_data = am,
         .memory_type = am->on_device ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST,
-        .memh = am->handle};
+        .memh = handle ? handle->memory : NULL};
 }
 
 void dcd_worker_send(struct dcd_worker *worker, struct dcd_am *am, enum dcd_am_kind kind,
@@ -217,6 +226,8 @@ static ucs_status_t receive(struct dcd_worker *worker, enum dcd_am_kind kind, co
     }
     ucp_request_param_t parameters = parameters_for(am);
     parameters.cb.recv_am = on_received;
+    if (am->handle)
+        dcd_keys_lend(&am->loan, &((struct handle *)am->handle)->keys, am->payload, size);
     ucs_status_ptr_t request =
         worker->ucx->ucp_am_recv_data_nbx(worker->worker, data, am->payload, size, &parameters);
     if (!UCS_PTR_IS_PTR(request))
@@ -269,21 +280,27 @@ const char *dcd_worker_map(struct dcd_worker *worker, void *address, size_t size
         .address = address,
         .length = size,
         .memory_type = on_device ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST};
-    ucp_mem_h mapped = NULL;
-    ucs_status_t status = worker->ucx->ucp_mem_map(worker->ucp, &parameters, &mapped);
-    if (status == UCS_OK && (!worker->is_rdma || has_reached_adapter(worker, mapped))) {
+    struct handle *mapped = calloc(1, sizeof *mapped);
+    if (!mapped)
+        return "out of memory";
+    dcd_keys_record(&mapped->keys);
+    ucs_status_t status = worker->ucx->ucp_mem_map(worker->ucp, &parameters, &mapped->memory);
+    dcd_keys_record(NULL);
+    if (status == UCS_OK && (!worker->is_rdma || has_reached_adapter(worker, mapped->memory))) {
         *handle = mapped;
         return NULL;
     }
     if (status == UCS_OK)
-        dcd_worker_unmap(worker, mapped);
+        worker->ucx->ucp_mem_unmap(worker->ucp, mapped->memory);
+    free(mapped);
     return on_device ? "the adapter cannot register device memory; GPUDirect needs nvidia-peermem "
                        "or DMA-BUF"
                      : "the adapter cannot register memory; check the limit on locked memory";
 }
 
 void dcd_worker_unmap(struct dcd_worker *worker, void *handle) {
-    worker->ucx->ucp_mem_unmap(worker->ucp, handle);
+    worker->ucx->ucp_mem_unmap(worker->ucp, ((struct handle *)handle)->memory);
+    free(handle);
 }
 
 /* ---- Opening and closing */

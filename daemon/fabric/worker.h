@@ -3,6 +3,7 @@
 #ifndef DCD_FABRIC_WORKER_H
 #define DCD_FABRIC_WORKER_H
 
+#include "daemon/fabric/fetch.h"
 #include "proto/base/error.h"
 
 #include <stdbool.h>
@@ -35,6 +36,7 @@ struct dcd_am {
     /* The worker's own. */
     struct dcd_worker *worker;
     uint32_t connection;
+    struct dcd_loan loan;
 };
 
 /* These run within the worker's functions. They may send, but not close an endpoint. */
