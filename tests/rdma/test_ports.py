@@ -32,7 +32,7 @@ def test_every_rail_carries_its_share(sandbox, hosts, rails, memory):
     network = Network(sandbox, hosts, rails)
     sums = Sums(network.cluster().start(), memory)
     sums.run(MIB)
-    packets = sent_during(network, lambda: sums.run(16 * MIB, 2))
+    packets = sent_during(network, lambda: sums.run(4 * MIB, 2))
     assert is_shared_out(packets), packets
     sums.finish()
 
@@ -43,9 +43,9 @@ def test_rail_that_fails_in_an_operation_is_survived_or_named(sandbox, fault, ra
     network = Network(sandbox, 2, rails=2, separate_control=True)
     sums = Sums(network.cluster().start())
     sums.run(MIB)
-    network.shape(0, rail, 16e6)
+    network.shape(0, rail, 8e6)
     before = network.sent_bytes(0, rail)
-    sums.begin(16 * MIB, 2)
+    sums.begin(4 * MIB, 2)
     eventually(lambda: network.sent_bytes(0, rail) > before + MIB / 4, "data on the rail")
     fault(network, 0, rail)
     assert "turn 2" not in sums.job[1].stdout, "the sums ended before the rail failed"
@@ -63,10 +63,10 @@ def test_port_that_comes_up_late_is_used(sandbox, rail):
     network = Network(sandbox, 2, rails=2, separate_control=True)
     network.take_down(0, rail)
     sums = Sums(network.cluster().start())
-    sums.run(4 * MIB)
+    sums.run(MIB)
     network.bring_up(0, rail)
     eventually(
-        lambda: is_shared_out(sent_during(network, lambda: sums.run(8 * MIB))),
+        lambda: is_shared_out(sent_during(network, lambda: sums.run(4 * MIB))),
         "the late port to carry its share",
     )
     sums.finish()

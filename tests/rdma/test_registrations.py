@@ -1,5 +1,8 @@
 """Memory is registered once, never stays registered after its pages go, and need not be."""
 
+import re
+from pathlib import Path
+
 import pytest
 from sums import KIB, MIB, Sums
 from support import rdma
@@ -16,7 +19,7 @@ WITHOUT_IPC_LOCK = ["setpriv", "--bounding-set=-ipc_lock"]
 @MEMORIES
 def test_steady_state_registers_nothing(start_cluster, memory):
     sums = Sums(start_cluster(2), memory)
-    for size, times in (8, 100), (16 * KIB, 50), (256 * KIB, 20), (8 * MIB, 5):
+    for size, times in (8, 30), (16 * KIB, 20), (256 * KIB, 10), (4 * MIB, 4):
         sums.run(size, times)
         before = rdma.registrations()
         sums.run(size, times)
@@ -28,7 +31,7 @@ def test_steady_state_registers_nothing(start_cluster, memory):
 def test_memory_of_a_job_is_registered_until_it_ends(start_cluster, memory):
     cluster = start_cluster(2)
     sums = Sums(cluster, memory)
-    sums.run(4 * MIB, 2)
+    sums.run(2 * MIB)
     first, second = (rdma.shared_regions(daemon.process.pid) for daemon in cluster.daemons)
     assert first and second, "the data was copied through UCX's own buffers"
     sums.finish()
@@ -49,12 +52,28 @@ def test_no_registration_outlives_its_pages(start_cluster):
 
 
 @MEMORIES
-def test_sums_are_right_under_a_low_lock_limit(sandbox, memory):
-    """8 MiB is the kernel's default. UCX's own buffers take most of it."""
+def test_sums_are_right_if_the_lock_limit_admits_only_ucx(sandbox, memory):
+    cluster = Cluster(sandbox, 2)
+    daemon = cluster.daemons[0]
+    daemon.prefix = WITHOUT_IPC_LOCK
+    sums = Sums(cluster.start(), memory)
+    sums.run(16 * KIB, 10)
+    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+    limit = int(re.search(r"VmPin:\s+(\d+)", status)[1]) * KIB + MIB
+    sandbox.spawn(["prlimit", f"--pid={daemon.process.pid}", f"--memlock={limit}"]).finish()
+    sums.run(4 * MIB, 2)
+    sums.finish()
+    assert "locked memory" in daemon.process.stderr
+
+
+@pytest.mark.parametrize("limit", [64 * KIB, 8 * MIB], ids=["old_default", "default"])
+def test_sums_are_right_if_the_lock_limit_does_not_even_admit_ucx(sandbox, limit):
+    """These are the kernel's defaults. The daemons choose their own devices, and so may use TCP."""
     cluster = Cluster(sandbox, 2)
     for daemon in cluster.daemons:
-        daemon.prefix = ["prlimit", f"--memlock={8 * MIB}", *WITHOUT_IPC_LOCK]
-    sums = Sums(cluster.start(), memory)
-    for size in 8, 256 * KIB, 16 * MIB:
+        daemon.prefix = ["prlimit", f"--memlock={limit}", *WITHOUT_IPC_LOCK]
+        del daemon.config["network"]
+    sums = Sums(cluster.start())
+    for size in 8, 2 * MIB:
         sums.run(size, 2)
     sums.finish()

@@ -4,35 +4,40 @@ DCD_TEST_RDMA   ports such as rxe0:1,rxe1:1, which become the rails of every Clu
 DCD_TEST_VM     set in the virtual machine of scripts/rdma-check, whose kernel a test may change
 """
 
-import json
 import os
 import re
-import subprocess
 from pathlib import Path
 
 PORTS = [port for port in os.environ.get("DCD_TEST_RDMA", "").split(",") if port]
 IN_VM = "DCD_TEST_VM" in os.environ
+TRACING = Path("/sys/kernel/tracing")  # where tests/rdma/guest has set its probes
 
 
 def registrations() -> int:
-    """How often any process has registered memory, by the probe that tests/rdma/guest sets."""
-    _name, hits, _misses = Path("/sys/kernel/tracing/kprobe_profile").read_text().split()
-    return int(hits)
+    """How often any process has registered memory."""
+    return int(re.search(r"pinning +(\d+)", (TRACING / "kprobe_profile").read_text())[1])
 
 
-def regions() -> dict[tuple[str, int], dict]:
-    """What is registered now, by adapter and the kernel's number, which it does not soon reuse."""
-    listed = json.loads(subprocess.check_output(["rdma", "-j", "resource", "show", "mr"]))
-    return {(region["ifname"], region["mrn"]): region for region in listed}
+def regions() -> set[tuple[int, int, str]]:
+    """What is registered now: the thread that did it, the address, and when."""
+    events = r"-(\d+) +\[\d+\] \S+ +(\S+): (pinning|pinned|released): .*=(\d+)$"
+    begun, live = {}, {}
+    for thread, time, event, value in re.findall(events, (TRACING / "trace").read_text(), re.M):
+        if event == "pinning":
+            begun[thread] = int(thread), int(value), time
+        elif event == "released":
+            live.pop(value, None)
+        elif thread in begun:  # the trace may have lost its oldest events
+            live[value] = begun.pop(thread)
+    return set(live.values())
 
 
-def shared_regions(pid: int) -> set[tuple[str, int]]:
+def shared_regions(pid: int) -> set[tuple[int, int, str]]:
     """Those of that process that lie in memory which it shares with others."""
-    maps = Path(f"/proc/{pid}/maps").read_text()
-    spans = re.findall(r"^(\w+)-(\w+) .* /memfd:", maps, re.MULTILINE)
+    spans = re.findall(r"^(\w+)-(\w+) .* /memfd:", Path(f"/proc/{pid}/maps").read_text(), re.M)
     return {
-        key
-        for key, region in regions().items()
-        if region.get("pid") == pid
-        and any(int(low, 16) <= int(region["iova"], 16) < int(high, 16) for low, high in spans)
+        (thread, address, time)
+        for thread, address, time in regions()
+        if Path(f"/proc/{pid}/task/{thread}").exists()
+        and any(int(low, 16) <= address < int(high, 16) for low, high in spans)
     }
