@@ -76,7 +76,7 @@ void dcd_cluster_on_spoken(struct dcd_peer *peer) {
     while (next != cluster->self && !dcd_config_has_host(cluster->config, next));
     peer->has_spoken = true;
     if (peer->host == next && cluster->config->network.measure)
-        dcd_fabric_survey(cluster->fabric, next);
+        dcd_fabric_survey(cluster->fabric, next, cluster->handler->surveyed);
 }
 
 /* ---- Taking calls */

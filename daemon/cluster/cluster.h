@@ -20,6 +20,7 @@ struct dcd_cluster_handler {
     void (*ended)(void *context, uint32_t host);
     /* `body` is aligned. False if the message is malformed, which closes the link. */
     bool (*message)(void *context, uint32_t host, uint32_t type, void *body, size_t size);
+    void (*surveyed)(void *context); /* see dcd_fabric_survey */
 };
 
 struct dcd_cluster_options {

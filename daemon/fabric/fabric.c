@@ -266,7 +266,9 @@ bool dcd_fabric_progress(struct dcd_fabric *fabric) {
          fabric->openings < OPENINGS_IN_A_TURN && !dcp_list_empty(&fabric->unopened);)
         greet(DCP_CONTAINER(fabric->unopened.next, struct dcd_neighbour, in_queue));
     bool moved = take_reports(fabric);
-    return dcd_worker_progress(fabric->worker) || moved || fabric->openings;
+    moved |= dcd_worker_progress(fabric->worker);
+    dcd_survey_poll(fabric);
+    return moved || fabric->openings;
 }
 
 /* From here on the fabric is polled, until dcd_fabric_sleep starts this again. */
@@ -306,7 +308,7 @@ bool dcd_fabric_sleep(struct dcd_fabric *fabric) {
 static void on_tick(uv_timer_t *clock) {
     struct dcd_fabric *fabric = clock->data;
     uint64_t now = dcd_fabric_now_ms(fabric);
-    if (!dcp_list_empty(&fabric->busy))
+    if (!dcp_list_empty(&fabric->busy) || fabric->survey.waited)
         wake(fabric);
     dcd_neighbours_tick(fabric);
     bool has_probes = dcd_probes_tick(fabric);

@@ -198,8 +198,10 @@ typedef void dcd_probe_done(void *argument, uint64_t nanoseconds, const char *tr
 void dcd_fabric_probe(struct dcd_fabric *fabric, uint32_t host, unsigned rail, size_t size,
                       uint64_t patience_ms, dcd_probe_done *done, void *argument);
 
-/* Tries all rails to that host and measures them, unless some host's have been measured. */
-void dcd_fabric_survey(struct dcd_fabric *fabric, uint32_t host);
+/* Tries all rails to that host and measures them, unless some host's have been measured. That is
+ * worth waiting for until `waited` is called: when it ends, or after a tenth of a second. */
+void dcd_fabric_survey(struct dcd_fabric *fabric, uint32_t host, void (*waited)(void *context));
+bool dcd_fabric_is_worth_waiting(const struct dcd_fabric *fabric);
 
 /* What that has found. It is all zeros until then. */
 struct dcp_link dcd_fabric_link(const struct dcd_fabric *fabric);

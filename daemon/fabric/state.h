@@ -54,6 +54,8 @@ struct dcd_survey {
     unsigned probes, passes; /* under way; left with this size */
     bool has_failed;
     uint64_t size, began, fastest, latency;
+    void (*waited)(void *context); /* until it has been called */
+    uint64_t started_ms;
 };
 
 struct dcd_fabric {
@@ -121,6 +123,11 @@ void dcd_neighbour_is_alive(struct dcd_neighbour *neighbour);
 
 /* Every DCD_TICK_MS. */
 void dcd_neighbours_tick(struct dcd_fabric *fabric);
+
+/* ---- survey.c */
+
+/* Calls `waited` if it is due. That may form groups, so it is not for UCX's callbacks. */
+void dcd_survey_poll(struct dcd_fabric *fabric);
 
 /* ---- fabric.c */
 

@@ -8,9 +8,24 @@
 #define SMALL_PROBE 8
 #define FIRST_LARGE_PROBE (128 * DCP_KIB)
 #define LONG_ENOUGH (4 * DCP_MILLISECOND) /* beyond the latency */
-#define ONE_WAY_TRIPS 4                   /* in a bulk: see bulk.h */
+#define WORTH_WAITING_MS 100
+#define ONE_WAY_TRIPS 4 /* in a bulk: see bulk.h */
 
 static void start_pass(struct dcd_fabric *fabric);
+
+void dcd_survey_poll(struct dcd_fabric *fabric) {
+    struct dcd_survey *survey = &fabric->survey;
+    void (*waited)(void *) = survey->waited;
+    if (!waited ||
+        (survey->probes && dcd_fabric_now_ms(fabric) < survey->started_ms + WORTH_WAITING_MS))
+        return;
+    survey->waited = NULL;
+    waited(fabric->options.context);
+}
+
+bool dcd_fabric_is_worth_waiting(const struct dcd_fabric *fabric) {
+    return fabric && fabric->survey.waited;
+}
 
 static void conclude(struct dcd_fabric *fabric) {
     const struct dcd_survey *survey = &fabric->survey;
@@ -64,14 +79,16 @@ static void start_pass(struct dcd_fabric *fabric) {
                          dcd_fabric_timeout_ms(fabric), on_probed, fabric);
 }
 
-void dcd_fabric_survey(struct dcd_fabric *fabric, uint32_t host) {
+void dcd_fabric_survey(struct dcd_fabric *fabric, uint32_t host, void (*waited)(void *context)) {
     if (fabric->link.rails || fabric->survey.probes || !dcd_fabric_rails_with(fabric, host))
         return;
     fabric->survey = (struct dcd_survey){.host = host,
                                          .rails = dcd_paths_choose(fabric->neighbours[host], 0, 0),
                                          .size = SMALL_PROBE,
                                          .passes = 4,
-                                         .fastest = UINT64_MAX};
+                                         .fastest = UINT64_MAX,
+                                         .waited = waited,
+                                         .started_ms = dcd_fabric_now_ms(fabric)};
     start_pass(fabric);
 }
 

@@ -151,7 +151,9 @@ static void form_group(struct dcd *dcd, struct dcd_join *const *by_rank, uint32_
 /* True if joins have stopped waiting, so that others may have their turn. */
 static bool try_to_form(struct dcd *dcd, struct dcd_waitlist *waitlist) {
     const struct dcd_join *leader = waitlist->leader;
-    if (!leader || waitlist->count < numbered_ranks(leader))
+    /* A group keeps its routing for good, so it waits a moment for the link's figures. */
+    if (!leader || waitlist->count < numbered_ranks(leader) ||
+        dcd_fabric_is_worth_waiting(dcd->fabric))
         return false;
     uint32_t ranks = leader->parent ? dcd_newcomers_screen(dcd, leader) : numbered_ranks(leader);
     struct dcd_join **by_rank = ranks ? calloc(ranks, sizeof(void *)) : NULL;
@@ -183,4 +185,10 @@ void dcd_form_if_complete(struct dcd *dcd, struct dcd_waitlist *waitlist) {
         if (other->name_key == waitlist->name_key && other->leader && other->leader->parent &&
             dcd_newcomers_suffice(waitlist, other->leader))
             dcd_waitlist_defer(other, &forming);
+}
+
+void dcd_form_all_complete(struct dcd *dcd) {
+    DCP_EACH (struct dcd_waitlist, waitlist, dcd_waitlists(dcd))
+        if (waitlist->leader)
+            dcd_waitlist_defer(waitlist, &forming);
 }

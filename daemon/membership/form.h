@@ -9,6 +9,7 @@
 /* Forms the groups that these joins complete, if rank 0 is here. It costs little until the last
  * rank has come. */
 void dcd_form_if_complete(struct dcd *dcd, struct dcd_waitlist *waitlist);
+void dcd_form_all_complete(struct dcd *dcd);
 
 void dcd_form_on_message(struct dcd *dcd, uint32_t host, const struct dcd_formation *formation,
                          const struct dcp_routing *routing);

@@ -215,5 +215,9 @@ static void on_daemon_ended(void *context, uint32_t host) {
     dcd_shrinks_on_daemon_ended(context, host);
 }
 
+static void on_surveyed(void *context) {
+    dcd_form_all_complete(context);
+}
+
 const struct dcd_cluster_handler dcd_peer_handler = {on_link_up, on_link_down, on_daemon_ended,
-                                                     dispatch};
+                                                     dispatch, on_surveyed};
