@@ -23,10 +23,9 @@ static void wake(const struct dcd_fabric *fabric) {
     fabric->options.handler->wake(fabric->options.context);
 }
 
-void dcd_fabric_break(struct dcd_fabric *fabric, uint32_t host, const char *rail,
-                      const char *cause) {
+void dcd_fabric_break(struct dcd_fabric *fabric, uint32_t host, const char *cause) {
     char text[DCD_CAUSE_SIZE];
-    snprintf(text, sizeof text, "rail %s: %s", rail, cause);
+    snprintf(text, sizeof text, "rail %s: %s", fabric->main_rail, cause);
     fabric->options.handler->broken(fabric->options.context, host, text);
 }
 
@@ -34,6 +33,8 @@ void dcd_fabric_break(struct dcd_fabric *fabric, uint32_t host, const char *rail
 
 void dcd_transfer_begin(struct dcd_transfer *transfer) {
     transfer->tally->unfinished++;
+    transfer->bulk = NULL;
+    transfer->rail = transfer->trouble = NULL;
 }
 
 void dcd_transfer_end(struct dcd_transfer *transfer, bool ok) {
@@ -51,7 +52,6 @@ static void on_message_ended(struct dcd_am *am, const char *failure) {
 
 static struct dcd_am *begin_message(struct dcd_transfer *transfer) {
     dcd_transfer_begin(transfer);
-    transfer->bulk = NULL;
     transfer->am = (struct dcd_am){.done = on_message_ended,
                                    .host = transfer->host,
                                    .payload = transfer->payload,
@@ -77,44 +77,13 @@ void dcd_fabric_send(struct dcd_fabric *fabric, struct dcd_transfer *transfer, s
                         header_size, DCD_AS_UCX_CHOOSES);
 }
 
-struct outgoing_note {
-    struct dcd_am am;
-    struct dcd_note note;
-    char payload[];
-};
-
-static void on_note_sent(struct dcd_am *am, const char *failure) {
-    (void)failure;
-    free(am);
-}
-
-void dcd_note_send(struct dcd_neighbour *neighbour, struct dcd_note note, const void *payload,
-                   size_t size) {
-    struct dcd_fabric *fabric = neighbour->fabric;
-    if (!neighbour->takes_notes)
-        return;
-    struct outgoing_note *outgoing = malloc(sizeof *outgoing + size);
-    if (!outgoing) {
-        dcd_fabric_break(fabric, neighbour->host, fabric->main_rail, "the daemon is out of memory");
-        return;
-    }
-    outgoing->am = (struct dcd_am){
-        .done = on_note_sent, .host = neighbour->host, .payload = outgoing->payload, .size = size};
-    outgoing->note = note;
-    outgoing->note.host = (uint32_t)fabric->options.config->cluster.self;
-    if (size)
-        memcpy(outgoing->payload, payload, size);
-    dcd_worker_send(fabric->worker, &outgoing->am, DCD_AM_NOTE, &outgoing->note, sizeof note,
-                    DCD_EAGER);
-}
-
 static struct dcd_am *on_arriving(void *context, enum dcd_am_kind kind, const void *header,
                                   size_t header_size, size_t size, bool is_copied) {
     struct dcd_fabric *fabric = context;
     struct dcd_note note;
     if (kind == DCD_AM_NOTE)
         return is_copied && header_size == sizeof note
-                   ? dcd_bulks_on_note(fabric, memcpy(&note, header, sizeof note), size)
+                   ? dcd_note_arriving(fabric, memcpy(&note, header, sizeof note), size)
                    : NULL;
     struct dcd_transfer *transfer = fabric->options.handler->arriving(
         fabric->options.context, header, header_size, size, is_copied ? DCD_COPIED : DCD_STREAMED);
@@ -144,6 +113,7 @@ static struct dcd_neighbour *create_neighbour(struct dcd_fabric *fabric, uint32_
     dcp_list_init(&neighbour->link);
     dcp_list_init(&neighbour->in_queue);
     dcp_list_init(&neighbour->bulks);
+    dcp_list_init(&neighbour->unasked);
     for (unsigned rail = 0; rail < DCD_MAX_RAILS; rail++) {
         neighbour->paths[rail] = (struct dcd_path){.neighbour = neighbour, .rail = rail};
         dcp_list_init(&neighbour->paths[rail].parts);
@@ -170,8 +140,7 @@ static void on_greeted(void *context, uint32_t host) {
 }
 
 static void on_broken(void *context, uint32_t host, const char *cause) {
-    struct dcd_fabric *fabric = context;
-    dcd_fabric_break(fabric, host, fabric->main_rail, cause);
+    dcd_fabric_break(context, host, cause);
 }
 
 static void greet(struct dcd_neighbour *neighbour) {
@@ -373,7 +342,7 @@ static dc_status open_workers(struct dcd_fabric *fabric, struct dcp_error *error
 bool dcd_fabric_renew(struct dcd_fabric *fabric) {
     struct dcp_error error;
     if (fabric->options.handler->is_in_use(fabric->options.context) ||
-        !dcd_workers_lack_a_port(fabric))
+        !dcp_list_empty(&fabric->busy) || !dcd_workers_lack_a_port(fabric))
         return false;
     if (open_workers(fabric, &error) == DC_OK)
         return true;

@@ -50,6 +50,9 @@ struct dcd_transfer {
     size_t size;
     struct dcd_memory memory; /* of a payload that takes the rails; otherwise its owner is 0 */
     _Alignas(8) char header[DCD_FABRIC_HEADER_SIZE];
+    /* For `done`, if it failed because no rail could carry it: the last one's name, and why. Of any
+     * other failure, the handler or the other end knows more. */
+    const char *rail, *trouble;
     /* The fabric's own. */
     struct dcd_am am;
     struct dcd_bulk *bulk;

@@ -37,8 +37,7 @@ static void watch_main_rail(struct dcd_neighbour *neighbour, uint64_t patience_m
     if (before < patience_ms && neighbour->quiet_ms >= patience_ms)
         dcd_note_send(neighbour, (struct dcd_note){.type = DCD_NOTE_PING}, NULL, 0);
     else if (neighbour->quiet_ms >= 3 * patience_ms)
-        dcd_fabric_break(fabric, neighbour->host, fabric->main_rail,
-                         "no answer has come for cluster.peer_timeout");
+        dcd_fabric_break(fabric, neighbour->host, "no answer has come for cluster.peer_timeout");
 }
 
 void dcd_neighbours_tick(struct dcd_fabric *fabric) {

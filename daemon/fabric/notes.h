@@ -13,6 +13,7 @@ enum dcd_note_type {
     DCD_NOTE_PULL,      /* its payload is a dcd_wanted for each piece */
     DCD_NOTE_DONE,      /* from the receiver, which needs nothing more */
     DCD_NOTE_WITHDRAW,  /* from the sender, which will send nothing more */
+    DCD_NOTE_UNABLE,    /* from the sender, which cannot register the piece with that cookie */
     DCD_NOTE_PIECE,     /* its id is a cookie, and its payload that piece */
     DCD_NOTE_RESET,     /* its id is the generation that its rails have reached */
     DCD_NOTE_PING,
@@ -27,9 +28,12 @@ enum dcd_note_flag {
 
 struct dcd_note {
     uint16_t type, flags;
-    uint32_t host;  /* the sender's */
-    uint64_t id;    /* of the transfer, which its sender chose */
-    uint64_t size;  /* of an offer */
+    uint32_t host; /* the sender's */
+    uint64_t id;   /* of the transfer, which its sender chose */
+    union {
+        uint64_t size; /* of an offer */
+        uint64_t cookie;
+    };
     uint32_t rails; /* a bit for each; of an offer, those that the sender prefers */
     uint32_t reserved;
 };

@@ -35,6 +35,12 @@ bool dcd_path_connect(struct dcd_path *path, const void *address, size_t size) {
     return true;
 }
 
+struct dcd_path *dcd_path_find(struct dcd_neighbour *neighbour, unsigned rail) {
+    return neighbour && rail < DCD_MAX_RAILS && neighbour->rails >> rail & 1
+               ? &neighbour->paths[rail]
+               : NULL;
+}
+
 void dcd_path_open(struct dcd_path *path) {
     if (path->is_open)
         return;
@@ -120,6 +126,18 @@ void dcd_path_reset(struct dcd_path *path, const char *trouble) {
     dcd_bulks_on_closed(path);
 }
 
+void dcd_path_on_success(struct dcd_path *path) {
+    path->quiet_ms = 0;
+    path->has_erred = false;
+}
+
+/* The peer may just have closed it, so the rail is at fault only if the next one fails too. */
+void dcd_path_on_error(struct dcd_path *path, const char *cause) {
+    bool is_loaded = !dcp_list_empty(&path->parts), is_at_fault = is_loaded && path->has_erred;
+    path->has_erred |= is_loaded;
+    dcd_path_reset(path, is_at_fault ? cause : NULL);
+}
+
 bool dcd_path_follow(struct dcd_path *path, uint64_t generation, const char *trouble) {
     if (generation > path->generation && generation - path->generation <= MOST_SKIPPED) {
         move_on(path, generation, trouble);
@@ -132,10 +150,6 @@ bool dcd_path_follow(struct dcd_path *path, uint64_t generation, const char *tro
 
 /* ---- Choosing */
 
-static uint32_t narrow(uint32_t rails, uint32_t preferred) {
-    return rails & preferred ? rails & preferred : rails;
-}
-
 /* A share for a TCP rail would hold up the RDMA ones beside it, so it only stands in for them. */
 uint32_t dcd_paths_choose(struct dcd_neighbour *neighbour, uint32_t ours, uint32_t theirs) {
     uint32_t sound = 0;
@@ -146,7 +160,8 @@ uint32_t dcd_paths_choose(struct dcd_neighbour *neighbour, uint32_t ours, uint32
         else
             sound |= 1U << path->rail;
     }
-    return narrow(narrow(narrow(sound, neighbour->fabric->rdma_rails), theirs), ours);
+    return dcd_rails_narrow(
+        dcd_rails_narrow(dcd_rails_narrow(sound, neighbour->fabric->rdma_rails), theirs), ours);
 }
 
 struct dcd_path *dcd_paths_least_busy(struct dcd_neighbour *neighbour, uint32_t rails) {

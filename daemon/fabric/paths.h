@@ -10,6 +10,9 @@
 /* `address` is that of the other end's worker. False if there is no memory. */
 bool dcd_path_connect(struct dcd_path *path, const void *address, size_t size);
 
+/* The path, if both nodes have that rail in use. Accepts a neighbour that is NULL. */
+struct dcd_path *dcd_path_find(struct dcd_neighbour *neighbour, unsigned rail);
+
 void dcd_path_open(struct dcd_path *path);
 
 /* Closes its connection, if it has one. With a `trouble`, the path is avoided from now on. */
@@ -18,8 +21,17 @@ void dcd_path_reset(struct dcd_path *path, const char *trouble);
 /* The other end has reached that generation. False if this end is beyond it, and has said so. */
 bool dcd_path_follow(struct dcd_path *path, uint64_t generation, const char *trouble);
 
+/* A piece has passed; its connection has failed. */
+void dcd_path_on_success(struct dcd_path *path);
+void dcd_path_on_error(struct dcd_path *path, const char *cause);
+
 void dcd_path_avoid(struct dcd_path *path, const char *trouble);
 void dcd_path_trust(struct dcd_path *path);
+
+/* Those of the rails that are preferred, or all of them if none is. */
+static inline uint32_t dcd_rails_narrow(uint32_t rails, uint32_t preferred) {
+    return rails & preferred ? rails & preferred : rails;
+}
 
 /* The rails over which to pull, given those that each end prefers. It is 0 if all are avoided. */
 uint32_t dcd_paths_choose(struct dcd_neighbour *neighbour, uint32_t ours, uint32_t theirs);

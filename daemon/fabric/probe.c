@@ -74,13 +74,6 @@ static void free_probe(struct probe *probe) {
     free(probe);
 }
 
-/* The path, if both nodes have that rail in use. */
-static struct dcd_path *find_path(struct dcd_neighbour *neighbour, unsigned rail) {
-    return neighbour && rail < DCD_MAX_RAILS && neighbour->rails >> rail & 1
-               ? &neighbour->paths[rail]
-               : NULL;
-}
-
 /* ---- Receiving */
 
 static void on_landed(struct dcd_transfer *transfer, bool ok) {
@@ -93,7 +86,7 @@ static void on_landed(struct dcd_transfer *transfer, bool ok) {
 struct dcd_transfer *dcd_probe_arriving(struct dcd_neighbour *neighbour,
                                         const struct dcd_note *offer) {
     struct dcd_path *path = __builtin_popcount(offer->rails) == 1
-                                ? find_path(neighbour, (unsigned)__builtin_ctz(offer->rails))
+                                ? dcd_path_find(neighbour, (unsigned)__builtin_ctz(offer->rails))
                                 : NULL;
     struct probe *probe = path && offer->size <= DCD_PROBE_LIMIT
                               ? create_probe(neighbour->fabric, true, offer->size)
@@ -114,14 +107,17 @@ static void conclude(struct probe *probe) {
     free_probe(probe);
 }
 
-/* One that fails for any other reason than its own path says nothing about that. */
 static void on_sent(struct dcd_transfer *transfer, bool ok) {
     struct probe *probe = (struct probe *)transfer;
     probe->ended = dcp_now();
     if (ok)
         dcd_path_trust(probe->path);
     else if (!probe->trouble)
-        probe->trouble = probe->path->trouble ? probe->path->trouble : "the connection was closed";
+        probe->trouble = transfer->trouble      ? transfer->trouble
+                         : probe->path->trouble ? probe->path->trouble
+                                                : "the other node did not get the data";
+    if (!ok && probe->path->has_erred)
+        dcd_path_avoid(probe->path, probe->trouble);
     if (!probe->is_starting)
         conclude(probe);
 }
@@ -133,7 +129,7 @@ void dcd_fabric_probe(struct dcd_fabric *fabric, uint32_t host, unsigned rail, s
         done(argument, 0, "the daemon is out of memory");
         return;
     }
-    probe->path = find_path(fabric->neighbours[host], rail);
+    probe->path = dcd_path_find(fabric->neighbours[host], rail);
     probe->patience_ms = patience_ms;
     probe->done = done;
     probe->argument = argument;

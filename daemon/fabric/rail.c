@@ -16,6 +16,13 @@
 #define UNANNOUNCED_MS 1 /* between looks at a worker without events, while it may be called */
 #define CALLED_WITHIN DCP_SECOND
 
+/* A region's registration with this rail's adapter. */
+struct dcd_handle {
+    void *ucx;
+    unsigned users;
+    struct dcp_list held; /* reports of sends that failed */
+};
+
 struct remote {
     struct dcp_list link; /* in `changes`, or else it points to itself */
     struct dcd_connection_order order;
@@ -99,49 +106,72 @@ static void leave_device(const struct dcd_region *region) {
         region->memory.leave();
 }
 
-static void deregister(struct dcd_rail *rail, struct dcd_region *region) {
-    struct dcd_registration *registration = &region->by_rail[rail->options.index];
-    if (!registration->handle)
-        return;
+static void deregister(struct dcd_rail *rail, const struct dcd_region *region,
+                       struct dcd_handle *handle) {
     enter_device(region);
-    dcd_worker_unmap(rail->worker, registration->handle);
+    dcd_worker_unmap(rail->worker, handle->ucx);
     leave_device(region);
-    registration->handle = NULL;
-    registration->is_exposed = false;
+    DCP_EACH (struct dcd_report, report, &handle->held)
+        report_piece(report->piece, report->failure);
+    free(handle);
 }
 
+/* With mlx5's DC transport, a peer that has the key can read on after the endpoint is closed. So a
+ * send that fails retires its handle, and is not over until that is gone. */
 static void on_piece_ended(struct dcd_am *am, const char *failure) {
     struct dcd_piece *piece = DCP_CONTAINER(am, struct dcd_piece, am);
-    struct dcd_registration *registration = &piece->region->by_rail[piece->rail->options.index];
-    /* With mlx5's DC transport, closing the endpoint does not stop the peer's reads. */
-    registration->is_exposed |= am->handle && failure;
-    if (am->handle && --registration->users == 0 && registration->is_exposed)
-        deregister(piece->rail, piece->region);
-    report_piece(piece, failure);
+    struct dcd_handle *handle = piece->handle;
+    struct dcd_handle **current = &piece->region->by_rail[piece->rail->options.index].handle;
+    bool is_held = handle && failure && piece->is_rendezvous;
+    if (is_held) {
+        piece->report.failure = failure;
+        dcp_list_append(&handle->held, &piece->report.link);
+        *current = *current == handle ? NULL : *current;
+    }
+    if (handle && --handle->users == 0 && handle != *current)
+        deregister(piece->rail, piece->region, handle);
+    if (!is_held)
+        report_piece(piece, failure);
+}
+
+/* Returns why there is none, or NULL. */
+static const char *take_handle(struct dcd_piece *piece) {
+    const struct dcd_memory *memory = &piece->region->memory;
+    struct dcd_handle **current = &piece->region->by_rail[piece->rail->options.index].handle;
+    if (!*current) {
+        struct dcd_handle *fresh = calloc(1, sizeof *fresh);
+        if (!fresh)
+            return "the daemon is out of memory";
+        enter_device(piece->region);
+        const char *failure = dcd_worker_map(piece->rail->worker, memory->start, memory->size,
+                                             memory->enter != NULL, &fresh->ucx);
+        leave_device(piece->region);
+        if (failure) {
+            free(fresh);
+            return failure;
+        }
+        dcp_list_init(&fresh->held);
+        *current = fresh;
+    }
+    piece->handle = *current;
+    piece->handle->users++;
+    return NULL;
 }
 
 /* False once it has reported that the piece cannot be moved. */
 static bool prepare_am(struct dcd_piece *piece, bool needs_handle) {
-    const struct dcd_memory *memory = &piece->region->memory;
-    struct dcd_registration *registration = &piece->region->by_rail[piece->rail->options.index];
-    const char *failure = NULL;
-    if (needs_handle && !registration->handle) {
-        enter_device(piece->region);
-        failure = dcd_worker_map(piece->rail->worker, memory->start, memory->size,
-                                 memory->enter != NULL, &registration->handle);
-        leave_device(piece->region);
-    }
+    const char *failure = needs_handle ? take_handle(piece) : NULL;
     if (failure) {
+        piece->report.is_unregistered = true;
         report_piece(piece, failure);
         return false;
     }
-    registration->users += needs_handle;
     piece->am = (struct dcd_am){.done = on_piece_ended,
                                 .host = piece->report.host,
                                 .payload = piece->payload,
                                 .size = piece->size,
-                                .handle = needs_handle ? registration->handle : NULL,
-                                .on_device = memory->enter != NULL};
+                                .handle = needs_handle ? piece->handle->ucx : NULL,
+                                .on_device = piece->region->memory.enter != NULL};
     return true;
 }
 
@@ -238,7 +268,8 @@ static bool take_release(struct dcd_rail *rail) {
         return false;
     dcp_list_remove(&registration->link);
     pthread_mutex_unlock(&rail->lock);
-    deregister(rail, registration->region);
+    if (registration->handle)
+        deregister(rail, registration->region, registration->handle);
     dcd_region_unref(registration->region);
     pthread_mutex_lock(&rail->lock);
     return true;
@@ -293,6 +324,8 @@ static void *run(void *argument) {
             rest(rail, now - last_activity);
     }
     dcd_worker_stop(rail->worker);
+    for (uint64_t deadline = dcp_now() + DCP_SECOND; rail->pieces && dcp_now() < deadline;)
+        dcd_worker_progress(rail->worker);
     return NULL;
 }
 

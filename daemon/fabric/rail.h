@@ -19,9 +19,7 @@ struct dcd_region {
     struct dcd_registration {
         struct dcp_list link; /* in the orders to drop it */
         struct dcd_region *region;
-        void *handle;
-        unsigned users;
-        bool is_exposed; /* a peer that was cut off may still have its key */
+        struct dcd_handle *handle; /* that new pieces get, or NULL */
     } by_rail[DCD_MAX_RAILS];
 };
 
@@ -34,7 +32,8 @@ struct dcd_report {
     struct dcd_piece *piece; /* or NULL */
     unsigned rail;
     uint32_t host, connection;
-    const char *failure; /* a static string, or NULL */
+    const char *failure;  /* a static string, or NULL */
+    bool is_unregistered; /* the piece failed for that alone, and the connection is sound */
 };
 
 struct dcd_piece {
@@ -48,6 +47,7 @@ struct dcd_piece {
     /* The rail's own. */
     struct dcd_rail *rail;
     struct dcd_am am;
+    struct dcd_handle *handle;
     struct dcd_index_node by_cookie;
     bool is_expected;
 };
@@ -67,14 +67,15 @@ struct dcd_rail_options {
     const struct dcd_port *port; /* which outlasts the rail */
     const struct dcd_topology *topology;
     const struct dcd_ucx *ucx;
-    size_t peers;
+    size_t peers; /* as in dcd_worker_options */
     struct dcd_inbox *inbox;
 };
 
 dc_status dcd_rail_open(const struct dcd_rail_options *options, struct dcd_rail **result,
                         struct dcp_error *error);
 
-/* After the first, every piece has been reported. The second needs all regions to be released. */
+/* The first waits up to a second for the pieces to be reported. The second needs all regions to be
+ * released. */
 void dcd_rail_stop(struct dcd_rail *rail);
 void dcd_rail_free(struct dcd_rail *rail);
 

@@ -26,6 +26,7 @@ struct dcd_path {
     uint64_t quiet_ms;     /* for which it has had parts, and none has ended */
     const char *trouble;   /* a static string, while it is avoided */
     bool is_probed;
+    bool has_erred; /* since a piece last passed */
     uint64_t pause_ms, retry_at_ms;
     uint64_t sent, received;
 };
@@ -41,7 +42,8 @@ struct dcd_neighbour {
     bool is_opening, is_checked;
     struct dcp_list bulks;
     struct dcd_index incoming, outgoing; /* those, by their ids */
-    struct dcd_index without_rail;       /* parts that are expected as notes, by their cookies */
+    struct dcp_list unasked;             /* parts that are to come as notes */
+    struct dcd_index asked;              /* those that have been pulled, by their cookies */
     uint64_t quiet_ms; /* for which it has been busy, and has shown no sign of life */
     unsigned next_rail;
     uint64_t sent, received;
@@ -52,7 +54,7 @@ struct dcd_neighbour {
 struct dcd_survey {
     uint32_t host, rails;
     unsigned probes, passes; /* under way; left with this size */
-    bool has_failed;
+    uint32_t failed;         /* rails, in this pass */
     uint64_t size, began, fastest, latency;
     void (*waited)(void *context); /* until it has been called */
     uint64_t started_ms;
@@ -79,10 +81,11 @@ struct dcd_fabric {
     size_t transport_count;
     void *address;
     size_t address_size;
-    bool takes_devices;
+    bool is_large; /* see workers.c */
+    bool knows_devices;
     struct {
         uint32_t nearest; /* rails, or 0 until they are needed */
-        bool is_reached;
+        bool is_reached, is_refused;
     } gpus[DCP_PEER_DEVICES];
 
     struct dcd_inbox inbox;
@@ -99,6 +102,7 @@ struct dcd_fabric {
             struct dcd_wanted wanted[DCD_MOST_WANTED];
         };
     } arrived;
+    uint64_t quiet_until_ms; /* about registrations that fail */
     struct dcd_probes *probes;
     struct dcd_survey survey;
     struct dcp_link link;
@@ -124,6 +128,16 @@ void dcd_neighbour_is_alive(struct dcd_neighbour *neighbour);
 /* Every DCD_TICK_MS. */
 void dcd_neighbours_tick(struct dcd_fabric *fabric);
 
+/* ---- notes.c */
+
+/* Copies the payload. */
+void dcd_note_send(struct dcd_neighbour *neighbour, struct dcd_note note, const void *payload,
+                   size_t size);
+
+/* As the `arriving` of the loop's worker. */
+struct dcd_am *dcd_note_arriving(struct dcd_fabric *fabric, const struct dcd_note *note,
+                                 size_t size);
+
 /* ---- survey.c */
 
 /* Calls `waited` if it is due. That may form groups, so it is not for UCX's callbacks. */
@@ -134,13 +148,8 @@ void dcd_survey_poll(struct dcd_fabric *fabric);
 /* Runs the clock for as long as there are bulks, probes or registrations. */
 void dcd_fabric_keep_time(struct dcd_fabric *fabric);
 
-/* Tells the handler that the host's transfers cannot go on, because of that rail. */
-void dcd_fabric_break(struct dcd_fabric *fabric, uint32_t host, const char *rail,
-                      const char *cause);
-
-/* Copies the payload. */
-void dcd_note_send(struct dcd_neighbour *neighbour, struct dcd_note note, const void *payload,
-                   size_t size);
+/* Tells the handler that the main connection to the host has to be replaced. */
+void dcd_fabric_break(struct dcd_fabric *fabric, uint32_t host, const char *cause);
 
 /* The first counts a transfer in its tally. The second counts its end, and calls its `done`. */
 void dcd_transfer_begin(struct dcd_transfer *transfer);

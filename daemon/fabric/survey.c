@@ -61,12 +61,28 @@ static void end_pass(struct dcd_fabric *fabric) {
     start_pass(fabric);
 }
 
-/* After a failure, the next call begins anew, without the rails that are avoided by then. */
+/* Begins anew, on those of the rails that are not avoided. */
+static void start(struct dcd_fabric *fabric, uint32_t rails) {
+    struct dcd_survey *survey = &fabric->survey;
+    survey->rails = rails & dcd_paths_choose(fabric->neighbours[survey->host], 0, 0);
+    survey->failed = 0;
+    survey->size = SMALL_PROBE;
+    survey->passes = 4;
+    survey->fastest = UINT64_MAX;
+    start_pass(fabric);
+}
+
 static void on_probed(void *argument, uint64_t nanoseconds, const char *trouble) {
     (void)nanoseconds;
-    struct dcd_fabric *fabric = argument;
-    fabric->survey.has_failed |= trouble != NULL;
-    if (!--fabric->survey.probes && !fabric->survey.has_failed)
+    const struct dcd_path *path = argument;
+    struct dcd_fabric *fabric = path->neighbour->fabric;
+    struct dcd_survey *survey = &fabric->survey;
+    survey->failed |= trouble ? 1U << path->rail : 0;
+    if (--survey->probes)
+        return;
+    if (survey->failed)
+        start(fabric, survey->rails & ~survey->failed);
+    else
         end_pass(fabric);
 }
 
@@ -74,22 +90,19 @@ static void start_pass(struct dcd_fabric *fabric) {
     struct dcd_survey *survey = &fabric->survey;
     survey->began = dcp_now();
     survey->probes = (unsigned)__builtin_popcount(survey->rails);
-    for (uint32_t rails = survey->rails; rails; rails &= rails - 1)
-        dcd_fabric_probe(fabric, survey->host, (unsigned)__builtin_ctz(rails), survey->size,
-                         dcd_fabric_timeout_ms(fabric), on_probed, fabric);
+    for (uint32_t rails = survey->rails; rails; rails &= rails - 1) {
+        unsigned rail = (unsigned)__builtin_ctz(rails);
+        dcd_fabric_probe(fabric, survey->host, rail, survey->size, dcd_fabric_timeout_ms(fabric),
+                         on_probed, &fabric->neighbours[survey->host]->paths[rail]);
+    }
 }
 
 void dcd_fabric_survey(struct dcd_fabric *fabric, uint32_t host, void (*waited)(void *context)) {
     if (fabric->link.rails || fabric->survey.probes || !dcd_fabric_rails_with(fabric, host))
         return;
-    fabric->survey = (struct dcd_survey){.host = host,
-                                         .rails = dcd_paths_choose(fabric->neighbours[host], 0, 0),
-                                         .size = SMALL_PROBE,
-                                         .passes = 4,
-                                         .fastest = UINT64_MAX,
-                                         .waited = waited,
-                                         .started_ms = dcd_fabric_now_ms(fabric)};
-    start_pass(fabric);
+    fabric->survey = (struct dcd_survey){
+        .host = host, .waited = waited, .started_ms = dcd_fabric_now_ms(fabric)};
+    start(fabric, UINT32_MAX);
 }
 
 struct dcp_link dcd_fabric_link(const struct dcd_fabric *fabric) {

@@ -53,7 +53,7 @@ struct dcd_worker_handler {
 struct dcd_worker_options {
     const struct dcd_ucx *ucx;
     const char *devices; /* comma-separated */
-    size_t peers;        /* UCX chooses its transports by their number */
+    size_t peers;        /* by which UCX chooses its transports, or 0 */
     bool is_rdma, is_rail;
     const struct dcd_worker_handler *handler;
     void *context;

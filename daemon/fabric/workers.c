@@ -10,9 +10,14 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+/* UCX chooses between mlx5's RC and DC transports by the number of peers that it is told of, and
+ * aborts if the two ends choose differently. So a rail is told one of only two numbers, and talks
+ * only to rails with the same. The loop's worker is told none, like that of release 0.1.0. */
+#define LARGEST_SMALL_CLUSTER 64
+
 /* From protocol 2 on, an address is this, the loop's worker's and then each rail's. */
 struct address_head {
-    uint32_t rdma_rails;
+    uint32_t rdma_rails, is_large;
     uint32_t sizes[1 + DCD_MAX_RAILS]; /* 0 for a rail that is not in use */
 };
 
@@ -96,7 +101,7 @@ static void open_rail(struct dcd_fabric *fabric, unsigned index) {
                                        .port = port,
                                        .topology = fabric->options.topology,
                                        .ucx = &fabric->ucx,
-                                       .peers = fabric->options.config->cluster.node_count,
+                                       .peers = fabric->is_large ? DCP_MAX_NODES : 0,
                                        .inbox = &fabric->inbox};
     struct dcp_error error;
     if (!port->is_up) {
@@ -109,14 +114,14 @@ static void open_rail(struct dcd_fabric *fabric, unsigned index) {
     } else {
         const struct dcd_worker *worker = dcd_rail_worker(fabric->rails[index]);
         fabric->rdma_rails |= (uint32_t)port->is_rdma << index;
-        fabric->takes_devices |= dcd_worker_knows_devices(worker);
+        fabric->knows_devices |= dcd_worker_knows_devices(worker);
         add_transports(fabric, worker);
     }
 }
 
 /* Without memory for it, the address stays empty and no link comes up. */
 static void write_address(struct dcd_fabric *fabric) {
-    struct address_head head = {.rdma_rails = fabric->rdma_rails};
+    struct address_head head = {.rdma_rails = fabric->rdma_rails, .is_large = fabric->is_large};
     const void *addresses[DCP_LENGTH(head.sizes)];
     size_t total = sizeof head;
     for (size_t i = 0; i < DCP_LENGTH(head.sizes); i++) {
@@ -144,7 +149,6 @@ dc_status dcd_workers_open(struct dcd_fabric *fabric, const struct dcd_worker_ha
     choose_devices(fabric, ports, count, devices, sizeof devices);
     struct dcd_worker_options options = {.ucx = &fabric->ucx,
                                          .devices = devices,
-                                         .peers = fabric->options.config->cluster.node_count,
                                          .is_rdma = first_port_up(ports, count, true) != NULL,
                                          .handler = handler,
                                          .context = fabric};
@@ -160,6 +164,7 @@ dc_status dcd_workers_open(struct dcd_fabric *fabric, const struct dcd_worker_ha
     add_transports(fabric, worker);
     memcpy(fabric->ports, ports, count * sizeof *ports);
     fabric->rail_count = count;
+    fabric->is_large = fabric->options.config->cluster.node_count > LARGEST_SMALL_CLUSTER;
     for (unsigned rail = 0; rail < count; rail++)
         open_rail(fabric, rail);
     write_address(fabric);
@@ -177,7 +182,7 @@ void dcd_workers_close(struct dcd_fabric *fabric) {
     fabric->worker = NULL;
     fabric->address = NULL;
     fabric->rail_count = fabric->transport_count = fabric->rdma_rails = 0;
-    fabric->takes_devices = false;
+    fabric->knows_devices = false;
     memset(fabric->gpus, 0, sizeof fabric->gpus);
 }
 
@@ -222,9 +227,17 @@ bool dcd_workers_connect(struct dcd_neighbour *neighbour, uint32_t version, cons
     if (total != size || !give_to_loop(neighbour, address + sizeof head, head.sizes[0]))
         return false;
     address += sizeof head + head.sizes[0];
+    uint32_t unlike = head.rdma_rails ^ fabric->rdma_rails;
+    if (head.is_large != fabric->is_large && fabric->rdma_rails) {
+        unlike |= fabric->rdma_rails;
+        dcd_log(DCD_WARNING,
+                "the RDMA rails to %s are not used, since only one of the two daemons started with "
+                "more than %d nodes; restart the one that started first",
+                dcd_config_host_name(fabric->options.config, neighbour->host),
+                LARGEST_SMALL_CLUSTER);
+    }
     for (unsigned rail = 0; rail < fabric->rail_count; address += head.sizes[++rail])
-        if (fabric->rails[rail] && head.sizes[1 + rail] &&
-            !((head.rdma_rails ^ fabric->rdma_rails) >> rail & 1) &&
+        if (fabric->rails[rail] && head.sizes[1 + rail] && !(unlike >> rail & 1) &&
             dcd_path_connect(&neighbour->paths[rail], address, head.sizes[1 + rail]))
             neighbour->rails |= 1U << rail;
     neighbour->takes_notes = true;
@@ -255,7 +268,12 @@ const char *dcd_fabric_main_rail(const struct dcd_fabric *fabric) {
 }
 
 bool dcd_fabric_takes_devices(const struct dcd_fabric *fabric) {
-    return fabric->takes_devices;
+    bool any_reached = false, any_refused = false;
+    for (size_t gpu = 0; gpu < DCP_LENGTH(fabric->gpus); gpu++) {
+        any_reached |= fabric->gpus[gpu].is_reached;
+        any_refused |= fabric->gpus[gpu].is_refused;
+    }
+    return fabric->knows_devices && (any_reached || !any_refused);
 }
 
 uint32_t dcd_fabric_rails_near(struct dcd_fabric *fabric, int32_t gpu, const char *bus_id) {
@@ -270,21 +288,23 @@ uint32_t dcd_fabric_rails_near(struct dcd_fabric *fabric, int32_t gpu, const cha
     return fabric->gpus[gpu].nearest;
 }
 
-/* One of its nearest rails answers for all. */
+/* The rail that would carry its data answers for all. */
 bool dcd_fabric_reaches(struct dcd_fabric *fabric, int32_t gpu, const struct dcd_memory *memory) {
-    if (!fabric->takes_devices || fabric->gpus[gpu].is_reached)
-        return fabric->takes_devices;
-    struct dcd_worker *worker = NULL;
+    if (!fabric->knows_devices || fabric->gpus[gpu].is_reached || fabric->gpus[gpu].is_refused)
+        return fabric->gpus[gpu].is_reached;
+    uint32_t rails = 0;
     for (unsigned rail = 0; rail < fabric->rail_count; rail++)
-        if (fabric->rails[rail] && (!worker || memory->rails >> rail & 1))
-            worker = dcd_rail_worker(fabric->rails[rail]);
+        rails |= (uint32_t)(fabric->rails[rail] != NULL) << rail;
+    rails = dcd_rails_narrow(dcd_rails_narrow(rails, fabric->rdma_rails), memory->rails);
+    struct dcd_worker *worker = dcd_rail_worker(fabric->rails[__builtin_ctz(rails)]);
     void *handle = NULL;
     memory->enter(memory->device);
     const char *failure = dcd_worker_map(worker, memory->start, memory->size, true, &handle);
     if (failure)
-        dcd_log(DCD_WARNING, "data of GPUs goes through the host, since %s", failure);
+        dcd_log(DCD_WARNING, "data of GPU %d goes through the host, since %s", gpu, failure);
     else
         dcd_worker_unmap(worker, handle);
     memory->leave();
-    return fabric->takes_devices = fabric->gpus[gpu].is_reached = !failure;
+    fabric->gpus[gpu].is_refused = failure != NULL;
+    return fabric->gpus[gpu].is_reached = !failure;
 }

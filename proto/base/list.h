@@ -30,6 +30,17 @@ static inline void dcp_list_remove(struct dcp_list *link) {
     dcp_list_init(link);
 }
 
+/* Appends all of `from`, which is then empty. */
+static inline void dcp_list_move_all(struct dcp_list *list, struct dcp_list *from) {
+    if (dcp_list_empty(from))
+        return;
+    from->next->previous = list->previous;
+    list->previous->next = from->next;
+    from->previous->next = list;
+    list->previous = from->previous;
+    dcp_list_init(from);
+}
+
 static inline void *dcp_list_item(const struct dcp_list *list, struct dcp_list *link,
                                   size_t offset) {
     return link == list ? NULL : (char *)link - offset;

@@ -73,7 +73,8 @@ struct dcp_slot_body {
     _Atomic uint64_t plan_asked, plan_offered, plan_taken; /* see engine/handover.c */
     struct dcp_key message; /* that a pair's transfer carries, in protocol 2 */
     union {
-        /* A rank's: how often its process has given pages of shared memory back. */
+        /* A rank's: how often its process has given pages of shared memory back. The paths
+         * for small operations leave it out, since the network never borrows their buffers. */
         uint64_t page_returns;
         /* The daemon's: the operation's number + 1, while an adapter may touch the ranks' buffers.
          */

@@ -68,6 +68,9 @@ def is_chosen(item, sweep):
     # The old daemon needs the old double, which cannot run the new library's kernel.
     if mix == "old_daemon" and item.path.name == "test_cuda.py":
         return False
+    # With an old node there are no rails, so a new one sends device memory through the host.
+    if len(MIXES[mix].daemons) > 1 and "when_ucx_takes_device_memory" in test:
+        return False
     quick = next((groups for pattern, groups in QUICK.items() if re.search(pattern, test)), [])
     for group in EVERY_MIX if sweep else quick:
         usable = [m for m in group if len(MIXES[m].daemons) == 1 or not has_one_node(item)]

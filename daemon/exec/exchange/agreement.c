@@ -32,6 +32,8 @@ void dcd_exchange_free(struct dcd_op *op) {
         free(op->exchange->remotes[node].contribution);
         dcd_dispose_memory(op->exchange->remotes[node].counts);
     }
+    if (op->run.channel->roster->version == 1)
+        dcd_fabric_unregister(op->channel->group->dcd->fabric, op->exchange->serial);
     free(op->exchange->steps);
     free(op->exchange);
 }

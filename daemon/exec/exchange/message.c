@@ -9,12 +9,27 @@
 
 #define LARGEST_MESSAGE (256 * DCP_MIB)
 
-/* A transfer that fails stays in its tally, and reconnect.c fails the group with the cause. */
+static void fail_for_rail(const struct dcd_message *message) {
+    const struct dcd_transfer *transfer = &message->transfer;
+    struct dcd_op *op = message->op;
+    struct dcp_error error;
+    uint32_t rank = dcd_op_first_rank(op, ((const struct dcd_header *)transfer->header)->node);
+    dcp_error_set(&error, DC_ERR_PEER,
+                  "no rail carries device memory from node %s, which serves rank %u (rail %s: %s)",
+                  dcd_host_name(op->channel->group->dcd, transfer->host), rank, transfer->rail,
+                  transfer->trouble);
+    error.rank = (int32_t)rank;
+    dcd_op_fail(op, &error);
+}
+
+/* A transfer that fails with its connection stays in its tally, and reconnect.c fails the group. */
 static void on_transferred(struct dcd_transfer *transfer, bool ok) {
     struct dcd_message *message = (struct dcd_message *)transfer;
     struct dcd_op *op = message->op;
     struct dcd_exchange *exchange = op->exchange;
     const struct dcd_header *header = dcd_message_header(message);
+    if (!ok && transfer->rail)
+        fail_for_rail(message);
     op->in_flight--;
     exchange->sending -= message->step && !message->incoming;
     dcp_list_remove(&message->link);
@@ -49,6 +64,7 @@ void dcd_message_begin(struct dcd_message *message, struct dcd_op *op, uint32_t 
     message->transfer.done = on_transferred;
     message->transfer.memory.owner = 0;
     message->transfer.bulk = NULL;
+    message->transfer.rail = NULL;
     uint32_t rank = dcd_op_first_rank(op, node);
     message->transfer.host = op->channel->group->ranks[rank].host;
     message->transfer.tally = dcd_tally_of(op->channel->group, rank);

@@ -37,9 +37,9 @@ static struct dcd_memory buffer_memory(const struct dcd_op *op, const struct dcp
     dcp_buffer_span(buffer, dcp_type_size(record->signature.type), &low, &high);
     uint64_t returns =
         dcp_board_body(&run->channel->board, operand->local_rank, run->sequence)->page_returns;
-    return (struct dcd_memory){.owner = buffer->arena,
-                               .version = run->channel->roster->version > 1 ? returns
-                                                                            : ~op->exchange->serial,
+    bool counts = run->channel->roster->version > 1;
+    return (struct dcd_memory){.owner = counts ? buffer->arena : op->exchange->serial,
+                               .version = counts ? returns : 0,
                                .start = run->origins[operand->local_rank][operand->buffer] + low,
                                .size = (size_t)(high - low)};
 }

@@ -58,7 +58,7 @@ struct dcd_exchange {
     uint32_t sends;
     uint32_t sending, borrowers; /* messages */
     uint64_t bytes;              /* that its sends carry in all */
-    uint64_t serial;             /* among the daemon's ids */
+    uint64_t serial;             /* as the owner of registrations that serve it alone */
     struct {
         uint32_t known;   /* the contributions below this distance have arrived */
         uint32_t bundles; /* that have been sent */
