@@ -1,10 +1,9 @@
-"""Many nodes, slow links, and what dcctl plan says of them."""
+"""Many nodes and slow links."""
 
 import time
 
 import pytest
-from support.build import program
-from support.dcctl import Dcctl
+from support.build import BUILD, program
 from support.network import Network, can_make_lines, can_make_networks
 from support.process import PATIENCE
 from support.property import run_property
@@ -13,6 +12,27 @@ from support.scenario import failure, scenario
 
 def test_operations_match_the_reference_when_nodes_agree_in_stages(start_cluster):
     run_property(start_cluster(9), program("property-host"), [4, 0, 8, 1, 7, 2, 6, 3, 5], 120)
+
+
+# Each launch has groups with and without DC_GROUP_TREE. The last team has two nodes, or one.
+@pytest.mark.parametrize(
+    ("placement", "cases"),
+    [
+        pytest.param([*range(10), 9, 3], 60, id="10_nodes"),
+        pytest.param([*range(17), 8], 300, id="17_nodes", marks=pytest.mark.slow),
+    ],
+)
+def test_operations_match_the_reference_when_nodes_forward(start_cluster, placement, cases):
+    run_property(start_cluster(max(placement) + 1), program("property-host"), placement, cases)
+
+
+def test_offspring_of_a_tree_are_trees_unless_exact(start_cluster):
+    start_cluster(10).run(scenario("offspring_of_a_tree_are_trees_unless_exact"), 10)
+
+
+@pytest.mark.slow
+def test_every_collective_gives_the_reference_bits_on_512_simulated_nodes(sandbox):
+    sandbox.spawn([BUILD / "tests/simulation/simulation_test", "slow_*"]).finish(30 * PATIENCE)
 
 
 def test_a_mismatch_is_found_when_nodes_agree_in_stages(start_cluster):
@@ -65,25 +85,6 @@ def test_data_that_outruns_the_news_of_its_senders_abort_is_not_a_success(sandbo
     job[1].finish()
     job[0].resume()
     job.finish()
-
-
-@pytest.mark.parametrize(("size", "chosen"), [("8", "gathered"), ("256M", "sliced")])
-def test_plan_chooses_by_size(sandbox, size, chosen):
-    plan = Dcctl(sandbox).json(
-        "plan", "all-reduce", "--nodes", 512, "--ranks-per-node", 8, "-s", size
-    )
-    assert (plan["agreement_stages"], plan["agreement_messages"]) == (3, 21)
-    assert [travel["name"] for travel in plan["travels"] if travel["chosen"]] == [chosen]
-    if chosen == "gathered":
-        assert plan["data_rides_on_agreement"] and plan["data_messages"] == 0
-    else:
-        assert plan["data_bytes"] == pytest.approx(2 * (256 << 20) * 511 / 512, rel=0.05)
-
-
-def test_plan_prints_steps_and_refuses_what_is_past_the_limits(sandbox):
-    dcctl = Dcctl(sandbox)
-    assert "without a copy" in dcctl.run("plan", "all-reduce", "--steps").stdout
-    assert "limits" in dcctl.run("plan", "broadcast", "--size", "4096T", status=2).stderr
 
 
 def test_a_failure_waits_only_briefly_for_earlier_operations(start_cluster):

@@ -12,6 +12,9 @@
  * no more. It is a prime, which the planner's chunks and slices are seldom multiples of. */
 #define PERIOD ((size_t)251)
 
+/* Of a job, so that plans that want too much fail the test and spare the machine. */
+#define MOST_BYTES (4 * DCP_GIB)
+
 struct rank {
     struct dcp_sketched_record record;
     char *buffers[DCP_SIDES];
@@ -39,7 +42,7 @@ struct world {
     char *reduced;        /* the pattern of the reduction's result */
     bool eager;
     void **allocations;
-    size_t allocation_count;
+    size_t allocation_count, poisoned_bytes;
 };
 
 /* Memory that lasts as long as the world. Each piece is apart, so that ASan sees an overrun. */
@@ -55,6 +58,7 @@ static void *keep(struct world *world, void *memory) {
 }
 
 static char *poisoned(struct world *world, size_t size) {
+    CHECK((world->poisoned_bytes += size) <= MOST_BYTES);
     return memset(keep(world, malloc(size + !size)), POISON, size);
 }
 
@@ -252,7 +256,14 @@ static dc_status make_plan(const struct world *world, const struct dcp_routing *
 static dc_status make_plans(struct world *world, struct dcp_error *error) {
     const struct job *job = world->job;
     struct dcp_routing routing;
-    dcp_planner.route(&routing, job->nodes, job->link);
+    dcp_planner.route(&routing, job->nodes, (struct dcp_link){.rails = job->rails});
+    if (job->algorithm != DCP_ALGORITHMS)
+        dcp_routing_insist(&routing, job->algorithm);
+    if (job->stripe_bytes)
+        routing.stripe_bytes = job->stripe_bytes;
+    if (job->never_eager)
+        routing.eager_bytes = 0;
+    CHECK(dcp_routing_is_valid(&routing));
     world->eager = job->nodes > 1 && dcp_is_eager(world->runs->operation.placement,
                                                   &world->signature, routing.eager_bytes);
     uint64_t rounds = world->eager ? 1 : job->least_rounds;
@@ -378,10 +389,11 @@ void job_print(const struct job *job, FILE *out) {
     fprintf(out,
             "%s%s of %" PRIu64
             " %s with reduction %u, on %s, among %u nodes with %u to %u %s ranks%s%s, "
-            "at %" PRIu64 " B/s, in %" PRIu64 " rounds or more\n",
+            "by algorithm %u on %u rails with stripes of %" PRIu64 " B, in %" PRIu64
+            " rounds or more\n",
             dcp_kind_name(signature->kind), job->in_place ? " in place" : "", signature->count,
             dcp_type_name(signature->type), signature->reduction, memories[job->memory], job->nodes,
             job->fewest_ranks, job->most_ranks, job->scattered ? "scattered" : "consecutive",
-            job->exact ? ", exact" : "", job->tree ? ", as a tree" : "", job->link.bytes_per_second,
-            job->least_rounds);
+            job->exact ? ", exact" : "", job->tree ? ", as a tree" : "", (unsigned)job->algorithm,
+            job->rails, job->stripe_bytes, job->least_rounds);
 }

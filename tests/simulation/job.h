@@ -23,7 +23,11 @@ struct job {
     bool scattered;                    /* a node's ranks are not consecutive */
     enum memory memory;
     bool in_place, exact, tree;
-    struct dcp_link link;
+    /* These let a small operation travel as a large one does. */
+    enum dcp_algorithm algorithm; /* wherever it may be taken; DCP_ALGORITHMS for the usual one */
+    bool never_eager;
+    uint32_t rails;
+    uint64_t stripe_bytes; /* as in dcp_routing; 0 for the usual */
     uint64_t least_rounds; /* as if some node had asked for them */
     uint64_t seed;
     const struct dcp_planner *planner; /* NULL for this build's */

@@ -3,6 +3,7 @@
  *
  * DCD_SIMULATION_SEED repeats one drawn job, and DCD_SIMULATION_JOBS draws more of them. */
 #include "proto/base/types.h"
+#include "proto/planner/sketch.h"
 #include "tests/programs/property/reference.h"
 #include "tests/simulation/job.h"
 #include "tests/unit/unit.h"
@@ -12,11 +13,6 @@
 static const dc_op_kind kinds[] = {DC_OP_ALL_REDUCE, DC_OP_REDUCE_SCATTER, DC_OP_REDUCE,
                                    DC_OP_ALL_GATHER, DC_OP_BROADCAST,      DC_OP_ALL_TO_ALL,
                                    DC_OP_GATHER,     DC_OP_SCATTER};
-
-/* On this link a kibibyte takes as long as tens of mebibytes do on a real one. So the planner gives
- * a small operation the algorithm of a large one. */
-static const struct dcp_link slow_link = {1000, 100, 10000, 1};
-static const struct dcp_link distant_link = {1000000000, 100, 400000000000, 8};
 
 static void passes(const struct job *job) {
     struct dcp_error error;
@@ -36,7 +32,8 @@ static struct job float_job(dc_op_kind kind, uint64_t count, uint32_t nodes, uin
                         .nodes = nodes,
                         .fewest_ranks = local_ranks,
                         .most_ranks = local_ranks,
-                        .memory = memory};
+                        .memory = memory,
+                        .algorithm = DCP_ALGORITHMS};
 }
 
 /* ---- Drawn jobs */
@@ -76,11 +73,18 @@ static struct job draw_job(uint64_t seed) {
     job.in_place = one_in(&random, 2);
     job.exact = one_in(&random, 8);
     job.tree = !job.exact && one_in(&random, 2);
-    const struct dcp_link links[] = {{0}, slow_link, slow_link, distant_link};
-    job.link = DRAW(&random, links);
+    job.algorithm = (enum dcp_algorithm)random_below(&random, DCP_ALGORITHMS + 1);
+    job.never_eager = one_in(&random, 3);
+    job.rails = 1 + (uint32_t)random_below(&random, 8);
+    job.stripe_bytes = one_in(&random, 4) ? 0 : 8 << random_below(&random, 8);
     job.least_rounds = one_in(&random, 3) ? 0 : 2 + random_below(&random, 9);
     draw_arithmetic(&random, &job.signature);
     job.signature.count = draw_count(&random, &job, 3 * DCP_MIB);
+    if (job.memory == MIXED && one_in(&random, 2))
+        job.memory = MIXED_ON_HOST;
+    /* Only blocks of this size travel without a copy. */
+    if (job.nodes * job.most_ranks <= 12 && one_in(&random, 3))
+        job.signature.count += dcp_tuning.zero_copy_bytes / dcp_type_size(job.signature.type);
     job.seed = seed;
     return job;
 }
@@ -130,32 +134,49 @@ TEST(large_blocks_in_mixed_memory) {
     }
 }
 
-static void passes_on_512_nodes(struct job job, bool tree) {
+/* With the algorithm and the stripes that a gibibyte has on 8 rails. */
+static struct job on_512_nodes(dc_op_kind kind, uint64_t count, enum memory memory, bool tree) {
+    struct job job = float_job(kind, count, 512, 8, memory);
+    struct dcp_sketch large = {.planner = &dcp_planner,
+                               .signature = job.signature,
+                               .ranks = 4096,
+                               .local_ranks = 8,
+                               .tree = tree};
+    bool many = dcp_kind(kind)->many[DCP_IN] || dcp_kind(kind)->many[DCP_OUT];
+    large.signature.count = DCP_GIB / sizeof(float) / (many ? large.ranks : 1);
+    job.algorithm = dcp_sketch_algorithm(&large);
+    assert_int_not_equal(job.algorithm, DCP_ALGORITHMS);
+    job.never_eager = true;
+    job.rails = 8;
+    job.stripe_bytes = 64;
     job.in_place = true;
     job.tree = tree;
-    job.link = slow_link;
     job.least_rounds = DCP_PIPELINE + 1;
+    return job;
+}
+
+/* Each round has half a million messages. */
+TEST(all_reduce_on_512_nodes_of_8_ranks) {
+    struct job job = on_512_nodes(DC_OP_ALL_REDUCE, 4001, SHARED, false);
+    job.least_rounds = 2;
     passes(&job);
 }
 
-TEST(all_reduce_on_512_nodes_of_8_ranks) {
-    passes_on_512_nodes(float_job(DC_OP_ALL_REDUCE, 10007, 512, 8, PRIVATE), false);
-}
-
 TEST(all_reduce_as_a_tree_on_512_nodes_of_8_devices) {
-    passes_on_512_nodes(float_job(DC_OP_ALL_REDUCE, 30011, 512, 8, LINKED_DEVICES), true);
+    struct job job = on_512_nodes(DC_OP_ALL_REDUCE, 20011, LINKED_DEVICES, true);
+    passes(&job);
 }
 
+/* Each both as a gibibyte travels, and forwarded. */
 TEST(slow_every_collective_on_512_nodes_of_8_ranks) {
-    static const enum memory memories[] = {SHARED, PRIVATE, LINKED_DEVICES};
-    for (size_t i = 0; i < 2 * LENGTH(memories) * LENGTH(kinds); i++) {
-        const struct dcp_kind *kind = dcp_kind(kinds[i / 2 % LENGTH(kinds)]);
-        bool square = (kind->many[DCP_IN] || kind->many[DCP_OUT]) && !dcp_kind_is_rooted(kind);
-        if (i % 2 && !kind->reduces)
-            continue;
-        passes_on_512_nodes(float_job(kinds[i / 2 % LENGTH(kinds)], square ? 9 : 40009, 512, 8,
-                                      memories[i / 2 / LENGTH(kinds)]),
-                            i % 2);
+    static const enum memory memories[] = {LINKED_DEVICES, PRIVATE, SHARED};
+    for (size_t i = 0; i < 2 * LENGTH(kinds); i++) {
+        const struct dcp_kind *kind = dcp_kind(kinds[i / 2]);
+        bool many = kind->many[DCP_IN] || kind->many[DCP_OUT], tree = i % 2;
+        uint64_t count = !many ? 20011 : dcp_kind_is_rooted(kind) ? 17 : 5;
+        struct job job = on_512_nodes(kinds[i / 2], count, memories[i % LENGTH(memories)], tree);
+        job.algorithm = tree ? DCP_FORWARDED : job.algorithm;
+        passes(&job);
     }
 }
 

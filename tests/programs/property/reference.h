@@ -5,7 +5,7 @@
 
 #include "tests/support/rank.h"
 
-#define MAX_RANKS 20        /* that run as processes */
+#define MAX_RANKS 18        /* that run as processes */
 #define MAX_TEAM_RANKS 4096 /* in a simulation */
 
 /* A group, as far as the order of a reduction depends on it. */
