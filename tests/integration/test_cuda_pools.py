@@ -6,14 +6,17 @@ The daemons run on the UCX of tests/cuda/ucx, which counts the bytes of each dev
 import itertools
 import os
 import re
+import shutil
 
 import pytest
 from support import rdma
+from support.connections import busiest_data_port
 from support.cuda import cuda_aware_ucx, cuda_program, driver_env, needs_cuda, needs_double
 from support.cuda_scenario import devices, passes, starter
-from support.network import Network, can_make_networks
+from support.network import DATA_PORTS, Network, can_make_networks
 from support.process import eventually
 from support.property import run_property
+from support.scenario import scenario
 from support.topology import GPU, describe_machine
 
 pytestmark = [needs_cuda, needs_double]
@@ -180,3 +183,32 @@ def test_the_bytes_of_each_gpu_leave_by_its_nearest_rail(sandbox):
     assert megabytes_by_rail("all") == [4 * (rail in nearest) for rail in range(4)]
     job.resume()
     passes(job)
+
+
+@pytest.mark.skipif(not can_make_networks(), reason="cannot make network namespaces")
+@pytest.mark.skipif(bool(rdma.PORTS), reason="it resets TCP connections")
+@pytest.mark.skipif(not shutil.which("nft"), reason="nft is not installed")
+def test_device_memory_outlives_a_reset_and_fails_alone_when_no_rail_is_left(sandbox):
+    network = Network(sandbox, 2)
+    cluster = network.cluster(peer_timeout="1s")
+    for daemon in cluster.daemons:
+        daemon.env |= driver_env(**MACHINE, **cuda_aware_ucx(), CUDA_DOUBLE_MPS=1)
+    job = launch(cluster.start(), "sums_by_device", "0 0")
+    on_host = cluster.launch(scenario("sum_on_demand"), 2)
+    sum_on(job, "all", 0)
+    await_slabs(cluster, range(2))
+
+    def cut_the_rails_connection():
+        network.cut([(0, 1), (1, 0)], str(busiest_data_port(cluster.daemons[0])))
+
+    cut_the_rails_connection()
+    sum_on(job, "all", 1)
+    network.drop_calls(DATA_PORTS)
+    cut_the_rails_connection()
+    for rank in job:
+        rank.resume("all")
+    sum_on(on_host, f"{8 * MIB} 2", 1)
+    for rank in job:
+        assert rank.wait() == 1
+        assert re.search(r"no rail carries device memory .*\(rail uplink: ", rank.stderr)
+    sum_on(on_host, f"{8 * MIB} 1", 2)

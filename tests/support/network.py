@@ -300,9 +300,15 @@ class Network:
 
     def refuse(self, ports: str) -> None:
         """For good, the router answers every call to those ports with a reset. It needs nft."""
-        rule = f"type filter hook forward priority 0; tcp dport {ports} reject with tcp reset;"
-        table = f"table ip refusals {{ chain calls {{ {rule} }}; }}"
-        subprocess.run([*self.router.enter, "nft", table], check=True)
+        self._filter(f"tcp dport {ports} reject with tcp reset")
+
+    def drop_calls(self, ports: str) -> None:
+        """Likewise, but in silence, and the connections that are open go on."""
+        self._filter(f"tcp dport {ports} tcp flags syn drop")
+
+    def _filter(self, rule: str) -> None:
+        chain = f"chain calls {{ type filter hook forward priority 0; {rule}; }}"
+        subprocess.run([*self.router.enter, "nft", f"table ip calls {{ {chain}; }}"], check=True)
 
     def _change_rules(self, verb: str, paths: list[tuple[int, int]], ports: str | None) -> None:
         def matches(cable: Cable) -> list[str]:
