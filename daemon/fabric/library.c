@@ -1,7 +1,9 @@
 #include "daemon/fabric/library.h"
 
+#include "daemon/base/log.h"
 #include "daemon/fabric/ports.h"
 #include "proto/base/text.h"
+#include "proto/base/units.h"
 #include "proto/base/util.h"
 
 #include <dlfcn.h>
@@ -11,15 +13,44 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define LIBRARY "libucp.so.0"
 #define OLDEST_MINOR 13
 #define MODE (RTLD_NOW | RTLD_NODELETE)
+#define LOCKED_BY_A_WORKER (80 * DCP_MIB) /* UCX's own buffers, at their default sizes */
 
 struct dcd_ucx_originals dcd_ucx_originals;
 static char version[40];
+
+/* The kernel knows best, since a capability may lift the limit. No page is touched. */
+static bool may_lock(size_t size) {
+    void *trial = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
+    return trial != MAP_FAILED && munmap(trial, size) == 0;
+}
+
+/* A worker that cannot register its buffers does not fail. It tries again for ever. */
+static dc_status check_lock_limit(const struct dcd_config *config, const struct dcd_port *ports,
+                                  size_t count, struct dcp_error *error) {
+    size_t rails = 0;
+    for (size_t i = 0; i < count; i++)
+        rails += ports[i].is_rdma;
+    size_t needed = (rails + 1) * LOCKED_BY_A_WORKER;
+    if (!rails || may_lock(needed))
+        return DC_OK;
+    dc_status status =
+        dcp_fail(error, DC_ERR_SYSTEM,
+                 "RDMA needs over %s of locked memory, which is beyond this "
+                 "process's limit; set LimitMEMLOCK=infinity or `ulimit -l unlimited`",
+                 dcp_format_size(needed).text);
+    if (config->network.devices || !dcd_config_admits_tcp(config))
+        return status;
+    dcd_log(DCD_WARNING, "using TCP: %s", error->text);
+    dcd_ports_forgo_rdma();
+    return DC_OK;
+}
 
 static dc_status check_devices(const struct dcd_config *config, const char *interface,
                                struct dcp_error *error) {
@@ -34,7 +65,7 @@ static dc_status check_devices(const struct dcd_config *config, const char *inte
                         "UCX cannot start on devices %s with transports ib: network.require_rdma "
                         "is set, and none of them is an RDMA port",
                         names);
-    return DC_OK;
+    return check_lock_limit(config, ports, count, error);
 }
 
 static void choose_transports(const struct dcd_config *config) {

@@ -20,6 +20,8 @@ struct search {
     glob_t verbs; /* for each device of /dev/infiniband, the file that names its adapter */
 };
 
+static bool forgoes_rdma;
+
 /* Whether that is the file's only line. */
 static bool file_says(const char *path, const char *expected) {
     char line[128] = "";
@@ -152,6 +154,10 @@ static void add_named(struct search *search, const char *names, bool tcp, bool r
     }
 }
 
+void dcd_ports_forgo_rdma(void) {
+    forgoes_rdma = true;
+}
+
 size_t dcd_ports_find(const struct dcd_config *config, const char *interface,
                       struct dcd_port ports[DCD_MAX_RAILS]) {
     struct search search = {.ports = ports, .verbs = list(VERBS "uverbs*/ibdev")};
@@ -161,7 +167,7 @@ size_t dcd_ports_find(const struct dcd_config *config, const char *interface,
         /* If the settings contradict each other, UCX's refusal should name what they asked for. */
         if (!search.count)
             add_named(&search, names, true, true);
-    } else if (config->cluster.key_file && dcd_config_admits_rdma(config)) {
+    } else if (config->cluster.key_file && dcd_config_admits_rdma(config) && !forgoes_rdma) {
         /* Without a key, nothing may lead beyond this machine. */
         add_adapters(&search, false);
         add_adapters(&search, true);

@@ -20,4 +20,7 @@ struct dcd_port {
 size_t dcd_ports_find(const struct dcd_config *config, const char *interface,
                       struct dcd_port ports[DCD_MAX_RAILS]);
 
+/* From now on, the default is `interface`, whatever RDMA ports there are. */
+void dcd_ports_forgo_rdma(void);
+
 #endif
