@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+from support import rdma
 from support.dcctl import dcctl_on
 from support.process import eventually
 from support.scenario import failure, scenario
@@ -71,7 +72,7 @@ def test_no_operation_succeeds_once_the_daemon_has_died(node):
 
 
 def test_silent_node_is_declared_dead(start_cluster):
-    cluster = start_cluster(2, peer_timeout="2s")
+    cluster = start_cluster(2, peer_timeout=f"{2 * rdma.SLOWNESS}s")
     job = cluster.launch(scenario("wait_for_the_last_rank"), 2)
     job.reach("waiting")
     cluster.daemons[1].process.suspend()

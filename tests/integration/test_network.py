@@ -4,6 +4,7 @@ import time
 
 import pytest
 from chaos.holdings import Holdings
+from support import rdma
 from support.connections import reset_links
 from support.network import DATA_PORTS, Network, can_make_networks
 from support.process import eventually
@@ -98,11 +99,11 @@ def test_required_rdma_does_not_fall_back_to_tcp(network):
 def test_node_that_is_not_heard_is_told_so(network):
     """Node 1 would wait a day. It hears node 0, which must not leave it waiting."""
     cluster = network.cluster(peer_timeout="86400s")
-    cluster.daemons[0].config["cluster"]["peer_timeout"] = "2s"
+    cluster.daemons[0].config["cluster"]["peer_timeout"] = f"{2 * rdma.SLOWNESS}s"
     job = cluster.start().launch(scenario("wait_for_the_last_rank"), [1, 0])
     job.reach("waiting")
     network.cut([(1, 0)])
-    failure(job[0], "DC_ERR_PEER", "node0", "rank 1", timeout=15)
+    failure(job[0], "DC_ERR_PEER", "node0", "rank 1", timeout=15 * rdma.SLOWNESS)
     network.heal([(1, 0)])
     cluster.run(scenario("second_run"), 2)
 
@@ -119,18 +120,19 @@ def test_small_send_that_is_lost_with_its_daemon_fails_the_receive(network):
 
 
 def test_partition_during_bulk_transfers_leaves_the_daemons_serving(network):
-    cluster = network.cluster(peer_timeout="1s").start()
+    cluster = network.cluster(peer_timeout=f"{rdma.SLOWNESS}s").start()
     job = cluster.launch(scenario("reduce_until_failure"), 2)
     job.reach("running")
     time.sleep(0.1)
     network.cut([(0, 1), (1, 0)])
     for node, rank in enumerate(job):
-        failure(rank, "DC_ERR_PEER", f"node{1 - node}", timeout=15)
-        cluster.launch(scenario("second_run"), [node, node]).finish(timeout=15)
+        failure(rank, "DC_ERR_PEER", f"node{1 - node}", timeout=15 * rdma.SLOWNESS)
+        cluster.launch(scenario("second_run"), [node, node]).finish(timeout=15 * rdma.SLOWNESS)
     network.heal([(0, 1), (1, 0)])
     cluster.run(scenario("second_run"), 2)
 
 
+@pytest.mark.skipif(rdma.IN_VM, reason="it counts TCP connections")
 def test_lost_node_leaves_no_half_closed_connection(network):
     """Fails if this UCX says goodbye in a way that daemon/fabric/goodbye.c does not know."""
     cluster = network.cluster(peer_timeout="1s").start()

@@ -9,7 +9,9 @@ class Sums:
     """One rank on each node. `memory` is "heap" for malloc, or "shared" for dc_alloc."""
 
     def __init__(self, cluster, memory="heap"):
-        self.job = cluster.launch(scenario("sum_on_demand", memory), len(cluster.daemons))
+        # A rank's own time-out must not come before the daemon's word on a rail.
+        command = scenario("sum_on_demand", memory)
+        self.job = cluster.launch(command, len(cluster.daemons), timeout=3600)
         self._turn = 0
 
     def begin(self, size, times=1):

@@ -7,6 +7,7 @@ import pytest
 from sums import KIB, MIB, Sums
 from support import rdma
 from support.cluster import Cluster, board_bytes
+from support.dcctl import dcctl_on
 from support.process import eventually
 from support.scenario import scenario
 
@@ -16,9 +17,17 @@ MEMORIES = pytest.mark.parametrize("memory", ["heap", "shared"])
 WITHOUT_IPC_LOCK = ["setpriv", "--bounding-set=-ipc_lock"]
 
 
+def surveyed(cluster):
+    """Waits until the daemons have measured their links, for which they register memory too."""
+    for node in range(len(cluster.daemons)):
+        dcctl = dcctl_on(cluster, node)
+        eventually(lambda dcctl=dcctl: dcctl.json("status").get("link"), "the survey to end")
+    return cluster
+
+
 @MEMORIES
 def test_steady_state_registers_nothing(start_cluster, memory):
-    sums = Sums(start_cluster(2), memory)
+    sums = Sums(surveyed(start_cluster(2)), memory)
     for size, times in (8, 30), (16 * KIB, 20), (256 * KIB, 10), (4 * MIB, 4):
         sums.run(size, times)
         before = rdma.registrations()
@@ -56,7 +65,7 @@ def test_sums_are_right_if_the_lock_limit_admits_only_ucx(sandbox, memory):
     cluster = Cluster(sandbox, 2)
     daemon = cluster.daemons[0]
     daemon.prefix = WITHOUT_IPC_LOCK
-    sums = Sums(cluster.start(), memory)
+    sums = Sums(surveyed(cluster.start()), memory)
     sums.run(16 * KIB, 10)
     status = Path(f"/proc/{daemon.process.pid}/status").read_text()
     limit = int(re.search(r"VmPin:\s+(\d+)", status)[1]) * KIB + MIB
@@ -67,7 +76,7 @@ def test_sums_are_right_if_the_lock_limit_admits_only_ucx(sandbox, memory):
 
 
 @pytest.mark.parametrize("limit", [64 * KIB, 8 * MIB], ids=["old_default", "default"])
-def test_sums_are_right_if_the_lock_limit_does_not_even_admit_ucx(sandbox, limit):
+def test_sums_go_over_tcp_if_the_lock_limit_does_not_admit_ucx(sandbox, limit):
     """These are the kernel's defaults. The daemons choose their own devices, and so may use TCP."""
     cluster = Cluster(sandbox, 2)
     for daemon in cluster.daemons:
@@ -77,3 +86,12 @@ def test_sums_are_right_if_the_lock_limit_does_not_even_admit_ucx(sandbox, limit
     for size in 8, 2 * MIB:
         sums.run(size, 2)
     sums.finish()
+    assert "using TCP: RDMA needs over" in cluster.daemons[0].process.stderr
+
+
+def test_named_ports_are_refused_if_the_lock_limit_does_not_admit_ucx(sandbox):
+    daemon = Cluster(sandbox, 2).daemons[0]
+    daemon.prefix = ["prlimit", f"--memlock={8 * MIB}", *WITHOUT_IPC_LOCK]
+    daemon.spawn()
+    assert daemon.process.wait() == 1
+    assert "LimitMEMLOCK" in daemon.process.stderr

@@ -173,6 +173,15 @@ class RoceCable(Cable):
         subprocess.run(add, check=True)
         self.device = f"rxe{name}:1"
 
+    def take_down(self) -> None:
+        """As by pulling the cable. Without its interface's routes, soft RoCE breaks a queue pair
+        that UCX cannot do without, and UCX aborts the process."""
+        self._router.ip(f"link set {self.port} down")
+
+    def bring_up(self) -> None:
+        self._router.ip(f"link set {self.port} up")
+        super().bring_up()
+
 
 class Network:
     """Hosts with an interface for each rail. `separate_control` adds one for the control link."""

@@ -10,6 +10,7 @@ from pathlib import Path
 
 PORTS = [port for port in os.environ.get("DCD_TEST_RDMA", "").split(",") if port]
 IN_VM = "DCD_TEST_VM" in os.environ
+SLOWNESS = 8 if IN_VM else 1  # by which a test stretches a time-out that is meant to expire
 TRACING = Path("/sys/kernel/tracing")  # where tests/rdma/guest has set its probes
 
 
