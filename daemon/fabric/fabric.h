@@ -206,7 +206,7 @@ void dcd_fabric_probe(struct dcd_fabric *fabric, uint32_t host, unsigned rail, s
 void dcd_fabric_survey(struct dcd_fabric *fabric, uint32_t host, void (*waited)(void *context));
 bool dcd_fabric_is_worth_waiting(const struct dcd_fabric *fabric);
 
-/* What that has found. It is all zeros until then. */
+/* What that has found. Until then it has only the number of rails. */
 struct dcp_link dcd_fabric_link(const struct dcd_fabric *fabric);
 
 #endif

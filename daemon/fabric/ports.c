@@ -171,6 +171,12 @@ size_t dcd_ports_find(const struct dcd_config *config, const char *interface,
         /* Without a key, nothing may lead beyond this machine. */
         add_adapters(&search, false);
         add_adapters(&search, true);
+        /* An adapter may not even be plugged in. */
+        bool any_up = false;
+        for (size_t i = 0; i < search.count; i++)
+            any_up |= ports[i].is_up;
+        if (search.count && !any_up && dcd_config_admits_tcp(config))
+            add_interface(&search, interface);
     }
     if (!search.count)
         add_interface(&search, interface);

@@ -15,8 +15,9 @@ struct dcd_port {
 /* Lists the rails, up or not, and returns their number, which is at least 1. Nodes with the same
  * hardware and settings get the same order. `interface` is that of the node's address.
  *
- * They are the devices of network.devices or, by default, the RDMA ports or else `interface`. Those
- * that network.transports rules out are left out, and so are any beyond DCD_MAX_RAILS. */
+ * They are the devices of network.devices or, by default, the RDMA ports, and `interface` if none
+ * is up. Those that network.transports rules out are left out, and so are any beyond DCD_MAX_RAILS.
+ */
 size_t dcd_ports_find(const struct dcd_config *config, const char *interface,
                       struct dcd_port ports[DCD_MAX_RAILS]);
 

@@ -106,5 +106,8 @@ void dcd_fabric_survey(struct dcd_fabric *fabric, uint32_t host, void (*waited)(
 }
 
 struct dcp_link dcd_fabric_link(const struct dcd_fabric *fabric) {
-    return fabric->link;
+    struct dcp_link link = fabric->link;
+    for (size_t rail = 0; !fabric->link.rails && rail < fabric->rail_count; rail++)
+        link.rails += fabric->rails[rail] != NULL;
+    return link;
 }

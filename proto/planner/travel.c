@@ -70,8 +70,10 @@ static void choose_lanes(const struct dcp_operation *operation, const struct dcp
     uint32_t nodes = operation->placement->nodes;
     bool forwarded = travel->algorithm == DCP_FORWARDED;
     uint64_t largest = forwarded ? travel->peer_bytes * nodes / DCP_RADIX : travel->peer_bytes;
-    uint64_t most = rounds && dcp_kind_is_uniform(kind) ? largest / rounds / routing->stripe_bytes
-                                                        : DCP_MAX_LANES;
+    /* Of an uneven operation's size, the nodes share only the number of rounds. */
+    uint64_t most = rounds == 1 ? 1 : DCP_MAX_LANES;
+    if (rounds && dcp_kind_is_uniform(kind))
+        most = largest / rounds / routing->stripe_bytes;
     travel->lanes = (uint32_t)dcp_min(dcp_most_ranks(operation->placement), DCP_MAX_LANES);
     travel->stripes_by_target = kind->many[DCP_IN] && !kind->many[DCP_OUT];
     /* Forwarded data stays in its lane, whatever the peer. Forwarding is there to save messages, so

@@ -464,8 +464,8 @@ TEST(slabs_grow_with_what_is_asked_for) {
     struct dcd_pool_buffer small, large, refused;
     dcd_pool_init(&books, NULL, 255 * DCP_MIB);
     books.clients = 1;
-    assert_int_equal(dcd_pool_limit(&books), 128 * DCP_MIB);
-    assert_null(dcd_pool_begin_slab(&books, 1, 128 * DCP_MIB + 1));
+    assert_int_equal(dcd_pool_limit(&books), 224 * DCP_MIB);
+    assert_null(dcd_pool_begin_slab(&books, 1, 224 * DCP_MIB + 1));
     struct dcd_slab *larger = grow(&books, 64 * DCP_MIB + 1), *smaller = grow(&books, 1);
     assert_int_equal(larger->memory.size, 128 * DCP_MIB);
     assert_int_equal(smaller->memory.size, 32 * DCP_MIB);
@@ -477,6 +477,13 @@ TEST(slabs_grow_with_what_is_asked_for) {
     assert_ptr_equal(dcd_pool_begin_slab(&books, 2, 100 * DCP_MIB), larger);
     assert_int_equal(dcd_pool_limit(&books), 128 * DCP_MIB);
     dcd_pool_end_slab(&books, true);
+    dcd_pool_destroy(&books);
+
+    /* What an all-reduce of a gibibyte takes on 512 nodes, after a small one. */
+    dcd_pool_init(&books, NULL, 255 * DCP_MIB);
+    books.clients = 1;
+    grow(&books, 1);
+    assert_int_equal(grow(&books, 129 * DCP_MIB)->memory.size, 160 * DCP_MIB);
     dcd_pool_destroy(&books);
 
     /* Small slabs can leave no room for a large one, and plans must then know it. */

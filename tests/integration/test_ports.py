@@ -58,6 +58,8 @@ def test_default_is_every_rdma_port_in_natural_order_or_else_the_interface(host)
     host.add("mlx5_1", given=False)
     assert host.rails() == ["lo tcp up"]
     host.add("mlx5_10", states=["2: INIT"])
+    assert host.rails() == ["mlx5_10:1 rdma down", "lo tcp up"]
+    assert host.rails(require_rdma=True) == ["mlx5_10:1 rdma down"]
     host.add("mlx5_2", states=["1: DOWN", "4: ACTIVE"])
     ports = ["mlx5_2:1 rdma down", "mlx5_2:2 rdma up", "mlx5_10:1 rdma down"]
     assert host.rails() == host.rails(require_rdma=True) == ports

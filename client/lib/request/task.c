@@ -337,10 +337,13 @@ static bool finishes_anyway(struct dcc_task *task) {
 }
 
 /* The kernel closes a dead daemon's sockets and its adapters in no particular order. */
-static bool daemon_has_let_go(const struct dcc_task *task, uint64_t now) {
-    return dcp_connection_hung_up(&context_of(task)->daemon) &&
-           (!dcp_channel_is_borrowed(engine_of(task), task->sequence) ||
-            now - task->halted_at >= ADAPTER_CLOSING_TIME);
+static bool daemon_has_let_go(struct dcc_task *task, uint64_t now) {
+    if (!dcp_connection_hung_up(&context_of(task)->daemon))
+        return false;
+    if (!task->hung_up_at)
+        task->hung_up_at = now;
+    return !dcp_channel_is_borrowed(engine_of(task), task->sequence) ||
+           now - task->hung_up_at >= ADAPTER_CLOSING_TIME;
 }
 
 /* Ends the task once the cause is known and nobody is in the middle of one of its steps. */

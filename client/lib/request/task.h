@@ -33,6 +33,7 @@ struct dcc_task {
     uint32_t straggler;      /* see dcp_channel_straggler */
     uint64_t completed;      /* rounds */
     uint64_t halted_at;      /* when it first saw the group halted, on dcp_run_clock */
+    uint64_t hung_up_at;     /* likewise, that the daemon had gone */
     struct dcp_entry *entry; /* in the flight recorder, once posted */
     struct dcc_allocation *record_memory, *workspace;
     const uint64_t *fetched_factor; /* see dcc_factor_read */

@@ -89,7 +89,8 @@ void dcc_allocation_release(struct dcc_allocation *allocation) {
         return;
     struct dcc_arena *arena = allocation->arena;
     struct dcc_memory *memory = arena->memory;
-    bool at_once = dcc_arena_is_host(arena) && allocation->size >= RETURN_BYTES;
+    bool at_once =
+        dcc_arena_is_host(arena) && allocation->size >= RETURN_BYTES && !allocation->is_workspace;
     if (at_once)
         dcc_pages_return(allocation->start, allocation->size);
     pthread_mutex_lock(&memory->lock);
@@ -161,7 +162,9 @@ dc_status dcc_workspace_take(dc_context *context, uint64_t size, struct dcc_allo
         if (*workspace)
             return DC_OK;
     }
-    return dcc_memory_reserve(context, true, size, workspace, error);
+    DCP_TRY(dcc_memory_reserve(context, true, size, workspace, error));
+    (*workspace)->is_workspace = true;
+    return DC_OK;
 }
 
 void dcc_workspace_give(dc_context *context, struct dcc_allocation *workspace) {

@@ -17,6 +17,7 @@ struct dcc_allocation {
     uint64_t size;
     struct dcp_location location; /* of the start */
     int32_t device;
+    bool is_workspace;  /* whose pages the next operation will most likely want again */
     bool may_be_filled; /* of a workspace: see dcc_workspace_fill */
     atomic_uint users;  /* DCC_OWNED, plus DCC_HOLD for each hold */
     atomic_uint references;

@@ -54,8 +54,7 @@ void dcd_pool_free(const struct dcd_pool_buffer *buffer) {
 
 uint64_t dcd_pool_limit(const struct dcd_pool *pool) {
     uint64_t limit = pool->unfinished ? pool->unfinished_size : 0;
-    for (uint64_t size = SMALLEST_SLAB; size <= dcp_min(pool->room, LARGEST_SLAB); size *= 2)
-        limit = dcp_max(limit, size);
+    limit = dcp_max(limit, dcp_min(pool->room, LARGEST_SLAB) / SMALLEST_SLAB * SMALLEST_SLAB);
     DCP_EACH (struct dcd_slab, slab, &pool->slabs)
         limit = dcp_max(limit, slab->memory.size);
     return limit;
@@ -74,6 +73,8 @@ static struct dcd_slab *create_slab(struct dcd_pool *pool, uint64_t least) {
     uint64_t size = SMALLEST_SLAB;
     while (size < least)
         size *= 2;
+    if (size > pool->room)
+        size = dcp_round_up(least, SMALLEST_SLAB);
     struct dcd_slab *slab = size <= pool->room ? malloc(sizeof *slab) : NULL;
     if (!slab)
         return NULL;
