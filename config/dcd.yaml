@@ -74,8 +74,8 @@ network:
   # The TCP ports on which UCX may listen, such as 7441-7460, for a firewall's sake.
   #ports: any
 
-  # Try each rail with the next node when that connects, and choose algorithms by the latency
-  # and bandwidth that are found.
+  # Try each rail with the next node when that connects, and choose algorithms by the
+  # latency and bandwidth that are found.
   #measure: true
 
   # Refuse to fall back from RDMA to TCP.

@@ -10,7 +10,7 @@ from support.build import is_sanitized
 from support.network import DATA_PORTS
 from support.process import Process
 
-from chaos.jobs import NODES
+from chaos.jobs import NODES, RAILS
 
 ESTABLISHED = "01"
 
@@ -49,6 +49,6 @@ class Holdings(NamedTuple):
     def is_back_at(self, baseline: "Holdings") -> bool:
         # AddressSanitizer keeps what is freed, and itself reports leaks at the exit.
         slim = self.memory_kib <= baseline.memory_kib + MEMORY_SLACK_KIB or is_sanitized()
-        # UCX serves both directions between two nodes with one connection, or with one each.
-        tidy = self.data_connections <= 2 * (NODES - 1) and not self.mappings
+        # Each worker serves both directions between two nodes with one connection, or one each.
+        tidy = self.data_connections <= 2 * (1 + RAILS) * (NODES - 1) and not self.mappings
         return slim and tidy and self.descriptors <= baseline.descriptors

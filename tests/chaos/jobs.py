@@ -12,6 +12,7 @@ from support.process import Process, eventually
 from support.sandbox import Sandbox
 
 NODES = 3
+RAILS = 2
 TICK = 0.05  # ranks start their operations at multiples of this
 LOSS = 0.03  # of the packets on a lossy link
 DELAY = 0.01  # seconds each way on a slow one
@@ -147,7 +148,7 @@ class World:
         self.doomed: list[Rank] = []  # they or their daemons are killed in this episode
         self.ranks: list[Rank] = []
         self.spared = set(PLACEMENTS)
-        self.network = Network(sandbox, NODES)
+        self.network = Network(sandbox, NODES, RAILS)
         self.lossy_line = self.network.add_line(loss=LOSS)
         self.slow_line = self.network.add_line(delay=DELAY)
         self.cluster = self.network.cluster(f"{round(peer_timeout * 1000)}ms")

@@ -7,11 +7,13 @@ from chaos.faults.links import (
     CutData,
     CutLink,
     CutOneWay,
+    CutRail,
     DelayPackets,
     LosePackets,
     ResetData,
     ResetIdleData,
     ResetLink,
+    ResetRail,
 )
 from chaos.faults.neighbour import GreedyNeighbour
 from chaos.faults.processes import (
@@ -57,6 +59,7 @@ LASTING: dict[type[Fault], int] = {
     CutLink: 2,
     CutOneWay: 2,
     CutData: 1,
+    CutRail: 3,
     SuspendJob: 2,
     SuspendWithDaemons: 2,
     SignalStorm: 4,
@@ -72,4 +75,5 @@ SUDDEN: dict[type[Fault], int] = {
     ResetLink: 6,
     ResetData: 5,
     ResetIdleData: 3,
+    ResetRail: 4,
 }

@@ -9,7 +9,7 @@ from support.network import DATA_PORTS, Line, Network
 from support.process import eventually
 
 from chaos.faults.fault import Fault, jobs_on
-from chaos.jobs import NODES, PLACEMENTS, TICK, Failure, Rank, World
+from chaos.jobs import NODES, PLACEMENTS, RAILS, TICK, Failure, Rank, World
 
 
 def name_link(*ends: int) -> str:
@@ -54,14 +54,36 @@ class CutOneWay(CutLink):
 
 
 class CutData(CutLink):
-    """Heartbeats still pass, so only the time-out can tell, and no rank is at fault."""
+    """Heartbeats still pass. The daemons find the silent rail, unless a time-out comes first."""
 
     name = "cut only the data"
-    statuses: ClassVar = {"DC_ERR_TIMEOUT"}
+    statuses: ClassVar = {"DC_ERR_PEER", "DC_ERR_TIMEOUT"}
     ports = DATA_PORTS
 
     def is_blamed(self, failure: Failure, by: Rank) -> bool:
+        if failure.status == "DC_ERR_PEER":
+            return (
+                super().is_blamed(failure, by) and f"rail {Network.INTERFACE}:" in failure.message
+            )
         return f'job "{by.job}"' in failure.message
+
+
+class CutRail(Fault):
+    """Its pieces are pulled again over the other, so no job may fail."""
+
+    name = "cut a rail"
+
+    def __init__(self, world: World) -> None:
+        self.node = world.chance.randrange(NODES)
+        super().__init__(world, f"node{self.node}")
+        self.claims = {link for link in LINKS if f"node{self.node}" in link}
+        self.least_seconds = world.peer_timeout
+
+    def inject(self) -> None:
+        self.world.network.cut_rail(self.node, 1)
+
+    def heal(self) -> None:
+        self.world.network.heal_rail(self.node, 1)
 
 
 class DelayPackets(LinkFault):
@@ -111,6 +133,15 @@ class ResetLink(Reset):
         for pause in self.pauses:
             time.sleep(pause)
             self.world.resets += reset_links(self.daemon, self.peer)
+
+
+class ResetRail(Reset):
+    """The connection of a rail that is not the main one. No job may fail."""
+
+    name = "reset a rail"
+
+    def inject(self) -> None:
+        self.world.resets += reset_data(self.daemon, Network.address(self.ends[1], 1))
 
 
 class ResetData(Reset):
@@ -164,7 +195,11 @@ class ResetIdleData(Reset):
 
     def _await_quiet(self) -> None:
         """Until the connections are empty, and two ticks have passed without a byte."""
-        ends = [(self.world.daemons[a], Network.address(b)) for a, b in self.paths]
+        ends = [
+            (self.world.daemons[a], Network.address(b, rail))
+            for a, b in self.paths
+            for rail in range(RAILS)
+        ]
 
         def is_quiet() -> bool:
             before = [data_traffic(*end) for end in ends]

@@ -262,7 +262,7 @@ DRIVEN(allocate_many_small_blocks) {
 DRIVEN(sum_more_after_a_pause) {
     OK(sum_and_check(SHARED, 1));
     pause_at("ready");
-    report(sum_and_check(SHARED, 2 * MIB), world);
+    report(sum_and_check(HEAP, 2 * MIB), world); /* which takes scratch in both directions */
 }
 
 static void use_up_descriptors(void) {
