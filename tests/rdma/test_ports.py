@@ -41,7 +41,7 @@ def test_every_rail_carries_its_share(sandbox, hosts, rails, memory):
 @pytest.mark.parametrize("fault", [Network.take_down, Network.cut_rail], ids=["down", "silent"])
 def test_rail_that_fails_in_an_operation_is_survived_or_named(sandbox, fault, rail):
     network = Network(sandbox, 2, rails=2, separate_control=True)
-    sums = Sums(network.cluster().start())
+    sums = Sums(network.cluster(peer_timeout="20s").start())
     sums.run(MIB)
     network.shape(0, rail, 8e6)
     before = network.sent_bytes(0, rail)
@@ -62,11 +62,14 @@ def test_rail_that_fails_in_an_operation_is_survived_or_named(sandbox, fault, ra
 def test_port_that_comes_up_late_is_used(sandbox, rail):
     network = Network(sandbox, 2, rails=2, separate_control=True)
     network.take_down(0, rail)
-    sums = Sums(network.cluster().start())
-    sums.run(MIB)
+    cluster = network.cluster().start()
+    daemon = cluster.daemons[0].process
+    daemon.expect(f"rail {network.device(0, rail)} is down")
+    daemon.expect("linked with node1")
     network.bring_up(0, rail)
-    eventually(
-        lambda: is_shared_out(sent_during(network, lambda: sums.run(4 * MIB))),
-        "the late port to carry its share",
-    )
+    eventually(lambda: daemon.stderr.count("linked with node1") == 2, daemon.describe)
+    sums = Sums(cluster)
+    sums.run(MIB)
+    packets = sent_during(network, lambda: sums.run(4 * MIB))
+    assert is_shared_out(packets), packets
     sums.finish()
