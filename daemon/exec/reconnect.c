@@ -123,7 +123,7 @@ static void grant_part(struct dcd *dcd, struct path *path) {
 /* The connection is that of the main rail. */
 static void suspect(struct dcd *dcd, uint32_t host, const char *cause) {
     char text[sizeof dcd->reconnect->paths->cause];
-    snprintf(text, sizeof text, "rail %s: %s", dcd_fabric_main_rail(dcd->fabric), cause);
+    snprintf(text, sizeof text, "rail %s: %s", dcd_fabric_main_rail(dcd->fabric, host), cause);
     dcd_reconnect_on_broken(dcd, host, text);
 }
 

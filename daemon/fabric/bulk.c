@@ -88,7 +88,8 @@ struct dcd_part *dcd_part_create(struct dcd_bulk *bulk, struct dcd_path *path, u
     dcd_path_open(path);
     dcd_region_lend(bulk->region, path->rail);
     part->piece.report.connection = path->connection;
-    path->backlog += bulk->is_incoming ? size : 0;
+    if (bulk->is_incoming)
+        dcd_path_on_pulled(path, size);
     return part;
 }
 
@@ -98,8 +99,6 @@ void dcd_part_free(struct dcd_part *part) {
     dcp_list_remove(&part->in_path);
     if (path && part->bulk->is_incoming)
         path->backlog -= part->piece.size;
-    if (path && dcp_list_empty(&path->parts))
-        path->quiet_ms = 0;
     free(part);
 }
 
@@ -131,7 +130,7 @@ void dcd_bulks_on_report(struct dcd_fabric *fabric, const struct dcd_report *rep
     if (!part)
         return;
     if (!report->failure) {
-        dcd_path_on_success(path);
+        dcd_path_on_success(path, part->bulk->is_incoming ? part->piece.size : 0, report->time);
         *(part->bulk->is_incoming ? &path->received : &path->sent) +=
             part->bulk->is_probe ? 0 : part->piece.size;
     }

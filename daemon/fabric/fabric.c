@@ -12,7 +12,6 @@
 #define REPORTS_IN_A_TURN 64
 #define REGISTERED_FOR_MS 5000 /* after their last use */
 #define IDLE_TICK_MS 1000
-#define UNANNOUNCED_MS 1 /* between looks at a worker without events */
 
 /* From here on, registered memory and a thread repay the two trips of the offer and the pull. */
 #define SMALLEST_BULK (32 * DCP_KIB)
@@ -23,9 +22,13 @@ static void wake(const struct dcd_fabric *fabric) {
     fabric->options.handler->wake(fabric->options.context);
 }
 
+static struct dcd_worker *worker_for(const struct dcd_fabric *fabric, uint32_t host) {
+    return dcd_main_of(fabric, host)->worker;
+}
+
 void dcd_fabric_break(struct dcd_fabric *fabric, uint32_t host, const char *cause) {
     char text[DCD_CAUSE_SIZE];
-    snprintf(text, sizeof text, "rail %s: %s", fabric->main_rail, cause);
+    snprintf(text, sizeof text, "rail %s: %s", dcd_fabric_main_rail(fabric, host), cause);
     fabric->options.handler->broken(fabric->options.context, host, text);
 }
 
@@ -73,8 +76,8 @@ void dcd_fabric_send(struct dcd_fabric *fabric, struct dcd_transfer *transfer, s
     if (transfer->memory.owner)
         dcd_bulk_offer(neighbour, transfer, header_size, false);
     else
-        dcd_worker_send(fabric->worker, begin_message(transfer), DCD_AM_MESSAGE, transfer->header,
-                        header_size, DCD_AS_UCX_CHOOSES);
+        dcd_worker_send(worker_for(fabric, transfer->host), begin_message(transfer), DCD_AM_MESSAGE,
+                        transfer->header, header_size, DCD_AS_UCX_CHOOSES);
 }
 
 static struct dcd_am *on_arriving(void *context, enum dcd_am_kind kind, const void *header,
@@ -146,14 +149,16 @@ static void on_broken(void *context, uint32_t host, const char *cause) {
 static void greet(struct dcd_neighbour *neighbour) {
     struct dcd_fabric *fabric = neighbour->fabric;
     dcp_list_remove(&neighbour->in_queue);
-    fabric->openings += !dcd_worker_is_connected(fabric->worker, neighbour->host);
-    tell_opening(neighbour, dcd_worker_greet(fabric->worker, neighbour->host));
+    fabric->openings +=
+        !dcd_worker_is_connected(worker_for(fabric, neighbour->host), neighbour->host);
+    tell_opening(neighbour, dcd_worker_greet(worker_for(fabric, neighbour->host), neighbour->host));
 }
 
 /* Making a queue pair takes up to a millisecond, and a job may need hundreds. */
 void dcd_fabric_prepare(struct dcd_fabric *fabric, uint32_t host) {
     struct dcd_neighbour *neighbour = fabric->neighbours[host];
-    if (fabric->openings < OPENINGS_IN_A_TURN || dcd_worker_is_connected(fabric->worker, host)) {
+    if (fabric->openings < OPENINGS_IN_A_TURN ||
+        dcd_worker_is_connected(worker_for(fabric, host), host)) {
         greet(neighbour);
     } else if (dcp_list_empty(&neighbour->in_queue)) {
         dcp_list_append(&fabric->unopened, &neighbour->in_queue);
@@ -166,8 +171,9 @@ void dcd_fabric_reset(struct dcd_fabric *fabric, uint32_t host) {
     struct dcd_neighbour *neighbour = fabric->neighbours[host];
     if (!neighbour)
         return;
-    dcd_worker_connect(fabric->worker, host); /* so that the peer's count and ours stay equal */
-    dcd_worker_disconnect(fabric->worker, host);
+    dcd_worker_connect(worker_for(fabric, host),
+                       host); /* so that the peer's count and ours stay equal */
+    dcd_worker_disconnect(worker_for(fabric, host), host);
     dcp_list_remove(&neighbour->in_queue);
     tell_opening(neighbour, false);
     dcd_bulks_abandon(neighbour);
@@ -181,14 +187,14 @@ void dcd_fabric_disconnect(struct dcd_fabric *fabric, uint32_t host) {
         return;
     neighbour->takes_notes = false;
     neighbour->rails = 0;
-    dcd_worker_set_address(fabric->worker, host, NULL);
+    dcd_worker_set_address(worker_for(fabric, host), host, NULL);
     dcd_fabric_reset(fabric, host);
     for (size_t rail = 0; rail < fabric->rail_count; rail++)
         dcd_path_reset(&neighbour->paths[rail], NULL);
 }
 
 uint64_t dcd_fabric_opened(const struct dcd_fabric *fabric, uint32_t host) {
-    return dcd_worker_opened(fabric->worker, host);
+    return dcd_worker_opened(worker_for(fabric, host), host);
 }
 
 bool dcd_fabric_catch_up(struct dcd_fabric *fabric, uint32_t host, uint64_t opened) {
@@ -198,7 +204,7 @@ bool dcd_fabric_catch_up(struct dcd_fabric *fabric, uint32_t host, uint64_t open
 }
 
 void dcd_fabric_forget(struct dcd_fabric *fabric, uint32_t host) {
-    dcd_worker_forget(fabric->worker, host);
+    dcd_worker_forget(worker_for(fabric, host), host);
 }
 
 uint32_t dcd_fabric_rails_with(const struct dcd_fabric *fabric, uint32_t host) {
@@ -235,42 +241,19 @@ bool dcd_fabric_progress(struct dcd_fabric *fabric) {
          fabric->openings < OPENINGS_IN_A_TURN && !dcp_list_empty(&fabric->unopened);)
         greet(DCP_CONTAINER(fabric->unopened.next, struct dcd_neighbour, in_queue));
     bool moved = take_reports(fabric);
-    moved |= dcd_worker_progress(fabric->worker);
+    moved |= dcd_mains_progress(fabric);
     dcd_survey_poll(fabric);
     return moved || fabric->openings;
-}
-
-/* From here on the fabric is polled, until dcd_fabric_sleep starts this again. */
-static void on_event(uv_poll_t *poll, int status, int events) {
-    (void)status;
-    (void)events;
-    uv_poll_stop(poll);
-    wake(poll->data);
 }
 
 static void on_alarm(uv_async_t *alarm) {
     wake(alarm->data);
 }
 
-static void on_look(uv_timer_t *look) {
-    wake(look->data);
-}
-
 bool dcd_fabric_sleep(struct dcd_fabric *fabric) {
-    const struct dcd_fabric_options *options = &fabric->options;
     atomic_store(&fabric->inbox.is_asleep, true);
-    if (atomic_load(&fabric->inbox.has_reports) || !dcp_list_empty(&fabric->unopened) ||
-        !dcd_worker_arm(fabric->worker))
-        return false;
-    if (!uv_is_active((uv_handle_t *)fabric->poll))
-        uv_poll_start(fabric->poll, UV_READABLE, on_event);
-    /* With no job, only a probe can come, which may wait. */
-    if (!dcd_worker_has_events(fabric->worker)) {
-        bool is_in_use =
-            options->handler->is_in_use(options->context) || !dcp_list_empty(&fabric->busy);
-        uv_timer_start(&fabric->look, on_look, is_in_use ? UNANNOUNCED_MS : IDLE_TICK_MS / 4, 0);
-    }
-    return true;
+    return !atomic_load(&fabric->inbox.has_reports) && dcp_list_empty(&fabric->unopened) &&
+           dcd_mains_sleep(fabric);
 }
 
 /* The notes that a tick sends, and the transfers that it ends, need the loop to poll. */
@@ -298,45 +281,36 @@ void dcd_fabric_keep_time(struct dcd_fabric *fabric) {
 
 /* ---- Opening and closing */
 
-static void free_handle(uv_handle_t *handle) {
-    free(handle);
+static void forget_workers(struct dcd_neighbour *neighbour) {
+    neighbour->main = 0;
+    for (unsigned rail = 0; rail < DCD_MAX_RAILS; rail++)
+        neighbour->paths[rail].address_hash = 0;
 }
 
 /* Ends every transfer, and closes every worker. */
 static void close_workers(struct dcd_fabric *fabric) {
-    if (!fabric->worker)
+    if (!fabric->mains[0])
         return;
     for (uint32_t host = 0; host < DCP_MAX_NODES; host++)
         dcd_fabric_disconnect(fabric, host);
-    dcd_worker_stop(fabric->worker);
+    for (unsigned i = 0; i < DCD_MAINS && fabric->mains[i]; i++)
+        dcd_worker_stop(fabric->mains[i]->worker);
     for (size_t rail = 0; rail < fabric->rail_count; rail++)
         if (fabric->rails[rail])
             dcd_rail_stop(fabric->rails[rail]);
     while (take_reports(fabric))
         continue;
     dcd_regions_drop_idle(&fabric->regions, UINT64_MAX);
-    uv_close((uv_handle_t *)fabric->poll, free_handle);
     dcd_workers_close(fabric);
     for (uint32_t host = 0; host < DCP_MAX_NODES; host++)
-        for (unsigned rail = 0; fabric->neighbours[host] && rail < DCD_MAX_RAILS; rail++)
-            fabric->neighbours[host]->paths[rail].address_hash = 0;
+        if (fabric->neighbours[host])
+            forget_workers(fabric->neighbours[host]);
     fabric->link = (struct dcp_link){0};
 }
 
 static dc_status open_workers(struct dcd_fabric *fabric, struct dcp_error *error) {
     static const struct dcd_worker_handler handler = {on_arriving, on_broken, on_greeted};
-    uv_poll_t *poll = malloc(sizeof *poll);
-    dc_status status =
-        poll ? dcd_workers_open(fabric, &handler, close_workers, error) : dcp_fail_memory(error);
-    if (status != DC_OK) {
-        free(poll);
-        return status;
-    }
-    uv_poll_init(fabric->options.loop, poll, dcd_worker_fd(fabric->worker));
-    poll->data = fabric;
-    fabric->poll = poll;
-    wake(fabric);
-    return DC_OK;
+    return dcd_workers_open(fabric, &handler, close_workers, error);
 }
 
 bool dcd_fabric_renew(struct dcd_fabric *fabric) {

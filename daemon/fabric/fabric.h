@@ -176,8 +176,11 @@ const struct dcd_transport *dcd_fabric_transports(const struct dcd_fabric *fabri
 /* The rails. `is_up` says whether one is in use. */
 const struct dcd_port *dcd_fabric_ports(const struct dcd_fabric *fabric, size_t *count);
 
-/* The name of the one that also carries the small messages. */
-const char *dcd_fabric_main_rail(const struct dcd_fabric *fabric);
+/* The name of the one that also carries the small messages for that host. */
+const char *dcd_fabric_main_rail(const struct dcd_fabric *fabric, uint32_t host);
+
+/* That of one over which something for the host has been overdue for a while, or NULL. */
+const char *dcd_fabric_silent_rail(const struct dcd_fabric *fabric, uint32_t host);
 
 /* A bit for each rail that both nodes have in use. */
 uint32_t dcd_fabric_rails_with(const struct dcd_fabric *fabric, uint32_t host);

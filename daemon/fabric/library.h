@@ -56,6 +56,7 @@ const char *dcd_ucx_version(void);
 /* The functions in whose place the daemon exports its own. dcd_ucx_load fills this in. One that is
  * NULL is missing from that release of UCX, which then does not call ours either. */
 extern struct dcd_ucx_originals {
+    ucs_status_t (*connect)(int fd, const struct sockaddr *peer);
     ucs_status_t (*send)(int fd, const void *packet, size_t size);
     ucs_status_t (*send_nb)(int fd, const void *data, size_t *sent);
     ucs_status_t (*sendv_nb)(int fd, struct iovec *parts, size_t count, size_t *sent);

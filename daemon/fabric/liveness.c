@@ -3,6 +3,10 @@
 #include "daemon/fabric/bulk.h"
 #include "daemon/fabric/paths.h"
 
+#include <string.h>
+
+#define NOTABLE_MS (4 * (uint64_t)DCD_TICK_MS) /* of silence */
+
 void dcd_neighbour_update(struct dcd_neighbour *neighbour) {
     if (dcp_list_empty(&neighbour->bulks) && !neighbour->is_checked) {
         dcp_list_remove(&neighbour->link);
@@ -30,27 +34,57 @@ void dcd_fabric_check(struct dcd_fabric *fabric, uint32_t host) {
 }
 
 /* A peer may have nothing to say for long, so silence only leads to a ping. */
-static void watch_main_rail(struct dcd_neighbour *neighbour, uint64_t patience_ms) {
-    struct dcd_fabric *fabric = neighbour->fabric;
-    uint64_t before = neighbour->quiet_ms;
+static void watch_main_rail(struct dcd_neighbour *neighbour, uint64_t timeout_ms) {
     neighbour->quiet_ms += DCD_TICK_MS;
-    if (before < patience_ms && neighbour->quiet_ms >= patience_ms)
+    if (neighbour->quiet_ms == NOTABLE_MS)
         dcd_note_send(neighbour, (struct dcd_note){.type = DCD_NOTE_PING}, NULL, 0);
-    else if (neighbour->quiet_ms >= 3 * patience_ms)
-        dcd_fabric_break(fabric, neighbour->host, "no answer has come for cluster.peer_timeout");
+    else if (neighbour->quiet_ms > 2 * NOTABLE_MS + timeout_ms)
+        dcd_fabric_break(neighbour->fabric, neighbour->host,
+                         "no answer has come for cluster.peer_timeout");
+}
+
+/* Looks at the ports once for all the paths of a tick. */
+static bool is_down(const struct dcd_path *path, struct dcd_port *ports, size_t *count) {
+    const struct dcd_fabric *fabric = path->neighbour->fabric;
+    if (!*count)
+        *count = dcd_ports_find(fabric->options.config, fabric->interface, ports);
+    for (size_t i = 0; i < *count; i++)
+        if (strcmp(ports[i].name, fabric->ports[path->rail].name) == 0)
+            return !ports[i].is_up;
+    return false;
 }
 
 void dcd_neighbours_tick(struct dcd_fabric *fabric) {
-    uint64_t patience_ms = dcp_max(dcd_fabric_timeout_ms(fabric) / 2, 4 * (uint64_t)DCD_TICK_MS);
+    uint64_t timeout_ms = dcd_fabric_timeout_ms(fabric);
+    struct dcd_port ports[DCD_MAX_RAILS];
+    size_t port_count = 0;
     DCP_EACH (struct dcd_neighbour, neighbour, &fabric->busy) {
         uint32_t overdue = dcd_bulks_tick(neighbour);
-        watch_main_rail(neighbour, patience_ms);
+        watch_main_rail(neighbour, timeout_ms);
         for (size_t rail = 0; rail < fabric->rail_count; rail++) {
             struct dcd_path *path = &neighbour->paths[rail];
-            if (overdue >> rail & 1)
-                dcd_path_reset(path, NULL);
-            else if (!dcp_list_empty(&path->parts) && (path->quiet_ms += DCD_TICK_MS) > patience_ms)
+            if (dcp_list_empty(&path->parts))
+                continue;
+            path->quiet_ms += DCD_TICK_MS;
+            if (path->quiet_ms == NOTABLE_MS && is_down(path, ports, &port_count))
+                dcd_path_reset(path, "its link is down");
+            else if (path->quiet_ms > dcp_max(timeout_ms / 2, NOTABLE_MS))
                 dcd_path_reset(path, "nothing passed for half of cluster.peer_timeout");
+            else if (overdue >> rail & 1)
+                dcd_path_reset(path, NULL);
         }
     }
+}
+
+const char *dcd_fabric_silent_rail(const struct dcd_fabric *fabric, uint32_t host) {
+    const struct dcd_neighbour *neighbour = fabric->neighbours[host];
+    if (!neighbour || dcp_list_empty(&neighbour->link))
+        return NULL;
+    if (neighbour->quiet_ms >= 2 * NOTABLE_MS)
+        return dcd_fabric_main_rail(fabric, host);
+    for (size_t rail = 0; rail < fabric->rail_count; rail++)
+        if (!dcp_list_empty(&neighbour->paths[rail].parts) &&
+            neighbour->paths[rail].quiet_ms >= NOTABLE_MS)
+            return fabric->ports[rail].name;
+    return NULL;
 }

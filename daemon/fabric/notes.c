@@ -32,8 +32,8 @@ void dcd_note_send(struct dcd_neighbour *neighbour, struct dcd_note note, const 
     outgoing->note.host = (uint32_t)fabric->options.config->cluster.self;
     if (size)
         memcpy(outgoing->payload, payload, size);
-    dcd_worker_send(fabric->worker, &outgoing->am, DCD_AM_NOTE, &outgoing->note, sizeof note,
-                    DCD_EAGER);
+    dcd_worker_send(dcd_main_of(fabric, neighbour->host)->worker, &outgoing->am, DCD_AM_NOTE,
+                    &outgoing->note, sizeof note, DCD_EAGER);
 }
 
 static void on_outgoing(struct dcd_bulk *bulk, const struct dcd_note *note,
@@ -84,7 +84,8 @@ static void on_copied(struct dcd_am *am, const char *failure) {
     case DCD_NOTE_RESET:
         if ((path = dcd_path_find(neighbour, (unsigned)__builtin_ffs((int)note->rails) - 1)))
             dcd_path_follow(path, note->id,
-                            note->flags & DCD_NOTE_FAILED ? "so that node reports" : NULL);
+                            note->flags & DCD_NOTE_FAILED ? "the other node has given it up"
+                                                          : NULL);
         break;
     case DCD_NOTE_PING:
         dcd_note_send(neighbour, (struct dcd_note){.type = DCD_NOTE_PONG}, NULL, 0);

@@ -9,7 +9,12 @@
 
 #define FIRST_PAUSE_MS 100
 #define LONGEST_PAUSE_MS 10000
-#define MOST_SKIPPED 1024 /* endpoints, each of which costs the rail a handshake */
+#define SMALLEST_TIMED (16 * DCP_KIB)
+#define ENOUGH_TIMED (192 * DCP_KIB)
+#define MOST_TIMED (8 * DCP_MIB)
+#define SPEED_LASTS (2 * DCP_SECOND) /* after which a rail that was passed over gets another try \
+                                      */
+#define MOST_SKIPPED 1024            /* endpoints, each of which costs the rail a handshake */
 
 static void give_order(const struct dcd_path *path, void *address) {
     const struct dcd_neighbour *neighbour = path->neighbour;
@@ -24,6 +29,7 @@ bool dcd_path_connect(struct dcd_path *path, const void *address, size_t size) {
     for (size_t i = 0; i < size; i++)
         hash = dcp_hash(hash, ((const unsigned char *)address)[i]);
     path->trouble = NULL;
+    path->quiet_ms = 0;
     if (hash == path->address_hash)
         return true;
     void *copy = malloc(size);
@@ -67,6 +73,7 @@ void dcd_path_avoid(struct dcd_path *path, const char *trouble) {
     bool is_repeated = path->pause_ms && now < path->retry_at_ms + lately;
     path->pause_ms = is_repeated ? dcp_min(2 * path->pause_ms, LONGEST_PAUSE_MS) : FIRST_PAUSE_MS;
     path->retry_at_ms = now + path->pause_ms;
+    path->quiet_ms = 0;
     if (path->trouble)
         return;
     path->trouble = trouble;
@@ -110,7 +117,6 @@ static void move_on(struct dcd_path *path, uint64_t generation, const char *trou
     path->generation = generation;
     path->connection++;
     path->is_open = false;
-    path->quiet_ms = 0;
     give_order(path, NULL);
     if (trouble)
         dcd_path_avoid(path, trouble);
@@ -126,7 +132,27 @@ void dcd_path_reset(struct dcd_path *path, const char *trouble) {
     dcd_bulks_on_closed(path);
 }
 
-void dcd_path_on_success(struct dcd_path *path) {
+void dcd_path_on_pulled(struct dcd_path *path, size_t size) {
+    if (!path->backlog) {
+        uint64_t now = dcp_now();
+        if (now - path->timed_until > SPEED_LASTS)
+            path->timed_bytes = path->timed_for = 0;
+        path->timed_until = now;
+    }
+    path->backlog += size;
+}
+
+void dcd_path_on_success(struct dcd_path *path, size_t received, uint64_t time) {
+    if (received >= SMALLEST_TIMED) {
+        path->timed_bytes += received;
+        path->timed_for += time - dcp_min(time, path->timed_until);
+    }
+    if (received)
+        path->timed_until = dcp_max(time, path->timed_until);
+    if (path->timed_bytes > MOST_TIMED || path->timed_for > DCP_SECOND) {
+        path->timed_bytes /= 2;
+        path->timed_for /= 2;
+    }
     path->quiet_ms = 0;
     path->has_erred = false;
 }
@@ -164,12 +190,33 @@ uint32_t dcd_paths_choose(struct dcd_neighbour *neighbour, uint32_t ours, uint32
         dcd_rails_narrow(dcd_rails_narrow(sound, neighbour->fabric->rdma_rails), theirs), ours);
 }
 
-struct dcd_path *dcd_paths_least_busy(struct dcd_neighbour *neighbour, uint32_t rails) {
+/* Nanoseconds for each byte, or 0 if that is not known. */
+static double pace_of(const struct dcd_path *path, uint64_t now) {
+    bool is_known = path->timed_bytes >= ENOUGH_TIMED &&
+                    (path->backlog || now - path->timed_until <= SPEED_LASTS);
+    return is_known ? (double)path->timed_for / (double)path->timed_bytes : 0;
+}
+
+/* Timings are noisy, so rails within a factor of two of the fastest count as its equals. Those take
+ * turns. */
+struct dcd_path *dcd_paths_soonest(struct dcd_neighbour *neighbour, uint32_t rails, size_t size) {
+    uint64_t now = dcp_now();
+    double fastest = 0, soonest = 0;
+    for (uint32_t left = rails; left; left &= left - 1) {
+        double pace = pace_of(&neighbour->paths[__builtin_ctz(left)], now);
+        fastest = pace > 0 && (fastest == 0 || pace < fastest) ? pace : fastest;
+    }
     struct dcd_path *best = NULL;
     for (unsigned i = 0; i < DCD_MAX_RAILS; i++) {
         struct dcd_path *path = &neighbour->paths[(neighbour->next_rail + i) % DCD_MAX_RAILS];
-        if (rails >> path->rail & 1 && (!best || path->backlog < best->backlog))
+        if (!(rails >> path->rail & 1))
+            continue;
+        double pace = pace_of(path, now), slowness = pace > 2 * fastest ? pace / fastest : 1;
+        double time = (double)(path->backlog + size) * slowness;
+        if (!best || time < soonest) {
             best = path;
+            soonest = time;
+        }
     }
     assert(best);
     neighbour->next_rail = best->rail + 1;

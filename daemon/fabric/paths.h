@@ -21,8 +21,9 @@ void dcd_path_reset(struct dcd_path *path, const char *trouble);
 /* The other end has reached that generation. False if this end is beyond it, and has said so. */
 bool dcd_path_follow(struct dcd_path *path, uint64_t generation, const char *trouble);
 
-/* A piece has passed; its connection has failed. */
-void dcd_path_on_success(struct dcd_path *path);
+/* A piece is expected; one has passed, and brought that much; the connection has failed. */
+void dcd_path_on_pulled(struct dcd_path *path, size_t size);
+void dcd_path_on_success(struct dcd_path *path, size_t received, uint64_t time);
 void dcd_path_on_error(struct dcd_path *path, const char *cause);
 
 void dcd_path_avoid(struct dcd_path *path, const char *trouble);
@@ -36,7 +37,7 @@ static inline uint32_t dcd_rails_narrow(uint32_t rails, uint32_t preferred) {
 /* The rails over which to pull, given those that each end prefers. It is 0 if all are avoided. */
 uint32_t dcd_paths_choose(struct dcd_neighbour *neighbour, uint32_t ours, uint32_t theirs);
 
-/* The one of them that has least on its way here. */
-struct dcd_path *dcd_paths_least_busy(struct dcd_neighbour *neighbour, uint32_t rails);
+/* The one of them over which a piece of that size would be here first. */
+struct dcd_path *dcd_paths_soonest(struct dcd_neighbour *neighbour, uint32_t rails, size_t size);
 
 #endif

@@ -55,7 +55,7 @@ static void pull(struct dcd_bulk *bulk, uint32_t rails, size_t offset, size_t en
     struct dcd_fabric *fabric = neighbour->fabric;
     struct dcd_wanted wanted[DCD_MOST_WANTED];
     for (size_t count = 0, size = piece_size(fabric, rails, end - offset); offset < end;) {
-        struct dcd_path *path = rails ? dcd_paths_least_busy(neighbour, rails) : NULL;
+        struct dcd_path *path = rails ? dcd_paths_soonest(neighbour, rails, size) : NULL;
         struct dcd_part *part =
             dcd_part_create(bulk, path, ++fabric->last_id, offset, dcp_min(size, end - offset));
         if (!part)
@@ -108,7 +108,8 @@ void dcd_fabric_accept(struct dcd_transfer *transfer) {
     else if (rails || !bulk->touches_device)
         pull(bulk, rails, 0, transfer->size, 0);
     else
-        fail(bulk, bulk->neighbour->fabric->main_rail, "it cannot carry device memory");
+        fail(bulk, dcd_fabric_main_rail(bulk->neighbour->fabric, bulk->neighbour->host),
+             "it cannot carry device memory");
     dcd_bulk_end_if_over(bulk);
 }
 

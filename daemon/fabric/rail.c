@@ -76,6 +76,7 @@ static void report_piece(struct dcd_piece *piece, const char *failure) {
     struct dcd_rail *rail = piece->rail;
     struct dcd_inbox *inbox = rail->options.inbox;
     piece->report.failure = failure;
+    piece->report.time = dcp_now();
     rail->pieces--;
     pthread_mutex_lock(&inbox->lock);
     dcp_list_append(&inbox->reports, &piece->report.link);

@@ -33,6 +33,7 @@ struct dcd_report {
     unsigned rail;
     uint32_t host, connection;
     const char *failure;  /* a static string, or NULL */
+    uint64_t time;        /* at which the piece ended */
     bool is_unregistered; /* the piece failed for that alone, and the connection is sound */
 };
 

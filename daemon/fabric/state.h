@@ -23,18 +23,32 @@ struct dcd_path {
     bool is_open;
     struct dcp_list parts; /* that are under way on it */
     uint64_t backlog;      /* bytes of those that are incoming */
-    uint64_t quiet_ms;     /* for which it has had parts, and none has ended */
+    uint64_t quiet_ms;     /* for which it has had parts, since a piece last passed */
     const char *trouble;   /* a static string, while it is avoided */
     bool is_probed;
     bool has_erred; /* since a piece last passed */
     uint64_t pause_ms, retry_at_ms;
+    /* Its recent speed: what has come in, in how many nanoseconds, and when the latest did. */
+    uint64_t timed_bytes, timed_for, timed_until;
     uint64_t sent, received;
+};
+
+/* A worker that the loop drives. Where the rails are separate networks, a node whose first port is
+ * down cannot reach the others' first. So each node has one on its second port too. */
+#define DCD_MAINS 2
+struct dcd_main {
+    uv_poll_t poll;
+    struct dcd_worker *worker;
+    struct dcd_port port;
+    uint32_t id;  /* equal on two nodes if it is the same rail */
+    bool is_used; /* for some neighbour, and so polled */
 };
 
 /* Another node. It is made when that first connects, and stays. */
 struct dcd_neighbour {
     struct dcd_fabric *fabric;
     uint32_t host;
+    unsigned main;            /* which of the loop's workers serves it */
     bool takes_notes;         /* it is connected, and its protocol has them */
     uint32_t rails;           /* that both nodes have in use */
     struct dcp_list link;     /* in `busy`, or else it points to itself */
@@ -55,8 +69,9 @@ struct dcd_survey {
     uint32_t host, rails;
     unsigned probes, passes; /* under way; left with this size */
     uint32_t failed;         /* rails, in this pass */
-    uint64_t size, began, fastest, latency;
-    void (*waited)(void *context); /* until it has been called */
+    uint64_t size, latency;
+    uint64_t fastest[DCD_MAX_RAILS]; /* with this size */
+    void (*waited)(void *context);   /* until it has been called */
     uint64_t started_ms;
 };
 
@@ -69,9 +84,7 @@ struct dcd_fabric {
     uv_timer_t look;  /* stands in for the events that a worker lacks */
 
     /* What dcd_fabric_renew replaces. */
-    struct dcd_worker *worker;
-    uv_poll_t *poll;
-    char main_rail[sizeof(struct dcd_port)];
+    struct dcd_main *mains[DCD_MAINS]; /* the second may be NULL */
     struct dcd_port ports[DCD_MAX_RAILS];
     struct dcd_rail *rails[DCD_MAX_RAILS]; /* NULL for one that is not in use */
     size_t rail_count;
@@ -116,6 +129,26 @@ static inline uint64_t dcd_fabric_now_ms(const struct dcd_fabric *fabric) {
 static inline uint64_t dcd_fabric_timeout_ms(const struct dcd_fabric *fabric) {
     return dcd_config_peer_timeout_ms(fabric->options.config);
 }
+
+static inline struct dcd_main *dcd_main_of(const struct dcd_fabric *fabric, uint32_t host) {
+    return fabric->mains[fabric->neighbours[host] ? fabric->neighbours[host]->main : 0];
+}
+
+/* ---- mains.c */
+
+/* Opens the worker with that number. *result stays NULL if the ports do not call for it. */
+dc_status dcd_main_open(struct dcd_fabric *fabric, const struct dcd_worker_handler *handler,
+                        const struct dcd_port *ports, size_t count, unsigned number,
+                        struct dcd_main **result, struct dcp_error *error);
+void dcd_main_close(struct dcd_main *main);
+
+/* As dcd_fabric_progress and dcd_fabric_sleep, for those workers. */
+bool dcd_mains_progress(struct dcd_fabric *fabric);
+bool dcd_mains_sleep(struct dcd_fabric *fabric);
+
+/* UCX would draw TCP ports from a full range for ever. */
+dc_status dcd_check_free_port(const struct dcd_config *config, const char *device,
+                              struct dcp_error *error);
 
 /* ---- liveness.c */
 

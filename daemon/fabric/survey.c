@@ -5,6 +5,8 @@
 #include "daemon/fabric/paths.h"
 #include "proto/base/units.h"
 
+#include <string.h>
+
 #define SMALL_PROBE 8
 #define FIRST_LARGE_PROBE (128 * DCP_KIB)
 #define LONG_ENOUGH (4 * DCP_MILLISECOND) /* beyond the latency */
@@ -27,38 +29,49 @@ bool dcd_fabric_is_worth_waiting(const struct dcd_fabric *fabric) {
     return fabric && fabric->survey.waited;
 }
 
+static uint64_t least_time(const struct dcd_survey *survey) {
+    uint64_t least = UINT64_MAX;
+    for (uint32_t rails = survey->rails; rails; rails &= rails - 1)
+        least = dcp_min(least, survey->fastest[__builtin_ctz(rails)]);
+    return least;
+}
+
 static void conclude(struct dcd_fabric *fabric) {
     const struct dcd_survey *survey = &fabric->survey;
-    /* Noise could leave nothing once the latency is taken away. */
-    uint64_t moving = survey->fastest - dcp_min(survey->latency, survey->fastest / 2);
-    uint64_t rails = (uint64_t)__builtin_popcount(survey->rails);
-    fabric->link = (struct dcp_link){.hop_nanoseconds = dcp_max(survey->latency / ONE_WAY_TRIPS, 1),
-                                     .bytes_per_second = survey->size * rails * DCP_SECOND / moving,
-                                     .rails = rails};
+    struct dcp_link *link = &fabric->link;
+    link->hop_nanoseconds = dcp_max(survey->latency / ONE_WAY_TRIPS, 1);
+    for (uint32_t rails = survey->rails; rails; rails &= rails - 1, link->rails++) {
+        uint64_t time = survey->fastest[__builtin_ctz(rails)];
+        /* Noise could leave nothing once the latency is taken away. */
+        link->bytes_per_second +=
+            survey->size * DCP_SECOND / (time - dcp_min(survey->latency, time / 2));
+    }
     dcd_log(DCD_DEBUG, "the link to %s takes %s, and carries %s/s",
             dcd_config_host_name(fabric->options.config, survey->host),
-            dcp_format_duration(fabric->link.hop_nanoseconds).text,
-            dcp_format_size(fabric->link.bytes_per_second).text);
+            dcp_format_duration(link->hop_nanoseconds).text,
+            dcp_format_size(link->bytes_per_second).text);
+}
+
+static void start_size(struct dcd_fabric *fabric, uint64_t size, unsigned passes) {
+    fabric->survey.size = size;
+    fabric->survey.passes = passes;
+    memset(fabric->survey.fastest, 0xff, sizeof fabric->survey.fastest);
+    start_pass(fabric);
 }
 
 static void end_pass(struct dcd_fabric *fabric) {
     struct dcd_survey *survey = &fabric->survey;
-    survey->fastest = dcp_min(survey->fastest, dcp_max(dcp_now() - survey->began, 2));
     if (--survey->passes) {
         start_pass(fabric);
-        return;
-    }
-    if (survey->size == SMALL_PROBE) {
-        survey->latency = survey->fastest;
-    } else if (survey->size == DCD_PROBE_LIMIT ||
-               survey->fastest > 3 * survey->latency + LONG_ENOUGH) {
+    } else if (survey->size == SMALL_PROBE) {
+        survey->latency = least_time(survey);
+        start_size(fabric, FIRST_LARGE_PROBE, 2);
+    } else if (survey->size < DCD_PROBE_LIMIT &&
+               least_time(survey) <= 3 * survey->latency + LONG_ENOUGH) {
+        start_size(fabric, dcp_min(4 * survey->size, DCD_PROBE_LIMIT), 2);
+    } else {
         conclude(fabric);
-        return;
     }
-    survey->size = dcp_min(dcp_max(4 * survey->size, FIRST_LARGE_PROBE), DCD_PROBE_LIMIT);
-    survey->fastest = UINT64_MAX;
-    survey->passes = 2;
-    start_pass(fabric);
 }
 
 /* Begins anew, on those of the rails that are not avoided. */
@@ -66,17 +79,14 @@ static void start(struct dcd_fabric *fabric, uint32_t rails) {
     struct dcd_survey *survey = &fabric->survey;
     survey->rails = rails & dcd_paths_choose(fabric->neighbours[survey->host], 0, 0);
     survey->failed = 0;
-    survey->size = SMALL_PROBE;
-    survey->passes = 4;
-    survey->fastest = UINT64_MAX;
-    start_pass(fabric);
+    start_size(fabric, SMALL_PROBE, 4);
 }
 
 static void on_probed(void *argument, uint64_t nanoseconds, const char *trouble) {
-    (void)nanoseconds;
     const struct dcd_path *path = argument;
     struct dcd_fabric *fabric = path->neighbour->fabric;
     struct dcd_survey *survey = &fabric->survey;
+    survey->fastest[path->rail] = dcp_min(survey->fastest[path->rail], dcp_max(nanoseconds, 1));
     survey->failed |= trouble ? 1U << path->rail : 0;
     if (--survey->probes)
         return;
@@ -88,7 +98,6 @@ static void on_probed(void *argument, uint64_t nanoseconds, const char *trouble)
 
 static void start_pass(struct dcd_fabric *fabric) {
     struct dcd_survey *survey = &fabric->survey;
-    survey->began = dcp_now();
     survey->probes = (unsigned)__builtin_popcount(survey->rails);
     for (uint32_t rails = survey->rails; rails; rails &= rails - 1) {
         unsigned rail = (unsigned)__builtin_ctz(rails);

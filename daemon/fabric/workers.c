@@ -4,76 +4,24 @@
 #include "daemon/fabric/paths.h"
 
 #include <assert.h>
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 /* UCX chooses between mlx5's RC and DC transports by the number of peers that it is told of, and
  * aborts if the two ends choose differently. So a rail is told one of only two numbers, and talks
  * only to rails with the same. The loop's worker is told none, like that of release 0.1.0. */
 #define LARGEST_SMALL_CLUSTER 64
 
-/* From protocol 2 on, an address is this, the loop's worker's and then each rail's. */
+#define WORKERS (DCD_MAINS + DCD_MAX_RAILS)
+
+/* From protocol 2 on, an address is this, and then those of the loop's workers and of the rails. */
 struct address_head {
     uint32_t rdma_rails, is_large;
-    uint32_t sizes[1 + DCD_MAX_RAILS]; /* 0 for a rail that is not in use */
+    uint32_t main_ids[DCD_MAINS];
+    uint32_t sizes[WORKERS]; /* 0 for one that the node lacks */
 };
 
 /* ---- Opening */
-
-static const struct dcd_port *first_port_up(const struct dcd_port *ports, size_t count,
-                                            bool is_rdma) {
-    for (size_t i = 0; i < count; i++)
-        if (ports[i].is_up && ports[i].is_rdma == is_rdma)
-            return &ports[i];
-    return NULL;
-}
-
-/* As UCX would: at the interface's first IPv4 address, and without SO_REUSEADDR. */
-static bool can_bind(const struct dcd_config *config, const char *interface) {
-    struct ifreq request = {0};
-    snprintf(request.ifr_name, sizeof request.ifr_name, "%.*s", IF_NAMESIZE - 1, interface);
-    struct sockaddr_in *address = (struct sockaddr_in *)&request.ifr_addr;
-    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    bool can = fd < 0 || ioctl(fd, SIOCGIFADDR, &request) < 0;
-    for (uint64_t port = config->network.first_port; !can && port <= config->network.last_port;
-         port++) {
-        address->sin_port = htons((uint16_t)port);
-        can = bind(fd, &request.ifr_addr, sizeof *address) == 0 || errno != EADDRINUSE;
-    }
-    if (fd >= 0)
-        close(fd);
-    return can;
-}
-
-/* UCX would draw ports from a full range for ever. An RDMA port has no address, and passes. */
-static dc_status check_free_port(const struct dcd_config *config, const char *device,
-                                 struct dcp_error *error) {
-    if (!config->network.first_port || can_bind(config, device))
-        return DC_OK;
-    return dcp_fail(error, DC_ERR_SYSTEM,
-                    "network.ports has no free port on %s; it needs 3, and more if the daemon "
-                    "restarts often",
-                    device);
-}
-
-/* The loop's worker gets one RDMA port, and one interface for the peers that it cannot reach by
- * that. If no port is up, UCX is left to say what is wrong with the first. */
-static void choose_devices(const struct dcd_fabric *fabric, const struct dcd_port *ports,
-                           size_t count, char *text, size_t size) {
-    const struct dcd_config *config = fabric->options.config;
-    const struct dcd_port *rdma = first_port_up(ports, count, true);
-    const struct dcd_port *other = first_port_up(ports, count, false);
-    const char *interface = other ? other->name : NULL;
-    if (!config->network.devices && dcd_config_admits_tcp(config))
-        interface = fabric->interface;
-    if (rdma && interface)
-        snprintf(text, size, "%s,%s", rdma->name, interface);
-    else
-        snprintf(text, size, "%s", rdma ? rdma->name : interface ? interface : ports->name);
-}
 
 static uint32_t mask_of_ports_up(const struct dcd_port *ports, size_t count) {
     uint32_t mask = 0;
@@ -107,7 +55,7 @@ static void open_rail(struct dcd_fabric *fabric, unsigned index) {
     if (!port->is_up) {
         dcd_log(DCD_WARNING, "rail %s is down; it will be used once it is up and no job runs",
                 port->name);
-    } else if (check_free_port(fabric->options.config, port->name, &error) != DC_OK ||
+    } else if (dcd_check_free_port(fabric->options.config, port->name, &error) != DC_OK ||
                dcd_rail_open(&options, &fabric->rails[index], &error) != DC_OK) {
         dcd_log(DCD_WARNING, "rail %s is not used: %s", port->name, error.text);
         port->is_up = false;
@@ -119,25 +67,34 @@ static void open_rail(struct dcd_fabric *fabric, unsigned index) {
     }
 }
 
+/* In the order of an address. NULL for one that the node lacks. */
+static const struct dcd_worker *worker_at(const struct dcd_fabric *fabric, unsigned index) {
+    if (index < DCD_MAINS)
+        return fabric->mains[index] ? fabric->mains[index]->worker : NULL;
+    return fabric->rails[index - DCD_MAINS] ? dcd_rail_worker(fabric->rails[index - DCD_MAINS])
+                                            : NULL;
+}
+
 /* Without memory for it, the address stays empty and no link comes up. */
 static void write_address(struct dcd_fabric *fabric) {
     struct address_head head = {.rdma_rails = fabric->rdma_rails, .is_large = fabric->is_large};
-    const void *addresses[DCP_LENGTH(head.sizes)];
+    const void *addresses[WORKERS];
     size_t total = sizeof head;
-    for (size_t i = 0; i < DCP_LENGTH(head.sizes); i++) {
+    for (unsigned i = 0; i < WORKERS; i++) {
+        const struct dcd_worker *worker = worker_at(fabric, i);
         size_t size = 0;
-        if (i == 0 || fabric->rails[i - 1])
-            addresses[i] = dcd_worker_address(
-                i == 0 ? fabric->worker : dcd_rail_worker(fabric->rails[i - 1]), &size);
+        addresses[i] = worker ? dcd_worker_address(worker, &size) : NULL;
         head.sizes[i] = (uint32_t)size;
         total += size;
+        if (worker && i < DCD_MAINS)
+            head.main_ids[i] = fabric->mains[i]->id;
     }
     char *end = fabric->address = malloc(total);
     fabric->address_size = end ? total : 0;
     if (end)
         end = mempcpy(end, &head, sizeof head);
-    for (size_t i = 0; end && i < DCP_LENGTH(head.sizes); i++)
-        if (head.sizes[i])
+    for (size_t i = 0; end && i < WORKERS; i++)
+        if (addresses[i])
             end = mempcpy(end, addresses[i], head.sizes[i]);
 }
 
@@ -145,28 +102,19 @@ dc_status dcd_workers_open(struct dcd_fabric *fabric, const struct dcd_worker_ha
                            void (*make_room)(struct dcd_fabric *), struct dcp_error *error) {
     struct dcd_port ports[DCD_MAX_RAILS];
     size_t count = dcd_ports_find(fabric->options.config, fabric->interface, ports);
-    char devices[2 * sizeof ports->name];
-    choose_devices(fabric, ports, count, devices, sizeof devices);
-    struct dcd_worker_options options = {.ucx = &fabric->ucx,
-                                         .devices = devices,
-                                         .is_rdma = first_port_up(ports, count, true) != NULL,
-                                         .handler = handler,
-                                         .context = fabric};
-    struct dcd_worker *worker = NULL;
+    struct dcd_main *main = NULL;
     fabric->ports_seen_up = mask_of_ports_up(ports, count);
-    const char *comma = strchr(devices, ',');
-    DCP_TRY(check_free_port(fabric->options.config, comma ? comma + 1 : devices, error));
-    DCP_TRY(dcd_worker_open(&options, &worker, error));
+    DCP_TRY(dcd_main_open(fabric, handler, ports, count, 0, &main, error));
     make_room(fabric);
-    fabric->worker = worker;
-    snprintf(fabric->main_rail, sizeof fabric->main_rail, "%.*s", (int)strcspn(devices, ","),
-             devices);
-    add_transports(fabric, worker);
+    fabric->mains[0] = main;
+    add_transports(fabric, main->worker);
     memcpy(fabric->ports, ports, count * sizeof *ports);
     fabric->rail_count = count;
     fabric->is_large = fabric->options.config->cluster.node_count > LARGEST_SMALL_CLUSTER;
     for (unsigned rail = 0; rail < count; rail++)
         open_rail(fabric, rail);
+    if (dcd_main_open(fabric, handler, ports, count, 1, &fabric->mains[1], error) != DC_OK)
+        dcd_log(DCD_WARNING, "nodes whose first rail is down may be out of reach: %s", error->text);
     write_address(fabric);
     return DC_OK;
 }
@@ -177,9 +125,12 @@ void dcd_workers_close(struct dcd_fabric *fabric) {
             dcd_rail_free(fabric->rails[rail]);
         fabric->rails[rail] = NULL;
     }
-    dcd_worker_free(fabric->worker);
+    for (unsigned i = 0; i < DCD_MAINS; i++) {
+        if (fabric->mains[i])
+            dcd_main_close(fabric->mains[i]);
+        fabric->mains[i] = NULL;
+    }
     free(fabric->address);
-    fabric->worker = NULL;
     fabric->address = NULL;
     fabric->rail_count = fabric->transport_count = fabric->rdma_rails = 0;
     fabric->knows_devices = false;
@@ -203,12 +154,29 @@ bool dcd_workers_lack_a_port(struct dcd_fabric *fabric) {
 
 /* ---- Peers' addresses */
 
-static bool give_to_loop(struct dcd_neighbour *neighbour, const char *address, size_t size) {
+static bool give_to_loop(struct dcd_neighbour *neighbour, unsigned number, const char *address,
+                         size_t size) {
+    struct dcd_main *main = neighbour->fabric->mains[number];
     void *copy = size ? malloc(size) : NULL;
-    if (copy)
-        dcd_worker_set_address(neighbour->fabric->worker, neighbour->host,
-                               memcpy(copy, address, size));
-    return copy != NULL;
+    if (!copy)
+        return false;
+    neighbour->main = number;
+    main->is_used = true;
+    dcd_worker_set_address(main->worker, neighbour->host, memcpy(copy, address, size));
+    neighbour->fabric->options.handler->wake(neighbour->fabric->options.context);
+    return true;
+}
+
+/* Both ends take the first rail on which both have a worker, or else each its first worker. */
+static bool connect_loop(struct dcd_neighbour *neighbour, const struct address_head *head,
+                         const char *addresses) {
+    struct dcd_main *const *mains = neighbour->fabric->mains;
+    for (unsigned ours = 0; ours < DCD_MAINS && mains[ours]; ours++)
+        for (unsigned theirs = 0; theirs < DCD_MAINS && head->sizes[theirs]; theirs++)
+            if (mains[ours]->id == head->main_ids[theirs])
+                return give_to_loop(neighbour, ours, addresses + (theirs ? head->sizes[0] : 0),
+                                    head->sizes[theirs]);
+    return give_to_loop(neighbour, 0, addresses, head->sizes[0]);
 }
 
 /* Each rail talks to the peer's rail of the same number, if that is of the same kind. */
@@ -217,16 +185,17 @@ bool dcd_workers_connect(struct dcd_neighbour *neighbour, uint32_t version, cons
     const struct dcd_fabric *fabric = neighbour->fabric;
     struct address_head head;
     if (version < 2)
-        return give_to_loop(neighbour, address, size);
+        return give_to_loop(neighbour, 0, address, size);
     if (size < sizeof head)
         return false;
     memcpy(&head, address, sizeof head);
     uint64_t total = sizeof head;
     for (size_t i = 0; i < DCP_LENGTH(head.sizes); i++)
         total += head.sizes[i];
-    if (total != size || !give_to_loop(neighbour, address + sizeof head, head.sizes[0]))
+    if (total != size || !connect_loop(neighbour, &head, address + sizeof head))
         return false;
-    address += sizeof head + head.sizes[0];
+    address += sizeof head + head.sizes[0] + head.sizes[1];
+    const uint32_t *sizes = head.sizes + DCD_MAINS;
     uint32_t unlike = head.rdma_rails ^ fabric->rdma_rails;
     if (head.is_large != fabric->is_large && fabric->rdma_rails) {
         unlike |= fabric->rdma_rails;
@@ -236,9 +205,9 @@ bool dcd_workers_connect(struct dcd_neighbour *neighbour, uint32_t version, cons
                 dcd_config_host_name(fabric->options.config, neighbour->host),
                 LARGEST_SMALL_CLUSTER);
     }
-    for (unsigned rail = 0; rail < fabric->rail_count; address += head.sizes[++rail])
-        if (fabric->rails[rail] && head.sizes[1 + rail] && !(unlike >> rail & 1) &&
-            dcd_path_connect(&neighbour->paths[rail], address, head.sizes[1 + rail]))
+    for (unsigned rail = 0; rail < fabric->rail_count; address += sizes[rail++])
+        if (fabric->rails[rail] && sizes[rail] && !(unlike >> rail & 1) &&
+            dcd_path_connect(&neighbour->paths[rail], address, sizes[rail]))
             neighbour->rails |= 1U << rail;
     neighbour->takes_notes = true;
     return true;
@@ -246,7 +215,7 @@ bool dcd_workers_connect(struct dcd_neighbour *neighbour, uint32_t version, cons
 
 const void *dcd_fabric_address(const struct dcd_fabric *fabric, uint32_t version, size_t *size) {
     if (version < 2)
-        return dcd_worker_address(fabric->worker, size);
+        return dcd_worker_address(fabric->mains[0]->worker, size);
     *size = fabric->address_size;
     return fabric->address;
 }
@@ -263,8 +232,8 @@ const struct dcd_port *dcd_fabric_ports(const struct dcd_fabric *fabric, size_t 
     return fabric->ports;
 }
 
-const char *dcd_fabric_main_rail(const struct dcd_fabric *fabric) {
-    return fabric->main_rail;
+const char *dcd_fabric_main_rail(const struct dcd_fabric *fabric, uint32_t host) {
+    return dcd_main_of(fabric, host)->port.name;
 }
 
 bool dcd_fabric_takes_devices(const struct dcd_fabric *fabric) {

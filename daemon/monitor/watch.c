@@ -371,11 +371,26 @@ static void find_cause(struct dcd_query *query) {
     dcd_graph_free(&graph);
 }
 
+/* The time-out may be shorter than the time in which a rail is given up. */
+static void name_silent_rail(const struct dcd_group *group, struct dcp_error *error) {
+    for (uint32_t node = 0; node < group->roster.placement.nodes; node++) {
+        uint32_t host = dcd_group_host(group, node);
+        const char *rail = dcd_fabric_silent_rail(group->dcd->fabric, host);
+        if (rail) {
+            dcp_text_append(error->text, CAUSE_SIZE, "; rail %s from node %s to node %s is silent",
+                            rail, group->dcd->config.cluster.node, dcd_host_name(group->dcd, host));
+            return;
+        }
+    }
+}
+
 static void on_diagnosed(struct dcd_query *query) {
     struct diagnosis *diagnosis = DCP_CONTAINER(query, struct diagnosis, query);
     const struct dcd_operation_key *key = &diagnosis->expired.key;
     struct dcd_channel *channel = dcd_channel_find(query->dcd, key->epoch, key->channel);
     struct dcd_group *group = dcd_group_find(query->dcd, key->epoch);
+    if (group && query->dcd->fabric)
+        name_silent_rail(group, &diagnosis->error);
     if (channel)
         dcd_channel_fail(channel, key->sequence, &diagnosis->error);
     else if (group)

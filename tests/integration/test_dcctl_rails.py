@@ -74,7 +74,7 @@ def test_doctor_names_a_port_that_is_down_and_the_peer_that_lacks_it(sandbox):
     network = Network(sandbox, 2, rails=2)
     network.take_down(1, 1)
     cluster = network.cluster()
-    assert "warning node1 has only 1 of this node's 2 rails" in findings(linked(cluster))
+    assert "warning node1 shares 1 of this node's 2 rails" in findings(linked(cluster))
     assert f"warning {network.device(1, 1)} is down" in findings(dcctl_on(cluster, 1))
     assert re.search(r"node0 .* up +1 ", dcctl_on(cluster, 1).run("peers").stdout)
 

@@ -211,14 +211,16 @@ def test_nothing_touches_a_buffer_once_its_failure_is_reported(sandbox, end, sta
     job.reach("ready")
     other = cluster.launch(scenario("move_until_told"), 2, timeout=600)
     await_turns(other, 1)
-    network.shape(1, 1, SLOW)
+    for rail in range(2):
+        network.shape(1, rail, SLOW)
     job.resume()
     await_traffic(network, 1, 1, MIB)
     network.cut_rail(1, 1)
     end(cluster, job)
     assert "may still write" not in failure(job[0], status).message
     job[0].reach("watching")
-    network.shape(1, 1, 1e11)
+    for rail in range(2):
+        network.shape(1, rail, 1e11)
     network.heal_rail(1, 1)
     if end is kill_own_daemon:
         cluster.daemons[0].start()
@@ -227,3 +229,56 @@ def test_nothing_touches_a_buffer_once_its_failure_is_reported(sandbox, end, sta
     finish(other)
     job[0].resume()
     job[0].finish()
+
+
+def test_time_outs_name_a_silent_rail_and_do_not_keep_it_from_being_found(sandbox):
+    """Each job gives up sooner than the daemons would, and so has its connection replaced."""
+    network = Network(sandbox, 2, rails=2)
+    cluster = network.cluster(peer_timeout="40s" if rdma.PORTS else "4s").start()
+    finish(cluster.launch(scenario("move_until_told"), 2))
+    network.cut_rail(0, 1)
+    messages = []
+    for _ in range(8):
+        job = cluster.launch(scenario("sum_on_demand"), 2, timeout=10 if rdma.PORTS else 1)
+        for rank in job:
+            rank.resume(f"{MIB} 1\n")
+        if "at turn 1" in job.finish()[0]:
+            break
+        messages.append(failure(job[0], "DC_ERR_TIMEOUT").message)
+    assert "at turn 1" in job[0].stdout
+    assert any(f"rail {network.device(host, 1)} from" in messages[0] for host in range(2))
+
+
+def test_node_whose_first_rail_is_down_from_the_start_takes_part(sandbox):
+    network = Network(sandbox, 3, rails=3, separate_control=True)
+    network.take_down(0, 0)
+    network.take_down(1, 1)
+    finish(network.cluster().start().launch(scenario("move_until_told"), 3))
+
+
+def test_slow_rail_gets_little(sandbox):
+    network = Network(sandbox, 2, rails=2)
+    network.shape(0, 1, SLOW / 4)
+    job = network.cluster().start().launch(scenario("move_until_told"), 2)
+    await_turns(job, 1)
+    fast, slow = bytes_during_two_turns(network, job)
+    finish(job)
+    assert slow < fast / 10
+
+
+@pytest.mark.skipif(bool(rdma.PORTS), reason="only TCP has sockets")
+def test_link_that_is_down_is_found_at_once_and_costs_no_descriptor(sandbox):
+    network = Network(sandbox, 2, rails=2)
+    cluster = network.cluster(peer_timeout="600s").start()
+    job = cluster.launch(scenario("move_until_told"), 2)
+    await_turns(job, 1)
+    daemon = cluster.daemons[0].process
+    network.take_down(0, 1)
+    await_turns(job)
+    finish(job)
+    assert "rail1 to node1, which failed: its link is down" in daemon.stderr
+
+    before = daemon.descriptors()
+    for _ in range(4):
+        assert "rail1" in dcctl_on(cluster).run("doctor", status=1).stdout
+    eventually(lambda: daemon.descriptors() <= before, daemon.describe, timeout=5)

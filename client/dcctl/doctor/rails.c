@@ -151,7 +151,7 @@ static void check_peers_rails(struct dcctl_examination *exam) {
         if (strcmp(dcctl_text(peer, "state"), "up") == 0 && dcctl_number(peer, "rails") < own)
             dcctl_add_finding(
                 exam, "rail", DCCTL_DOUBTFUL,
-                dcctl_format("%s has only %u of this node's %u rails", dcctl_text(peer, "name"),
+                dcctl_format("%s shares %u of this node's %u rails", dcctl_text(peer, "name"),
                              (unsigned)dcctl_number(peer, "rails"), (unsigned)own),
                 dcctl_format("Run `dcctl doctor` there: a port may be down, its network.devices "
                              "may differ, or it may run dcd 0.1."));

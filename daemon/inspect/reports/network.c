@@ -41,7 +41,9 @@ static void add_rail(cJSON *item, const struct dcd *dcd, const struct dcd_port *
                  dcd_fabric_path(dcd->fabric, totals.first_troubled, rail).trouble);
     dcd_json_text(item, "name", port->name);
     cJSON_AddBoolToObject(item, "rdma", port->is_rdma);
-    cJSON_AddBoolToObject(item, "main", strcmp(port->name, dcd_fabric_main_rail(dcd->fabric)) == 0);
+    cJSON_AddBoolToObject(
+        item, "main",
+        strcmp(port->name, dcd_fabric_main_rail(dcd->fabric, dcd_this_host(dcd))) == 0);
     dcd_json_text(item, "state", port->is_up ? "up" : "down");
     dcd_json_count(item, "sent_bytes", totals.sent);
     dcd_json_count(item, "received_bytes", totals.received);
