@@ -1,28 +1,34 @@
 # The versions of UCX that the checks run on. Source common.sh and stages.sh first.
 # shellcheck shell=bash
 
-# install_ucx VERSION FOLDER: without its dependencies, which would hide the system's libraries
-# from every program of a test. TCP needs none of them, and verbs take the system's.
+# install_from_conda FOLDER PACKAGE...: without their dependencies, which would hide the system's
+# libraries from every program of a test.
+install_from_conda() {
+    [[ ! -f $1/installed ]] || return 0
+    if ! command -v micromamba >/dev/null; then
+        echo "${0##*/}: install micromamba, which fetches $2 from conda-forge" >&2
+        return 1
+    fi
+    rm -rf "$1"
+    quietly micromamba create --yes --no-deps --override-channels --channel conda-forge \
+        --prefix "$@" && touch "$1/installed"
+}
+
+# install_ucx VERSION FOLDER VERBS-FOLDER: from 1.22, UCX needs later verbs than Debian 12 has.
 install_ucx() {
     local package=ucx=$1
     if [[ $1 == newest ]]; then
         package=ucx
-    elif [[ -f $2/installed ]]; then
-        return 0
+        rm -f "$2/installed" "$3/installed"
     fi
-    if ! command -v micromamba >/dev/null; then
-        echo "${0##*/}: install micromamba, which fetches UCX $1 from conda-forge" >&2
-        return 1
-    fi
-    rm -rf "$2"
-    quietly micromamba create --yes --no-deps --override-channels --channel conda-forge \
-        --prefix "$2" "$package" && touch "$2/installed"
+    install_from_conda "$2" "$package" && install_from_conda "$3" rdma-core libnl
 }
 
 # for_each_ucx FUNCTION: calls it for each of $DCD_UCX_VERSIONS, with the full version and then
 # the words of a command under which the daemons of a test load that UCX.
 for_each_ucx() {
-    local version versions folder
+    local version versions folder verbs
+    verbs=$(realpath -m "$DCD_TOOLS/rdma-core")
     read -ra versions <<<"${DCD_UCX_VERSIONS:-system 1.16 1.18 1.20 newest}"
     for version in "${versions[@]}"; do
         if [[ $version == system ]]; then
@@ -31,8 +37,9 @@ for_each_ucx() {
             continue
         fi
         folder=$(realpath -m "$DCD_TOOLS/ucx-$version")
-        stage "install ucx $version" install_ucx "$version" "$folder" || continue
+        stage "install ucx $version" install_ucx "$version" "$folder" "$verbs" || continue
         version=$(sed -n 's/^Version: //p' "$folder/lib/pkgconfig/ucx.pc")
-        "$1" "$version" env "LD_LIBRARY_PATH=$folder/lib" "DCD_TEST_UCX=$folder/lib" || true
+        "$1" "$version" env "LD_LIBRARY_PATH=$folder/lib:$verbs/lib" \
+            "DCD_TEST_UCX=$folder/lib" || true
     done
 }
