@@ -240,8 +240,6 @@ class Network:
             ]
             settings = {**daemon.config["cluster"], "nodes": nodes}
             fabric = {"transports": ["ib" if rdma.IN_VM else "tcp"], "ports": DATA_PORTS}
-            if rdma.IN_VM:  # UCX would look for a route in the daemon's own namespace
-                daemon.env["UCX_IB_ROCE_REACHABILITY_MODE"] = "all"
             if rdma.IN_VM or self.rails > 1 or self._control:
                 fabric["devices"] = [self.device(own, rail) for rail in range(self.rails)]
             daemon.move_to(self.hosts[own], {"cluster": settings, "network": fabric})
