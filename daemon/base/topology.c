@@ -9,6 +9,7 @@
 #include <hwloc/glibc-sched.h>
 #include <limits.h>
 #include <stdbool.h>
+#include <unistd.h>
 
 #define MOST_GPUS 64
 #define MOST_PORTS 32
@@ -53,7 +54,15 @@ static void list_gpus(struct dcd_topology *topology) {
     }
 }
 
+/* Reading every PCI device takes long. With no GPU and one NUMA node, all is equally near. */
+static bool matters(void) {
+    return getenv("HWLOC_XMLFILE") || access("/proc/driver/nvidia", F_OK) == 0 ||
+           access("/sys/devices/system/node/node1", F_OK) == 0;
+}
+
 struct dcd_topology *dcd_topology_load(void) {
+    if (!matters())
+        return NULL;
     struct dcd_topology *topology = calloc(1, sizeof *topology);
     if (!topology || discover(&topology->machine) < 0) {
         dcd_log(DCD_WARNING, "every GPU will use every rail, since hwloc cannot read %s: %s",

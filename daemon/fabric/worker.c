@@ -320,6 +320,9 @@ static ucs_status_t open_context(struct dcd_worker *worker,
         /* These payloads have no handle, so UCX would register each of them anew. */
         ucx->ucp_config_modify(config, "ZCOPY_THRESH", "inf");
         ucx->ucp_config_modify(config, "RNDV_THRESH", "inf");
+    } else {
+        /* TCP registers nothing, but without a cache UCX assumes that to be costly, and copies. */
+        ucx->ucp_config_modify(config, "ZCOPY_THRESH", "16k");
     }
     ucp_params_t parameters = {.field_mask = UCP_PARAM_FIELD_FEATURES |
                                              UCP_PARAM_FIELD_ESTIMATED_NUM_EPS |

@@ -40,7 +40,7 @@ struct dcp_routing {
      * rank's larger buffer, and in an all-to-all of what one node has for another. */
     uint64_t forward_bytes, bundle_bytes;
     uint64_t stripe_bytes; /* the least that a message is cut into, for its lanes; 0: no lanes */
-    uint64_t flight_bytes; /* what the link carries while one large message is under way */
+    uint64_t flight_bytes; /* the least in a round that keeps the link full */
     uint64_t rails;
     uint64_t count;
     struct dcp_routing_rule rules[DCP_MAX_RULES]; /* the last that applies wins */

@@ -9,6 +9,9 @@
 #define LARGE_BYTES (32 * DCP_KIB)
 #define LARGE_TRIPS 4
 
+#define SLOW_LINK 250000000 /* bytes per second */
+#define SLOW_ROUND_BYTES (2 * DCP_MIB)
+
 struct dcp_link dcp_link_complete(struct dcp_link link) {
     const struct dcp_link *usual = &dcp_tuning.link;
     return (struct dcp_link){
@@ -146,7 +149,10 @@ static uint64_t most_forwarded_bytes(const struct dcp_link *link, uint32_t nodes
 
 void dcp_cost_to_routing(const struct dcp_link *link, uint32_t nodes, struct dcp_routing *routing) {
     routing->rails = link->rails;
-    routing->flight_bytes = bytes_in(link, latency_of(link, LARGE_BYTES));
+    /* The notes that arrange a message queue behind the data, so small rounds leave gaps. A link
+     * that is much slower than memory has time for rounds that do not fit the cache. */
+    uint64_t relaxed = SLOW_ROUND_BYTES * SLOW_LINK / dcp_max(link->bytes_per_second, SLOW_LINK);
+    routing->flight_bytes = dcp_max(bytes_in(link, latency_of(link, LARGE_BYTES)), relaxed);
     routing->count = 0;
     for (uint32_t targets = 3; targets < nodes; targets += targets / 2)
         add_rules(link, targets, true, routing);

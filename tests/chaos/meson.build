@@ -11,4 +11,4 @@ if have_cuda
   chaos_programs += executable('device-rank', 'device.c', dependencies: [chaos_dep, cuda_rank_dep])
 endif
 # All that the run needs.
-alias_target('chaos', chaos_programs, dcd, dcctl, greedy)
+alias_target('chaos', chaos_programs, dcd, dcctl, greedy, delay_line)

@@ -42,3 +42,4 @@ greedy = executable('greedy', 'greedy/library.c', 'greedy/main.c', 'greedy/socke
   dependencies: [rank_dep, proto])
 
 subdir('ucs')
+delay_line = executable('delay-line', 'delay_line.c', dependencies: rank_dep)

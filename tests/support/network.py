@@ -10,10 +10,9 @@ import itertools
 import json
 import os
 import subprocess
-import sys
-from pathlib import Path
 
 from support import rdma
+from support.build import program
 from support.cluster import Cluster
 from support.process import Process, eventually
 from support.sandbox import Sandbox
@@ -140,9 +139,10 @@ class Cable:
         matches = f"iif {self.port}", f"to {self.address}"
         self._router.ip(*(f"rule {verb} {match} priority 3 blackhole" for match in matches))
 
-    def shape(self, bits_per_second: float, burst: int) -> None:
+    def shape(self, bits_per_second: float, burst: int, both_ways: bool) -> None:
         bucket = f"root handle 1: tbf rate {bits_per_second:.0f}bit burst {burst}"
-        for side, interface in (self._home, self.interface), (self._router, self.port):
+        sides = [(self._home, self.interface), (self._router, self.port)]
+        for side, interface in sides[: 1 + both_ways]:
             side.queue(interface, f"{bucket} limit {QUEUE_BYTES}")
         self._is_shaped = True
 
@@ -264,10 +264,17 @@ class Network:
             cable.bring_up()
             cable.await_carrier()
 
-    def shape(self, host: int, rail: int, bits_per_second: float, burst: int = BURST_BYTES) -> None:
-        """Limits each direction of the link to that rate, which includes the headers."""
+    def shape(
+        self,
+        host: int,
+        rail: int,
+        bits_per_second: float,
+        burst: int = BURST_BYTES,
+        both_ways: bool = True,
+    ) -> None:
+        """Limits what the host sends, and what it is sent, to that rate, headers included."""
         for cable in self._cables[host, rail]:
-            cable.shape(bits_per_second, burst)
+            cable.shape(bits_per_second, burst, both_ways)
 
     def sent_bytes(self, host: int, rail: int) -> int:
         return self._cables[host, rail][0].sent()["bytes"]
@@ -278,8 +285,8 @@ class Network:
     def add_line(self, delay: float = 0, loss: float = 0) -> Line:
         """A way through the router that holds up each packet, and loses that share of them."""
         table = next(self._tables)
-        program = [*self.router.enter, sys.executable, Path(__file__).with_name("delay_line.py")]
-        process = self._sandbox.spawn([*program, f"line{table}", delay, loss], name="line")
+        command = [*self.router.enter, program("delay-line")]
+        process = self._sandbox.spawn([*command, f"line{table}", delay, loss], name="line")
         process.reach("attached")
         trust = "for f in /proc/sys/net/ipv4/conf/*/rp_filter; do echo 0 >$f; done"
         subprocess.run([*self.router.enter, "sh", "-c", trust], check=True)

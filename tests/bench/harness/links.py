@@ -14,7 +14,7 @@ from support.sandbox import Sandbox
 
 from harness.contest import Contest, progress
 from harness.results import Figure
-from harness.tools import DCCTL, MIB, Failure, ucx_perftest
+from harness.tools import BUILD, DCCTL, MIB, Failure, ucx_perftest
 
 SIZE = 16 * MIB
 ALL_LINKS_BITS_PER_SECOND = 3.2e9
@@ -32,7 +32,7 @@ def least_bytes(operation: str, nodes: int) -> float:
 
 
 @contextlib.contextmanager
-def shaped_network(nodes: int, rails: int, **bucket: int) -> Iterator[Any]:
+def shaped_network(nodes: int, rails: int, **bucket: Any) -> Iterator[Any]:
     """The tests' helpers report a failure as an assertion."""
     try:
         with contextlib.closing(Sandbox()) as sandbox:
@@ -61,22 +61,41 @@ def bytes_per_second(contest: Contest, network: Any, cluster: Any, operation: st
     return least / row["median_seconds"]
 
 
+def plain_bytes_per_second(network: Any, cluster: Any, least: float) -> float:
+    """What sockets get with no protocol at all, when each host sends as much."""
+    nodes = len(network.hosts)
+    everyone = itertools.product(range(nodes), range(network.rails))
+    arguments = [nodes, int(least), *(network.address(*each) for each in everyone)]
+    hosts = [
+        cluster.sandbox.spawn([*host.enter, BUILD / "tests/bench/sockets", number, *arguments])
+        for number, host in enumerate(network.hosts)
+    ]
+    return least / max(float(host.finish()) for host in hosts)
+
+
 def links(contest: Contest) -> Iterator[Figure]:
     """The share of the links' rate that 16 MiB of malloc memory gets, at 3.2 Gb/s in all"""
     operations = ("all-reduce", "all-gather", "all-to-all")
-    for operation, rails, nodes in itertools.product(operations, (1, 4), NODES):
+    for both_ways, operation, rails, nodes in itertools.product(
+        (False, True), operations, (1, 4), NODES
+    ):
         name = f"{operation}, {nodes} nodes, {rails} rail{'s' * (rails > 1)}"
+        name += ", receiving limited too" * both_ways
         if not contest.wants(name):
             continue
         progress(name)
-        burst = int(BURST_SHARE * least_bytes(operation, nodes) / rails)
-        with shaped_network(nodes, rails, burst=burst) as network:
+        least, rate = least_bytes(operation, nodes), ALL_LINKS_BITS_PER_SECOND / 8 / nodes
+        burst = int(BURST_SHARE * least / rails)
+        with shaped_network(nodes, rails, burst=burst, both_ways=both_ways) as network:
             cluster = network.cluster().start()
             best = max(
                 bytes_per_second(contest, network, cluster, operation)
                 for _ in range(contest.rounds)
             )
-        yield Figure(name, best * 8 * nodes / ALL_LINKS_BITS_PER_SECOND, "ratio", at_least=0.9)
+            yield Figure(name, best / rate, "ratio", at_least=0.9)
+            if operation == "all-to-all":
+                plain = plain_bytes_per_second(network, cluster, least)
+                yield Figure("  plain TCP sockets", plain / rate, "ratio")
 
 
 def stream_bytes_per_second(network: Any) -> float:
