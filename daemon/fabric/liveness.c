@@ -54,6 +54,10 @@ static bool is_down(const struct dcd_path *path, struct dcd_port *ports, size_t 
     return false;
 }
 
+static uint64_t silence_of(const struct dcd_path *path) {
+    return dcp_max(path->quiet_ms, path->backlog ? path->starved_ms : 0);
+}
+
 void dcd_neighbours_tick(struct dcd_fabric *fabric) {
     uint64_t timeout_ms = dcd_fabric_timeout_ms(fabric);
     struct dcd_port ports[DCD_MAX_RAILS];
@@ -66,9 +70,10 @@ void dcd_neighbours_tick(struct dcd_fabric *fabric) {
             if (dcp_list_empty(&path->parts))
                 continue;
             path->quiet_ms += DCD_TICK_MS;
+            path->starved_ms += path->backlog ? DCD_TICK_MS : 0;
             if (path->quiet_ms == NOTABLE_MS && is_down(path, ports, &port_count))
                 dcd_path_reset(path, "its link is down");
-            else if (path->quiet_ms > dcp_max(timeout_ms / 2, NOTABLE_MS))
+            else if (silence_of(path) > dcp_max(timeout_ms / 2, NOTABLE_MS))
                 dcd_path_reset(path, "nothing passed for half of cluster.peer_timeout");
             else if (overdue >> rail & 1)
                 dcd_path_reset(path, NULL);
@@ -84,7 +89,7 @@ const char *dcd_fabric_silent_rail(const struct dcd_fabric *fabric, uint32_t hos
         return dcd_fabric_main_rail(fabric, host);
     for (size_t rail = 0; rail < fabric->rail_count; rail++)
         if (!dcp_list_empty(&neighbour->paths[rail].parts) &&
-            neighbour->paths[rail].quiet_ms >= NOTABLE_MS)
+            silence_of(&neighbour->paths[rail]) >= NOTABLE_MS)
             return fabric->ports[rail].name;
     return NULL;
 }

@@ -29,7 +29,7 @@ bool dcd_path_connect(struct dcd_path *path, const void *address, size_t size) {
     for (size_t i = 0; i < size; i++)
         hash = dcp_hash(hash, ((const unsigned char *)address)[i]);
     path->trouble = NULL;
-    path->quiet_ms = 0;
+    path->quiet_ms = path->starved_ms = 0;
     if (hash == path->address_hash)
         return true;
     void *copy = malloc(size);
@@ -73,7 +73,7 @@ void dcd_path_avoid(struct dcd_path *path, const char *trouble) {
     bool is_repeated = path->pause_ms && now < path->retry_at_ms + lately;
     path->pause_ms = is_repeated ? dcp_min(2 * path->pause_ms, LONGEST_PAUSE_MS) : FIRST_PAUSE_MS;
     path->retry_at_ms = now + path->pause_ms;
-    path->quiet_ms = 0;
+    path->quiet_ms = path->starved_ms = 0;
     if (path->trouble)
         return;
     path->trouble = trouble;
@@ -147,8 +147,10 @@ void dcd_path_on_success(struct dcd_path *path, size_t received, uint64_t time) 
         path->timed_bytes += received;
         path->timed_for += time - dcp_min(time, path->timed_until);
     }
-    if (received)
+    if (received) {
         path->timed_until = dcp_max(time, path->timed_until);
+        path->starved_ms = 0;
+    }
     if (path->timed_bytes > MOST_TIMED || path->timed_for > DCP_SECOND) {
         path->timed_bytes /= 2;
         path->timed_for /= 2;

@@ -24,7 +24,10 @@ struct dcd_path {
     struct dcp_list parts; /* that are under way on it */
     uint64_t backlog;      /* bytes of those that are incoming */
     uint64_t quiet_ms;     /* for which it has had parts, since a piece last passed */
-    const char *trouble;   /* a static string, while it is avoided */
+    /* For which it has had a backlog, since a piece last came in. A send may end in the socket's
+     * buffer, and so says nothing for a path on which pieces are overdue. */
+    uint64_t starved_ms;
+    const char *trouble; /* a static string, while it is avoided */
     bool is_probed;
     bool has_erred; /* since a piece last passed */
     uint64_t pause_ms, retry_at_ms;

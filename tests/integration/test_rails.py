@@ -232,13 +232,13 @@ def test_nothing_touches_a_buffer_once_its_failure_is_reported(sandbox, end, sta
 
 
 def test_time_outs_name_a_silent_rail_and_do_not_keep_it_from_being_found(sandbox):
-    """Each job gives up sooner than the daemons would, and so has its connection replaced."""
+    """Each job gives up sooner than the daemons would, and its sends end in the sockets."""
     network = Network(sandbox, 2, rails=2)
     cluster = network.cluster(peer_timeout="40s" if rdma.PORTS else "4s").start()
     finish(cluster.launch(scenario("move_until_told"), 2))
     network.cut_rail(0, 1)
     messages = []
-    for _ in range(8):
+    for _ in range(5):
         job = cluster.launch(scenario("sum_on_demand"), 2, timeout=10 if rdma.PORTS else 1)
         for rank in job:
             rank.resume(f"{MIB} 1\n")

@@ -59,8 +59,10 @@ def driver_env(**more):
 
 
 def cuda_aware_ucx():
-    """The variable that gives a daemon a UCX which takes device memory."""
-    return {"LD_LIBRARY_PATH": f"{UCX_SHIM}:{driver_env()['LD_LIBRARY_PATH']}"}
+    """The variables that give a daemon a UCX which takes device memory."""
+    env = {"LD_LIBRARY_PATH": f"{UCX_SHIM}:{driver_env()['LD_LIBRARY_PATH']}"}
+    other = os.environ.get("DCD_TEST_UCX")
+    return {**env, "UCX_SHIM_REAL": f"{other}/libucp.so.0"} if other else env
 
 
 def _held(process, prefix):
