@@ -22,7 +22,7 @@ struct batch {
     struct packet packets[DCD_THREAD_PACKETS];
 };
 
-DCD_INLINED struct thread_work thread_work_of(const char *table, const struct dcd_table_work *work,
+DCP_INLINED struct thread_work thread_work_of(const char *table, const struct dcd_table_work *work,
                                               uint64_t tile) {
     const struct dcd_table_place *places = (const struct dcd_table_place *)(table + work->places);
     uint64_t bytes = work->count * dcp_element_size(work->reducer.source_type);
@@ -41,7 +41,7 @@ DCD_INLINED struct thread_work thread_work_of(const char *table, const struct dc
 
 /* Each byte is used once, so loads and stores pass by the multiprocessor's cache. A source past the
  * last one gives zeros. */
-DCD_INLINED struct batch load(const struct thread_work *own, uint32_t source) {
+DCP_INLINED struct batch load(const struct thread_work *own, uint32_t source) {
     bool exists = source < own->source_count;
     const ulonglong2 *from =
         (const ulonglong2 *)(own->sources[exists ? source : 0].address + own->offset);
@@ -55,7 +55,7 @@ DCD_INLINED struct batch load(const struct thread_work *own, uint32_t source) {
     return batch;
 }
 
-DCD_INLINED void store(const struct thread_work *own, struct batch batch) {
+DCP_INLINED void store(const struct thread_work *own, struct batch batch) {
 #pragma unroll 1
     for (uint32_t target = 0; target < own->target_count; target++) {
         ulonglong2 *to = (ulonglong2 *)(own->targets[target].address + own->offset);
@@ -69,15 +69,15 @@ DCD_INLINED void store(const struct thread_work *own, struct batch batch) {
 
 /* ---- The tail: a thread for each piece of `size` bytes */
 
-DCD_INLINED bool has_piece(const struct thread_work *own, unsigned size) {
+DCP_INLINED bool has_piece(const struct thread_work *own, unsigned size) {
     return threadIdx.x * size < own->tail_bytes;
 }
 
-DCD_INLINED uint64_t load_piece(const struct thread_work *own, uint32_t source, unsigned size) {
+DCP_INLINED uint64_t load_piece(const struct thread_work *own, uint32_t source, unsigned size) {
     return read_piece(own->sources[source].address + own->tail + threadIdx.x * size, size);
 }
 
-DCD_INLINED void store_piece(const struct thread_work *own, unsigned size, uint64_t bits) {
+DCP_INLINED void store_piece(const struct thread_work *own, unsigned size, uint64_t bits) {
 #pragma unroll 1
     for (uint32_t target = 0; target < own->target_count; target++)
         write_piece(own->targets[target].address + own->tail + threadIdx.x * size, size, bits);
@@ -85,7 +85,7 @@ DCD_INLINED void store_piece(const struct thread_work *own, unsigned size, uint6
 
 /* ---- Works */
 
-DCD_INLINED void copy(const struct thread_work *own) {
+DCP_INLINED void copy(const struct thread_work *own) {
     store(own, load(own, 0));
     if (has_piece(own, 1))
         store_piece(own, 1, load_piece(own, 0, 1));
@@ -127,13 +127,13 @@ template <unsigned type> struct sums {
     }
 };
 
-DCD_INLINED uint64_t factor_of(const struct thread_work *own, uint32_t source) {
+DCP_INLINED uint64_t factor_of(const struct thread_work *own, uint32_t source) {
     return factor_of(own->targets + own->target_count, source);
 }
 
 /* What a source's batch adds to the sum. */
 template <unsigned type, bool has_factors>
-DCD_INLINED struct batch terms_of(const struct thread_work *own, uint32_t source,
+DCP_INLINED struct batch terms_of(const struct thread_work *own, uint32_t source,
                                   struct batch batch) {
     if (has_factors) {
         uint64_t factor = factor_of(own, source);
@@ -146,7 +146,7 @@ DCD_INLINED struct batch terms_of(const struct thread_work *own, uint32_t source
 
 /* Sources are loaded two at a time, and added in their order. */
 template <unsigned type, bool has_factors>
-DCD_INLINED void sum_packets(const struct thread_work *own, dcp_reducer reducer) {
+DCP_INLINED void sum_packets(const struct thread_work *own, dcp_reducer reducer) {
     sums<type> sum;
     struct batch even = load(own, 0), odd = load(own, 1);
     sum.start(terms_of<type, has_factors>(own, 0, even));
@@ -164,7 +164,7 @@ DCD_INLINED void sum_packets(const struct thread_work *own, dcp_reducer reducer)
 }
 
 template <unsigned type>
-DCD_INLINED uint64_t load_term(const struct thread_work *own, uint32_t source,
+DCP_INLINED uint64_t load_term(const struct thread_work *own, uint32_t source,
                                dcp_reducer reducer) {
     uint64_t bits = load_piece(own, source, dcp_element_size(type));
     return reducer.reduction == DC_PREMUL_SUM
@@ -174,7 +174,7 @@ DCD_INLINED uint64_t load_term(const struct thread_work *own, uint32_t source,
 }
 
 template <unsigned type>
-DCD_INLINED void sum_tail(const struct thread_work *own, dcp_reducer reducer) {
+DCP_INLINED void sum_tail(const struct thread_work *own, dcp_reducer reducer) {
     const unsigned size = dcp_element_size(type);
     if (!has_piece(own, size))
         return;
@@ -185,7 +185,7 @@ DCD_INLINED void sum_tail(const struct thread_work *own, dcp_reducer reducer) {
     store_piece(own, size, dcp_element_finish(type, reducer.reduction, value, reducer.divisor));
 }
 
-DCD_INLINED void run_thread_work(const struct thread_work *own, dcp_reducer reducer) {
+DCP_INLINED void run_thread_work(const struct thread_work *own, dcp_reducer reducer) {
     if (!own->packets && !has_piece(own, 1))
         return;
     if (!reducer.reduction)

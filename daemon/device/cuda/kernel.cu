@@ -2,8 +2,6 @@
  * strides and alignment. Threads share nothing. */
 #include "daemon/device/cuda/kernel.h"
 
-#define DCD_OUTLINED static __device__ __noinline__
-
 /* The elements of a work that one packet holds. */
 struct slice {
     uint64_t first;
@@ -24,7 +22,7 @@ struct side {
 
 /* ---- Finding elements */
 
-DCD_INLINED struct slice slice_of(const struct dcd_table_work *work, uint64_t packet,
+DCP_INLINED struct slice slice_of(const struct dcd_table_work *work, uint64_t packet,
                                   unsigned width) {
     uint64_t first = packet ? packet * width - work->skew : 0;
     uint64_t end = (packet + 1) * width - work->skew;
@@ -33,7 +31,7 @@ DCD_INLINED struct slice slice_of(const struct dcd_table_work *work, uint64_t pa
     return slice;
 }
 
-DCD_OUTLINED struct run locate_in_box(const struct dcp_box *box, uint64_t origin, uint64_t index,
+DCP_OUTLINED struct run locate_in_box(const struct dcp_box *box, uint64_t origin, uint64_t index,
                                       unsigned size) {
     unsigned last = (unsigned)box->ndim - 1;
     uint64_t offset = 0, column = index;
@@ -49,7 +47,7 @@ DCD_OUTLINED struct run locate_in_box(const struct dcp_box *box, uint64_t origin
     return run;
 }
 
-DCD_INLINED struct run locate(struct side side, uint32_t place, uint64_t index) {
+DCP_INLINED struct run locate(struct side side, uint32_t place, uint64_t index) {
     const struct dcd_table_place *at = &side.places[place];
     if (at->box)
         return locate_in_box((const struct dcp_box *)(side.table + at->box), at->address,
@@ -61,17 +59,12 @@ DCD_INLINED struct run locate(struct side side, uint32_t place, uint64_t index) 
 /* ---- Moving packets: one access where the memory allows it, else the widest pieces that it does
  */
 
-DCD_INLINED bool is_whole(struct run run, struct slice slice, unsigned size) {
+DCP_INLINED bool is_whole(struct run run, struct slice slice, unsigned size) {
     return slice.count * size == DCD_PACKET_BYTES && run.count >= slice.count &&
            run.address % DCD_PACKET_BYTES == 0;
 }
 
-DCD_INLINED unsigned widest_piece(uint64_t address, unsigned begin, unsigned end) {
-    unsigned bits = (unsigned)address | begin | end | 8;
-    return bits & (0 - bits);
-}
-
-DCD_OUTLINED struct packet move_pieces(struct side side, uint32_t place, struct slice slice,
+DCP_OUTLINED struct packet move_pieces(struct side side, uint32_t place, struct slice slice,
                                        bool writing, struct packet packet) {
     for (unsigned done = 0; done < slice.count;) {
         struct run run = locate(side, place, slice.first + done);
@@ -88,20 +81,20 @@ DCD_OUTLINED struct packet move_pieces(struct side side, uint32_t place, struct 
     return packet;
 }
 
-DCD_INLINED struct packet load(struct side side, uint32_t place, struct slice slice) {
+DCP_INLINED struct packet load(struct side side, uint32_t place, struct slice slice) {
     struct run run = locate(side, place, slice.first);
     if (is_whole(run, slice, side.size))
-        return DCD_MEMORY(struct packet, run.address);
+        return DCP_MEMORY(struct packet, run.address);
     struct packet empty = {0, 0};
     return move_pieces(side, place, slice, false, empty);
 }
 
-DCD_OUTLINED void store_all(struct side side, uint32_t places, struct slice slice,
+DCP_OUTLINED void store_all(struct side side, uint32_t places, struct slice slice,
                             struct packet packet) {
     for (uint32_t place = 0; place < places; place++) {
         struct run run = locate(side, place, slice.first);
         if (is_whole(run, slice, side.size))
-            DCD_MEMORY(struct packet, run.address) = packet;
+            DCP_MEMORY(struct packet, run.address) = packet;
         else
             move_pieces(side, place, slice, true, packet);
     }
@@ -110,7 +103,7 @@ DCD_OUTLINED void store_all(struct side side, uint32_t places, struct slice slic
 /* ---- Works */
 
 /* All of a thread's loads are in flight before its first store. */
-DCD_INLINED void copy_packets(const struct dcd_table_work *work, struct side from, struct side to,
+DCP_INLINED void copy_packets(const struct dcd_table_work *work, struct side from, struct side to,
                               uint64_t first_packet) {
     struct slice slices[DCD_THREAD_PACKETS];
     struct run runs[DCD_THREAD_PACKETS];
@@ -126,7 +119,7 @@ DCD_INLINED void copy_packets(const struct dcd_table_work *work, struct side fro
     if (whole) {
 #pragma unroll
         for (unsigned i = 0; i < DCD_THREAD_PACKETS; i++)
-            packets[i] = DCD_MEMORY(struct packet, runs[i].address);
+            packets[i] = DCP_MEMORY(struct packet, runs[i].address);
     }
 #pragma unroll
     for (unsigned i = 0; i < DCD_THREAD_PACKETS; i++)
@@ -134,40 +127,12 @@ DCD_INLINED void copy_packets(const struct dcd_table_work *work, struct side fro
             store_all(to, work->targets, slices[i], whole ? packets[i] : load(from, 0, slices[i]));
 }
 
-DCD_INLINED unsigned width_of(unsigned source_size, unsigned target_size) {
+DCP_INLINED unsigned width_of(unsigned source_size, unsigned target_size) {
     return DCD_PACKET_BYTES / (source_size > target_size ? source_size : target_size);
 }
 
-/* Dropping the bits that cannot matter frees their registers. */
-DCD_INLINED struct dcp_value trimmed(unsigned type, struct dcp_value value) {
-    value.low = dcp_value_size(type, DC_AVG) <= 4 ? (uint32_t)value.low : value.low;
-    return value;
-}
-
-/* Products wrap alike with and without a sign, so integers need only a case for each size. */
-DCD_OUTLINED struct packet scale_any(struct packet packet, unsigned type, uint64_t factor) {
-#define DCD_CASE_SCALE(type) \
-    case type:               \
-        return packet_scale(packet, type, factor);
-    switch (type) {
-        DCD_CASE_SCALE(DC_FLOAT32)
-        DCD_CASE_SCALE(DC_FLOAT64)
-        DCD_CASE_SCALE(DC_FLOAT16)
-        DCD_CASE_SCALE(DC_BFLOAT16)
-        DCD_CASE_SCALE(DC_FLOAT8_E4M3FN)
-        DCD_CASE_SCALE(DC_FLOAT8_E5M2)
-    case DC_INT8:
-        DCD_CASE_SCALE(DC_UINT8)
-        DCD_CASE_SCALE(DC_INT16)
-    case DC_INT32:
-        DCD_CASE_SCALE(DC_UINT32)
-    default:
-        return packet_scale(packet, DC_UINT64, factor);
-    }
-}
-
 /* What a source's packet adds to the reduction. */
-DCD_INLINED struct packet terms_of(const struct dcd_table_work *work, struct side from,
+DCP_INLINED struct packet terms_of(const struct dcd_table_work *work, struct side from,
                                    uint32_t source, struct packet packet, unsigned reduction) {
     if (reduction != DC_PREMUL_SUM)
         return packet;
@@ -176,7 +141,7 @@ DCD_INLINED struct packet terms_of(const struct dcd_table_work *work, struct sid
 }
 
 /* The types are constants. Each source is loaded while the one before it is reduced. */
-DCD_INLINED struct packet reduce_packet(const struct dcd_table_work *work, struct side from,
+DCP_INLINED struct packet reduce_packet(const struct dcd_table_work *work, struct side from,
                                         struct slice slice, unsigned type, unsigned target_type,
                                         unsigned reduction) {
     const unsigned size = dcp_element_size(type), target_size = dcp_element_size(target_type);
@@ -223,7 +188,7 @@ DCD_INLINED struct packet reduce_packet(const struct dcd_table_work *work, struc
 // clang-format on
 
 #define DCD_DEFINE(name, source, target, reduction)                                      \
-    DCD_OUTLINED struct packet name(const struct dcd_table_work *work, struct side from, \
+    DCP_OUTLINED struct packet name(const struct dcd_table_work *work, struct side from, \
                                     struct slice slice) {                                \
         return reduce_packet(work, from, slice, source, target, reduction);              \
     }
@@ -242,7 +207,7 @@ DCD_REDUCERS(DCD_DEFINE_REDUCER)
 #define DCD_CASE_REDUCER(source, target) \
     DCD_CASE(reduce_##source##_##target, DC_##source, DC_##target)
 
-DCD_INLINED struct packet reduce_any(const struct dcd_table_work *work, struct side from,
+DCP_INLINED struct packet reduce_any(const struct dcd_table_work *work, struct side from,
                                      struct slice slice) {
     unsigned types = DCD_TYPES(work->reducer.source_type, work->reducer.target_type);
     if (work->reducer.reduction == DC_SUM)
@@ -253,7 +218,7 @@ DCD_INLINED struct packet reduce_any(const struct dcd_table_work *work, struct s
 }
 
 /* Neighbouring threads take neighbouring packets. */
-DCD_INLINED void run_tile(const char *table, uint64_t works, uint64_t tile, unsigned thread) {
+DCP_INLINED void run_tile(const char *table, uint64_t works, uint64_t tile, unsigned thread) {
     const struct dcd_table_work *work = work_of(table, works, tile);
     const struct dcd_table_place *places = (const struct dcd_table_place *)(table + work->places);
     struct side from = {table, places, dcp_element_size(work->reducer.source_type)};
