@@ -148,6 +148,8 @@ CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev) 
         *pi = MAX_PITCH;
     else if (attrib == CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)
         *pi = (int)compute_mode();
+    else if (attrib == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+        *pi = (int)double_multiprocessors();
     else if (attrib == CU_DEVICE_ATTRIBUTE_MPS_ENABLED)
         *pi = (int)double_setting("CUDA_DOUBLE_MPS", 0);
     else
@@ -243,6 +245,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
         context->marker = mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0);
         close(fd);
         context->fault = CUDA_SUCCESS;
+        context->multiprocessors = double_multiprocessors();
         double_streams_open(context);
     }
     context->references++;

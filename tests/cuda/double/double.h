@@ -11,7 +11,8 @@
  *                            libdcclient, which makes one in dc_open, are not counted
  *     CUDA_VISIBLE_DEVICES   ordinals only
  *
- * calls.c and stream/queue.c have the variables that make calls block and streams stall.
+ * calls.c and stream/queue.c have the variables that make calls block and streams stall, and
+ * kernel/multiprocessors.c has the one that limits how many blocks run at once.
  * Tests can count contexts and device memory in /proc/PID/maps, by the names below. */
 #ifndef CUDA_DOUBLE_H
 #define CUDA_DOUBLE_H
@@ -28,6 +29,7 @@
 #define MEMORY_NAME "cuda-double-memory-"
 
 #define MAX_DEVICES 8
+#define MAX_MULTIPROCESSORS 256
 #define DEVICE_BYTES (16 * DCP_GIB) /* the most that one allocation can have */
 #define MAX_PITCH 0x7fffffff
 
@@ -38,9 +40,11 @@ struct CUctx_st {
     struct dcp_list streams;
     CUstream legacy;
     struct queues *queues;
-    _Atomic unsigned waiting; /* waits for a value that are enqueued and not yet over */
+    _Atomic unsigned waiting; /* kernels and waits for a value that are enqueued and not over */
     _Atomic unsigned peers;   /* a bit for the ordinal of each context that it may access */
     void *marker;
+    unsigned multiprocessors;
+    unsigned occupied[MAX_MULTIPROCESSORS]; /* see kernel/multiprocessors.c */
 };
 
 #define CHECK(call)                  \
@@ -67,13 +71,27 @@ static inline void double_unlock(pthread_mutex_t **lock) {
 uint64_t double_setting(const char *name, uint64_t otherwise);
 void *double_alloc(size_t size); /* zeroed; aborts when there is none */
 
+struct call {
+    const char *name;
+    _Atomic uint64_t count;
+    const struct call *next; /* among those that have been made */
+};
+
 /* Begins a call of the driver's API, before it takes any lock; see calls.c. */
-#define ENTER() CHECK(double_enter(__func__))
-CUresult double_enter(const char *call);
+#define ENTER()                                    \
+    static struct call call_ = {.name = __func__}; \
+    CHECK(double_enter(&call_))
+CUresult double_enter(struct call *entered);
+
+/* For tests, which find it with dlsym: how often this process has called the functions whose names
+ * start with `prefix`, such as "cuLaunchKernel" or "cuMemcpy". It knows those that use ENTER. */
+__attribute__((visibility("default"))) uint64_t cuda_double_calls(const char *prefix);
 
 /* The calling thread's context. Fails as most calls do: without one, or with its sticky error. */
 CUresult double_current(CUcontext *context);
 CUresult double_device(CUdevice device, CUcontext *context);
+
+unsigned double_multiprocessors(void); /* of each device */
 
 /* Whether the first device can be given access to the second one's memory. */
 CUresult double_link(CUcontext context, CUcontext peer);

@@ -34,6 +34,7 @@ static char *reach(const struct ptx_thread *thread, enum ptx_space space, uint64
     const struct launch *launch = block->launch;
     switch (space) {
     case PTX_GLOBAL:
+        block->worker->progressed |= access == PTX_WRITE;
         return reach_global(block->worker, address, size);
     case PTX_SHARED:
         return inside((struct span){0, launch->shared_bytes, block->shared}, address, size);

@@ -12,12 +12,12 @@
 
 #define WORKERS 2
 
-/* Further blocks start as others end, so a grid that waits for them hangs, as on hardware. */
-#define RESIDENT_THREADS 65536
+/* How long a worker runs between two naps, while its blocks get on and while they only spin. */
+#define BUSY_SLICE (400 * DCP_MICROSECOND)
+#define IDLE_SLICE (25 * DCP_MICROSECOND)
 
-/* Spinning threads may wait for a process that needs this core, so their worker sleeps for this
- * long after running for as long. It does not back off, since kernels count their spins. */
-#define SLICE_MICROSECONDS 200
+#define SHORT_NAP (20 * DCP_MICROSECOND)
+#define LONG_NAP (2 * DCP_MILLISECOND)
 
 void double_thread_fault(const struct ptx_thread *thread, CUresult fault, const char *format, ...) {
     const struct block *block = thread->block;
@@ -57,32 +57,52 @@ static void take_turn(struct worker *worker, struct block *block) {
     if (block->alive && !has_failed(worker))
         return;
     dcp_list_remove(&block->link);
-    worker->resident--;
+    double_vacate(worker->context, worker->launch, block->multiprocessor);
     double_block_destroy(block);
+    worker->progressed = true;
 }
 
-/* The last block starts first, since a device promises no order. */
+/* The last block starts first, since a device promises no order. Those that find no room start as
+ * others end, so a grid that waits for them hangs, as on hardware. */
 static void start_blocks(struct worker *worker) {
-    unsigned warps = (unsigned)dcp_divide_up(worker->launch->threads, PTX_WARP);
-    unsigned most = RESIDENT_THREADS / PTX_WARP / WORKERS / warps;
-    while (worker->unstarted && worker->resident < most && !has_failed(worker)) {
+    unsigned multiprocessor = 0;
+    while (worker->unstarted && !has_failed(worker) &&
+           double_occupy(worker->context, worker->launch, &multiprocessor)) {
         uint64_t index = --worker->unstarted * WORKERS + worker->index;
         struct block *block = double_block_create(worker, index);
+        block->multiprocessor = multiprocessor;
         dcp_list_append(&worker->blocks, &block->link);
-        worker->resident++;
+        worker->progressed = true;
         take_turn(worker, block);
     }
 }
 
+/* Spinning threads may wait for a process that needs this core. A nap lasts for a fraction of the
+ * time that they have already waited, so that it delays them little, and a long wait costs little.
+ */
+static void rest(struct worker *worker) {
+    uint64_t now = dcp_now(), awake = now - worker->awake_since;
+    bool has_blocks = !dcp_list_empty(&worker->blocks);
+    if (has_blocks && (!worker->polled || awake < (worker->progressed ? BUSY_SLICE : IDLE_SLICE)))
+        return;
+    if (worker->progressed)
+        worker->idle_since = now;
+    uint64_t longest = dcp_min(dcp_max(LONG_NAP, 16 * awake), 10 * LONG_NAP);
+    uint64_t nap = dcp_min(SHORT_NAP + (now - worker->idle_since) / 4, longest);
+    usleep((useconds_t)(nap / DCP_MICROSECOND));
+    worker->polled = worker->progressed = false;
+    worker->awake_since = dcp_now();
+}
+
+static bool has_work(const struct worker *worker) {
+    return !dcp_list_empty(&worker->blocks) || (worker->unstarted && !has_failed(worker));
+}
+
 static void *work(void *argument) {
     struct worker *worker = argument;
-    uint64_t awake_since = dcp_now();
-    for (start_blocks(worker); worker->resident; start_blocks(worker)) {
-        if (worker->polled && dcp_now() - awake_since >= SLICE_MICROSECONDS * DCP_MICROSECOND) {
-            usleep(SLICE_MICROSECONDS);
-            worker->polled = false;
-            awake_since = dcp_now();
-        }
+    worker->awake_since = worker->idle_since = dcp_now();
+    for (start_blocks(worker); has_work(worker); start_blocks(worker)) {
+        rest(worker);
         DCP_EACH (struct block, block, &worker->blocks)
             take_turn(worker, block);
     }

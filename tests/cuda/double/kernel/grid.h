@@ -7,6 +7,7 @@
 #include "tests/cuda/double/kernel/ptx.h"
 
 #include <setjmp.h>
+#include <string.h>
 
 #define MAX_BLOCK_THREADS 1024
 #define MAX_WARPS (MAX_BLOCK_THREADS / PTX_WARP)
@@ -29,11 +30,12 @@ struct worker {
     _Atomic CUresult *fault; /* of the launch, which all its workers share */
     jmp_buf on_fault;
     struct dcp_list blocks; /* that have started and not ended */
-    unsigned resident;      /* how many those are */
     uint64_t unstarted;     /* how many are left of its share */
     unsigned index;
     uint64_t random;
-    bool polled; /* a thread has paused since the worker last slept */
+    bool polled;     /* a thread has paused since the worker last slept */
+    bool progressed; /* since then, a block has begun or ended, or written to global memory */
+    uint64_t awake_since, idle_since;
 
     /* These hold only as long as the worker has the memory lock. */
     struct span {
@@ -48,6 +50,7 @@ struct block {
     struct dcp_list link;
     struct worker *worker;
     const struct launch *launch;
+    unsigned multiprocessor;
     uint32_t position[3];
     uint32_t alive; /* threads */
     char *shared, *stacks;
@@ -62,6 +65,14 @@ struct block {
     uint32_t barriers_in_use; /* a bit for each at which a thread waits */
     struct ptx_thread threads[];
 };
+
+static inline bool double_is_librarys(const struct ptx_kernel *kernel) {
+    return strncmp(kernel->name, "dcc_", strlen("dcc_")) == 0;
+}
+
+/* Takes room for one block of the launch, if a multiprocessor has that much. */
+bool double_occupy(CUcontext context, const struct launch *launch, unsigned *multiprocessor);
+void double_vacate(CUcontext context, const struct launch *launch, unsigned multiprocessor);
 
 /* A command for a stream, whose argument is a struct launch. */
 CUresult double_grid_run(CUcontext context, void *argument);

@@ -6,7 +6,9 @@
 #include "tests/cuda/double/kernel/arithmetic_cases.h"
 #include "tests/cuda/unit.h"
 
+#include <dlfcn.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdatomic.h>
@@ -193,6 +195,92 @@ TEST(the_host_works_beside_a_spinning_kernel_and_ends_it) {
     assert_int_equal(queried, CUDA_ERROR_NOT_READY);
 }
 
+static void need_the_double(void) {
+    if (!on_the_double())
+        skip();
+}
+
+static atomic_uint *pinned_words(unsigned count) {
+    atomic_uint *words = NULL;
+    CU(cuMemHostAlloc((void **)&words, count * sizeof *words, CU_MEMHOSTALLOC_DEVICEMAP));
+    for (unsigned i = 0; i < count; i++)
+        words[i] = 0;
+    return words;
+}
+
+static void await_host_in(CUstream stream, unsigned blocks, void *started, void *released) {
+    struct host_words host = {started, released};
+    CU(cuLaunchKernel(kernel("dcc_await_host"), blocks, 1, 1, THREADS, 1, 1, 0, stream,
+                      ARGUMENTS(&host), NULL));
+}
+
+/* The value at which a word stays, once it has reached `least`. */
+static unsigned settled(const atomic_uint *word, unsigned least) {
+    while (*word < least)
+        usleep(1000);
+    usleep(20000);
+    return *word;
+}
+
+TEST(launches_share_the_multiprocessors) {
+    need_the_double();
+    int count = 0;
+    CUstream first = NULL, second = NULL;
+    atomic_uint *words = pinned_words(4);
+    CU(cuDeviceGetAttribute(&count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 0));
+    CU(cuStreamCreate(&first, CU_STREAM_NON_BLOCKING));
+    CU(cuStreamCreate(&second, CU_STREAM_NON_BLOCKING));
+    await_host_in(first, (unsigned)count - 1, &words[0], &words[1]);
+    settled(&words[0], (unsigned)count - 1);
+    await_host_in(second, 3, &words[2], &words[3]);
+    unsigned beside = settled(&words[2], 1);
+    words[1] = 1;
+    unsigned after = settled(&words[2], 3);
+    words[3] = 1;
+    CU(cuCtxSynchronize());
+    assert_int_equal(beside, 1);
+    assert_int_equal(after, 3);
+}
+
+static void *release_later(void *word) {
+    usleep(20000);
+    *(atomic_uint *)word = 1;
+    return NULL;
+}
+
+TEST(calls_that_may_block_wait_for_a_running_kernel) {
+    need_the_double();
+    CUstream stream = NULL;
+    CU(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    for (unsigned call = 0; call < 3; call++) {
+        atomic_uint *words = pinned_words(2);
+        pthread_t thread = 0;
+        await_host_in(stream, 1, &words[0], &words[1]);
+        assert_int_equal(pthread_create(&thread, NULL, release_later, &words[1]), 0);
+        if (call == 0)
+            pinned_words(1);
+        else if (call == 1) /* a kernel's first launch loads it */
+            launch("arithmetic", 1, 1, ARGUMENTS(&out));
+        else
+            CU(cuMemFree(inbox));
+        unsigned released = words[1];
+        pthread_join(thread, NULL);
+        assert_int_equal(released, 1);
+    }
+}
+
+TEST(calls_are_counted_by_the_start_of_their_names) {
+    need_the_double();
+    uint64_t (*calls)(const char *) = NULL;
+    *(void **)&calls = dlsym(RTLD_DEFAULT, "cuda_double_calls");
+    uint64_t launches = calls("cuLaunchKernel"), copies = calls("cuMemcpy");
+    launch("arithmetic", 1, 1, ARGUMENTS(&out));
+    fetch();
+    CU(cuMemcpyDtoHAsync(got, out, 1, NULL));
+    assert_int_equal(calls("cuLaunchKernel") - launches, 1);
+    assert_int_equal(calls("cuMemcpy") - copies, 2);
+}
+
 /* ---- Two processes */
 
 static void trade(int socket, void *bytes, size_t size) {
@@ -283,6 +371,9 @@ int main(int argc, char **argv) {
         ON_DEVICE(atomics_lose_no_update),
         ON_DEVICE(blocks_wait_for_each_other),
         ON_DEVICE(the_host_works_beside_a_spinning_kernel_and_ends_it),
+        ON_DEVICE(launches_share_the_multiprocessors),
+        ON_DEVICE(calls_that_may_block_wait_for_a_running_kernel),
+        ON_DEVICE(calls_are_counted_by_the_start_of_their_names),
         ON_DEVICE(kernels_of_two_processes_wait_for_each_other),
         ON_DEVICE(a_mistake_ends_the_whole_grid_with_its_error),
     };

@@ -188,6 +188,14 @@ KERNEL await_host(volatile uint32_t *words) {
         continue;
 }
 
+/* The double takes this name for one of the library's, whose blocks need more room. */
+KERNEL dcc_await_host(const __grid_constant__ struct host_words host) {
+    const struct host_words *volatile generic = &host;
+    if (threadIdx.x == 0)
+        atomicAdd_system(generic->started, 1);
+    await(generic->released, 1);
+}
+
 /* One thread of the last block errs, while the other blocks spin on memory that stays 0. */
 KERNEL blunder(volatile uint32_t *memory, unsigned words, enum mistake mistake) {
     __shared__ uint32_t fixed[4];

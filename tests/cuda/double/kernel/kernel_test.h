@@ -29,6 +29,10 @@ struct lane_report {
     uint32_t up, down, across, picked, ballot, any, all, of_odd_lanes, of_survivors;
 };
 
+struct host_words {
+    uint32_t *started, *released;
+};
+
 enum mistake {
     PAST_GLOBAL,
     PAST_SHARED,

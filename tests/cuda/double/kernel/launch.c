@@ -34,7 +34,7 @@ static CUresult enqueue(CUstream stream, const struct launch *shape, void **valu
     for (size_t i = 0; kernel->parameters[i].size; i++)
         memcpy(launch->parameters + kernel->parameters[i].offset, values[i],
                kernel->parameters[i].size);
-    CUresult result = double_enqueue(stream, double_grid_run, launch, size);
+    CUresult result = double_enqueue_kernel(stream, double_grid_run, launch, size);
     free(launch);
     return result;
 }
@@ -63,8 +63,7 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
     if (!f->launched && context->waiting) /* lazy loading */
         CHECK(double_synchronize(context));
     f->launched = true;
-    bool is_librarys = strncmp(f->kernel->name, "dcc_", 4) == 0;
-    if (!is_librarys && ++launches == double_setting("CUDA_DOUBLE_FAULT_AT", 0))
+    if (!double_is_librarys(f->kernel) && ++launches == double_setting("CUDA_DOUBLE_FAULT_AT", 0))
         return double_enqueue(hStream, run_hardware_error, NULL, 0);
     return enqueue(hStream, &launch, kernelParams);
 }

@@ -1,4 +1,4 @@
-double_sources += files('grid.c', 'launch.c', 'module.c')
+double_sources += files('grid.c', 'launch.c', 'module.c', 'multiprocessors.c')
 
 # Every access and barrier of a kernel comes here, so under sanitizers tests would take minutes.
 double_dependencies += declare_dependency(link_whole: static_library('threads',

@@ -13,7 +13,8 @@ struct point {
 
 /* What a command does to the hardware queue that it is in. */
 enum command_kind {
-    COMMAND_WORK,    /* a kernel or a copy, which leaves the queue as it starts */
+    COMMAND_WORK,    /* such as a copy, which leaves the queue as it starts */
+    COMMAND_KERNEL,  /* likewise, but some calls wait for it */
     COMMAND_CLEANUP, /* likewise, but it is the driver's own, and runs even after a fault */
     COMMAND_STALL,   /* stays at the queue's head until it has run */
     COMMAND_WAIT,    /* a stall for a value in memory, which some calls wait for */

@@ -40,6 +40,10 @@ void point_await(struct point point) {
         pthread_cond_wait(&advanced, &double_lock);
 }
 
+static bool may_wait(enum command_kind kind) {
+    return kind == COMMAND_WAIT || kind == COMMAND_KERNEL;
+}
+
 static void delay(CUstream stream) {
     stream->random = dcp_hash(stream->random, 1);
     if (stream->random % 4 == 0)
@@ -64,7 +68,7 @@ static void execute(CUstream stream, struct command *command) {
     }
     stream->faulted |= context->fault != CUDA_SUCCESS;
     queue->head += stalls;
-    context->waiting -= command->kind == COMMAND_WAIT;
+    context->waiting -= may_wait(command->kind);
     stream->completed++;
     pthread_cond_broadcast(&advanced);
 }
@@ -107,7 +111,7 @@ static void append(CUstream stream, struct point after, struct order order) {
         memcpy(command->argument, order.argument, order.size);
     dcp_list_append(&stream->commands, &command->link);
     stream->enqueued++;
-    stream->context->waiting += order.kind == COMMAND_WAIT;
+    stream->context->waiting += may_wait(order.kind);
     pthread_cond_signal(&stream->filled);
     if (!stream->started)
         start(stream);
@@ -154,7 +158,7 @@ CUresult double_synchronize(CUcontext context) {
     return context->fault;
 }
 
-void double_await_values(CUcontext context) {
+void double_await_waiters(CUcontext context) {
     LOCKED();
     while (context->waiting)
         pthread_cond_wait(&advanced, &double_lock);

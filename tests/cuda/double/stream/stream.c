@@ -66,6 +66,11 @@ CUresult double_enqueue(CUstream stream, command_run *run, const void *argument,
     return stream_enqueue(stream, (struct order){COMMAND_WORK, run, argument, size});
 }
 
+CUresult double_enqueue_kernel(CUstream stream, command_run *run, const void *argument,
+                               size_t size) {
+    return stream_enqueue(stream, (struct order){COMMAND_KERNEL, run, argument, size});
+}
+
 CUresult cuStreamCreateWithPriority(CUstream *phStream, unsigned flags, int priority) {
     (void)priority;
     ENTER();
