@@ -5,7 +5,7 @@ client_layers = {
   'cuda': client_cuda_sources,
   'state': files('state/channel.c', 'state/context.c', 'state/error.c', 'state/formation.c',
     'state/group.c', 'state/mailbox.c', 'state/matching.c', 'state/memory.c', 'state/pages.c',
-    'state/arena.c', 'state/extents.c', 'state/trim.c', 'state/wait.c'),
+    'state/arena.c', 'state/extents.c', 'state/lending.c', 'state/trim.c', 'state/wait.c'),
   'request': files('request/batch.c', 'request/cache.c', 'request/encode.c', 'request/factor.c',
     'request/message.c', 'request/overlap.c', 'request/request.c', 'request/rings.c',
     'request/runlist.c', 'request/small.c', 'request/small_messages.c', 'request/task.c',

@@ -9,6 +9,7 @@
 #include "daemon/monitor/watch.h"
 #include "daemon/serve/deaths.h"
 #include "daemon/state/arena.h"
+#include "daemon/state/executor.h"
 #include "daemon/state/lifeline.h"
 #include "daemon/state/mailbox.h"
 #include "proto/base/text.h"
@@ -85,17 +86,32 @@ static dc_status on_arena_add(struct message *message) {
     return DC_OK;
 }
 
+/* Device memory is only for ranks that run their own kernels, and only while its owner is one. */
+static dc_status check_lending(const struct dcd_member *owner, const struct dcd_arena *arena,
+                               struct dcp_error *error) {
+    if (dcd_executor_state(owner->group) == DCP_EXECUTOR_DAEMON)
+        return dcp_fail(error, DC_ERR_PERMISSION,
+                        "a group that uses the daemon's kernels shares no device memory");
+    if (owner->left)
+        return dcp_fail(error, DC_ERR_PERMISSION, "rank %u has left the group", owner->rank);
+    if (arena->fd < 0)
+        return dcp_fail(error, DC_ERR_LIMIT, "the daemon has no descriptor of that device memory");
+    return DC_OK;
+}
+
 static dc_status on_arena_get(struct message *message) {
     const struct dcp_arena_get *get = message->body;
     const struct dcd_group *group = message->member->group;
     for (uint32_t local_rank = 0; local_rank < group->roster.placement.local_ranks; local_rank++) {
         const struct dcd_client *owner = group->members[local_rank].client;
         const struct dcd_arena *arena = owner ? dcd_arena_find(owner, get->arena) : NULL;
-        if (arena && arena->fd >= 0) {
-            struct dcp_arena_info info = dcd_arena_info(arena);
-            dcd_client_reply(message->client, &info, sizeof info, arena->fd);
-            return DC_OK;
-        }
+        if (!arena)
+            continue;
+        if (arena->memory.device != DCP_ON_HOST)
+            DCP_TRY(check_lending(&group->members[local_rank], arena, &message->error));
+        struct dcp_arena_info info = dcd_arena_info(arena);
+        dcd_client_reply(message->client, &info, sizeof info, arena->fd);
+        return DC_OK;
     }
     return dcp_fail(&message->error, DC_ERR_PERMISSION, "no rank of the group owns that memory");
 }
@@ -130,17 +146,22 @@ static void on_device_open(void *argument, const struct dcp_error *error) {
 }
 
 static dc_status on_device(struct message *message) {
-    const struct dcp_device_open *open = message->body;
+    struct dcp_device_use use = {0};
+    memcpy(&use, message->body, message->size < sizeof use ? sizeof use.device : sizeof use);
     struct dcd_client *client = message->client;
     if (client->device != DCP_ON_HOST)
         return dcp_fail(&message->error, DC_ERR_INVALID, "this context already has a device");
+    if (use.kernels > DCP_KERNELS_RANK)
+        return dcp_fail(&message->error, DC_ERR_INVALID, "%u is no choice of kernels", use.kernels);
+    client->kernels = (enum dcp_kernels_wish)use.kernels;
+    client->has_mps = use.has_mps;
     struct device_request *device_request = malloc(sizeof *device_request);
     if (!device_request)
         return dcp_fail_memory(&message->error);
     device_request->client = client;
     dcd_client_ref(client);
-    dcd_device_acquire(client->dcd->devices, open->uuid, &device_request->device, on_device_open,
-                       device_request);
+    dcd_device_acquire(client->dcd->devices, use.device.uuid, &device_request->device,
+                       on_device_open, device_request);
     return DC_OK;
 }
 
@@ -283,6 +304,11 @@ static dc_status on_watch(struct message *message) {
     return DC_OK;
 }
 
+static dc_status on_executor_chosen(struct message *message) {
+    dcd_executor_log(message->member->group);
+    return DC_OK;
+}
+
 enum subject {
     NOTHING,
     GROUP,
@@ -322,6 +348,7 @@ static const struct route {
     [DCP_CORRECTED] = {on_corrected, sizeof(struct dcp_address), GROUP},
     [DCP_FAIL] = {on_fail, sizeof(struct dcp_report), GROUP},
     [DCP_WATCH] = {on_watch, 0, NOTHING},
+    [DCP_EXECUTOR_CHOSEN] = {on_executor_chosen, sizeof(struct dcp_address), GROUP},
     [DCP_GOODBYE] = {on_goodbye, 0, NOTHING},
     [DCP_LEAVE] = {on_leave, sizeof(struct dcp_address), GROUP},
 };

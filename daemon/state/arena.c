@@ -2,6 +2,7 @@
 
 #include "daemon/fabric/fabric.h"
 #include "daemon/state/quota.h"
+#include "proto/shm/executor.h"
 #include "proto/wire/shared.h"
 
 #include <errno.h>
@@ -46,12 +47,19 @@ static dc_status charge_quota(const struct dcd_arena *arena, struct dcp_error *e
     return status;
 }
 
+static void close_device_descriptor(const struct dcd_arena *arena) {
+    if (arena->fd >= 0)
+        dcd_dispose(arena->dcd->loop, arena->fd, NULL, 0);
+}
+
 static void free_arena(struct dcd_arena *arena) {
     dcd_fabric_unregister(arena->dcd->fabric, arena->id);
-    if (arena->memory.device == DCP_ON_HOST)
+    if (arena->memory.device == DCP_ON_HOST) {
         dcd_dispose(arena->dcd->loop, arena->fd, arena->memory.address, arena->memory.size);
-    else
+    } else {
+        close_device_descriptor(arena);
         dcd_device_unimport(arena->dcd->devices, &arena->memory);
+    }
     free(arena);
 }
 
@@ -91,7 +99,8 @@ static void on_emptied(struct dcd_work *work) {
 void dcd_arenas_empty(struct dcd_client *client) {
     assert(client->closed && client->has_ended);
     DCP_EACH (struct dcd_arena, arena, &client->arenas) {
-        struct emptying *emptying = arena->fd < 0 ? NULL : calloc(1, sizeof *emptying);
+        struct emptying *emptying =
+            arena->memory.device == DCP_ON_HOST ? calloc(1, sizeof *emptying) : NULL;
         if (!emptying)
             continue;
         emptying->arena = arena;
@@ -111,6 +120,7 @@ static void on_mapped(void *argument, const struct dcp_error *error) {
     struct dcp_error refusal;
     if (error) {
         dcd_client_reply_error(client, error);
+        close_device_descriptor(arena);
         free(arena);
     } else if (charge_quota(arena, &refusal) != DC_OK) {
         dcd_client_reply_error(client, &refusal);
@@ -196,6 +206,18 @@ static dc_status check_request(const struct dcd_client *client, const struct dcp
     return check_quota(client, what, error);
 }
 
+/* A copy of a device arena's descriptor, if the client may come to lend that arena. Otherwise -1.
+ */
+static int keep_for_lending(const struct dcd_client *client, const struct dcp_arena_add *what,
+                            int fd) {
+    if (what->kind != DCP_ARENA_CUDA_FD || client->kernels == DCP_KERNELS_DAEMON)
+        return -1;
+    unsigned kept = 0;
+    DCP_EACH (struct dcd_arena, arena, &client->arenas)
+        kept += arena->memory.device != DCP_ON_HOST && arena->fd >= 0;
+    return kept < DCP_MAX_OFFERS ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
+}
+
 void dcd_arena_add(struct dcd_client *client, const struct dcp_arena_add *what, int fd) {
     struct dcd *dcd = client->dcd;
     struct dcp_error error;
@@ -216,7 +238,7 @@ void dcd_arena_add(struct dcd_client *client, const struct dcp_arena_add *what, 
                                 .id = ++dcd->last_id,
                                 .uid = client->uid,
                                 .references = 1,
-                                .fd = base ? fd : -1,
+                                .fd = base ? fd : keep_for_lending(client, what, fd),
                                 .memory = {base, what->size, DCP_ON_HOST, NULL}};
     dcd_client_ref(client);
     if (base)

@@ -14,7 +14,7 @@ struct dcd_arena {
     struct dcd_index_node by_id; /* in its client */
     uint32_t uid;
     unsigned references;
-    int fd; /* of host memory, for the client's peers */
+    int fd; /* for the client's peers; -1 for device memory that it cannot lend */
     struct dcd_device_memory memory;
 };
 

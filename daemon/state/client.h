@@ -43,6 +43,8 @@ struct dcd_client {
 
     /* What it has. */
     int32_t device; /* or DCP_ON_HOST */
+    enum dcp_kernels_wish kernels;
+    bool has_mps;
     struct dcp_list arenas, members;
     const struct dcd_member *largest; /* see dcd_client_largest_membership; NULL after a change */
     struct dcd_index arenas_by_id, members_by_handle;

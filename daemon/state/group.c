@@ -1,6 +1,7 @@
 #include "daemon/state/group.h"
 
 #include "daemon/cluster/cluster.h"
+#include "daemon/state/executor.h"
 #include "daemon/state/hooks.h"
 #include "daemon/state/mailbox.h"
 #include "daemon/state/walk.h"
@@ -100,6 +101,7 @@ static dc_status open_collectives(struct dcd_group *group, struct dcp_error *err
     DCP_TRY(dcd_channel_get(group, DCP_COLLECTIVES, &group->collectives, error));
     struct dcp_board_header *header = group->roster.control =
         group->collectives->engine.board.header;
+    group->roster.executor = group->collectives->engine.board.executor;
     header->ranks = group->join.ranks;
     header->version = group->join.version;
     header->step_kinds = group->join.step_kinds;
@@ -199,7 +201,8 @@ void dcd_group_add_member(struct dcd_group *group, uint32_t local_rank, struct d
     group->collectives->engine.board.cursors[local_rank].doorbell = client->doorbell_arena;
     struct dcp_board_header *header = group->roster.control;
     snprintf(header->old_member, sizeof header->old_member, "%s", group->old_member);
-    group->present++;
+    if (++group->present == group->roster.placement.local_ranks)
+        dcd_executor_choose(group);
 }
 
 struct dcd_group *dcd_group_find(const struct dcd *dcd, uint64_t epoch) {

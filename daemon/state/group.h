@@ -91,6 +91,12 @@ struct dcd_group {
     uint32_t spare_cells;                /* see dcp_ring_take */
     uint64_t address_space;              /* the least limit on that of its local ranks */
 
+    /* Only executor.c uses these. */
+    struct {
+        bool has_device, is_candidate, is_logged;
+        char objection[DCP_REASON_SIZE]; /* why it is no candidate */
+    } kernels;
+
     /* Only lifecycle.c writes these. */
     enum dcd_group_state state;
     struct dcp_error failure; /* its status is DC_OK until the group fails */

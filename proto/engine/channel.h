@@ -35,8 +35,9 @@ struct dcp_channel_ops {
 struct dcp_roster {
     struct dcp_placement placement;
     struct dcp_board_header *control;
-    const atomic_uint *lifeline; /* the daemon's, in a rank that has it */
-    bool exact, tree;            /* the order of sums: DC_GROUP_EXACT and DC_GROUP_TREE */
+    struct dcp_executor *executor; /* NULL in protocol 1 */
+    const atomic_uint *lifeline;   /* the daemon's, in a rank that has it */
+    bool exact, tree;              /* the order of sums: DC_GROUP_EXACT and DC_GROUP_TREE */
     uint32_t version;    /* of the protocol: the lowest among the group's ranks and daemons */
     uint32_t step_kinds; /* a bit for each kind of step that all its ranks know */
     const struct dcp_planner *planner;

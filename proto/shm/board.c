@@ -22,7 +22,7 @@ static_assert(sizeof(struct dcp_ring) + DCP_LINE + 3 * sizeof(struct dcp_cursor)
 
 /* The offsets of a board's parts. */
 struct layout {
-    uint64_t cursors, slots, recorders, plans, payloads, directory, scratch;
+    uint64_t cursors, slots, recorders, plans, payloads, directory, executor, scratch;
 };
 
 static bool is_small_pair(const struct dcp_board *board) {
@@ -45,7 +45,9 @@ static struct layout lay_out(const struct dcp_board *board, uint32_t ranks) {
         at.recorders + (is_small_pair(board) ? 0 : board->local_ranks * sizeof *board->recorders);
     at.payloads = dcp_round_up(at.plans + slots * board->plan_piece, DCP_LINE);
     at.directory = at.payloads + board->local_ranks * slots * board->long_payload;
-    at.scratch = dcp_round_up(at.directory + (board->depth ? 0 : directory_size(board, ranks)),
+    at.executor = at.directory + (board->depth ? 0 : directory_size(board, ranks));
+    at.scratch = dcp_round_up(at.executor +
+                                  (board->has_executor ? dcp_executor_size(board->local_ranks) : 0),
                               SCRATCH_ALIGNMENT);
     return at;
 }
@@ -78,6 +80,7 @@ void dcp_board_measure(struct dcp_board *board, uint32_t version, uint64_t chann
         board->depth = board->regions = COLLECTIVE_DEPTH;
         board->scratch_round =
             version >= 2 ? dcp_scratch_round(placement->nodes) : DCP_SCRATCH_ROUND;
+        board->has_executor = version >= 2 && channel == DCP_COLLECTIVES;
         board->plan_piece = version >= 2 ? 128 * DCP_KIB : 0;
         if (version >= 2 && ranks == local_ranks && share > DCP_PAYLOAD_SIZE)
             board->inline_room = board->long_payload = share;
@@ -107,5 +110,6 @@ void dcp_board_attach(struct dcp_board *board, uint32_t ranks, void *base) {
     board->slots = start + at.slots;
     board->plans = start + at.plans;
     board->payloads = start + at.payloads;
+    board->executor = board->has_executor ? (struct dcp_executor *)(start + at.executor) : NULL;
     board->directory = board->depth ? NULL : (struct dcp_directory *)(start + at.directory);
 }

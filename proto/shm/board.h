@@ -4,6 +4,8 @@
  *
  *   header | cursors | slots | a flight recorder for each rank | plans | long payloads | scratch
  *
+ * In protocol 2, a group's first board also has its executor, ahead of the scratch.
+ *
  * Operation n uses slot n % depth of every ring. A rank posts it once all have retired operation
  * n - depth. The file is sparse, so only what is used costs memory.
  *
@@ -15,6 +17,7 @@
 
 #include "proto/op/message_key.h"
 #include "proto/schedule/plan.h"
+#include "proto/shm/executor.h"
 #include "proto/shm/recorder.h"
 #include "proto/shm/ring.h"
 
@@ -130,6 +133,8 @@ struct dcp_board {
     struct dcp_recorder *recorders;  /* by local rank; NULL on a board that has a ring */
     struct dcp_ring *ring;           /* of a pair, in protocol 2 */
     struct dcp_directory *directory; /* of the mailbox */
+    struct dcp_executor *executor;   /* if it has one */
+    bool has_executor;
     char *slots, *plans, *payloads, *scratch;
     uint32_t slot_size, body_offset;
     uint32_t record_room;   /* in a slot */

@@ -20,8 +20,8 @@ enum dcp_message_type {
     DCP_HELLO = 1,      /* dcp_hello, then the job token -> dcp_welcome */
     DCP_INSPECT = 2,    /* dcp_inspect -> a memfd of JSON, or of metrics */
     DCP_ARENA_ADD = 3,  /* dcp_arena_add, a descriptor -> dcp_arena_info */
-    DCP_ARENA_GET = 4,  /* dcp_arena_get -> dcp_arena_info, a memfd */
-    DCP_DEVICE = 5,     /* dcp_device_open -> nothing */
+    DCP_ARENA_GET = 4,  /* dcp_arena_get -> dcp_arena_info, its descriptor */
+    DCP_DEVICE = 5,     /* dcp_device_open, or dcp_device_use -> nothing */
     DCP_JOIN = 6,       /* dcp_join -> dcp_ticket */
     DCP_JOINED = 7,     /* dcp_ticket -> dcp_joined, the group's board; or DC_PENDING */
     DCP_CHANNEL = 8,    /* dcp_address -> the channel's board */
@@ -46,6 +46,7 @@ enum dcp_message_type {
     DCP_LEAVE = 71,      /* dcp_address */
     DCP_CORRECTED = 80,  /* dcp_address: a message has followed the one that was refused there */
     DCP_WATCH = 81,      /* a thread holds the lifeline in the wait table */
+    DCP_EXECUTOR_CHOSEN = 82, /* dcp_address: the ranks' trial has ended; see shm/executor.h */
 };
 
 #define DCP_FIRST_NOTICE DCP_ARENA_DROP
@@ -108,6 +109,20 @@ struct dcp_arena_get {
 
 struct dcp_device_open {
     uint8_t uuid[16];
+};
+
+/* DC_DEVICE_KERNELS. */
+enum dcp_kernels_wish {
+    DCP_KERNELS_DAEMON,
+    DCP_KERNELS_AUTO,
+    DCP_KERNELS_RANK, /* even on a GPU that ranks share without MPS */
+};
+
+/* From protocol 2, DCP_DEVICE takes this. */
+struct dcp_device_use {
+    struct dcp_device_open device;
+    uint32_t kernels; /* enum dcp_kernels_wish */
+    uint32_t has_mps; /* the process reaches the device through an MPS server */
 };
 
 enum dcp_join_flag {

@@ -89,6 +89,7 @@ def test_real_mpirun(node):
         ({"DC_JOB": "j", "RANK": 0, "WORLD_SIZE": 1, "DC_TIMEOUT": "soon"}, ["DC_TIMEOUT", "soon"]),
         ({"DC_JOB": "j", "RANK": 0, "WORLD_SIZE": 1, "DC_SUBMIT": "post"}, ["DC_SUBMIT", "post"]),
         ({"DC_HUGE_PAGES": "off"}, ["DC_HUGE_PAGES", "off"]),
+        ({"DC_DEVICE_KERNELS": "both"}, ["DC_DEVICE_KERNELS", "both", "auto"]),
         ({"DC_ISA": "sse"}, ["DC_ISA", "sse"]),
     ],
 )

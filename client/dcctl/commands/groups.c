@@ -11,6 +11,8 @@ static const struct dcctl_column group_columns[] = {
     {"nodes", "NODES", DCCTL_AS_NUMBER},
     {"operations", "OPERATIONS", DCCTL_AS_NUMBER},
     {"state", "STATE", DCCTL_AS_STATE},
+    {"kernels", "KERNELS", DCCTL_AS_TEXT},
+    {"kernels_reason", "BECAUSE", DCCTL_AS_TEXT},
     {"failure", "FAILURE", DCCTL_AS_TEXT},
     {0},
 };

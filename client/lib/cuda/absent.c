@@ -1,11 +1,12 @@
 /* The whole layer, in a build without CUDA. */
 #include "client/lib/cuda/device.h"
+#include "client/lib/cuda/peers.h"
 
 #include <stdlib.h>
 
-dc_status dcc_device_open(struct dcp_connection *daemon, int ordinal, struct dcc_device **device,
-                          struct dcp_error *error) {
-    (void)daemon, (void)ordinal, (void)device;
+dc_status dcc_device_open(struct dcp_connection *daemon, int ordinal, enum dcp_kernels_wish kernels,
+                          struct dcc_device **device, struct dcp_error *error) {
+    (void)daemon, (void)ordinal, (void)kernels, (void)device;
     return dcp_fail(error, DC_ERR_DEVICE,
                     "this libdcclient was built without CUDA; open DC_HOST, or build it with nvcc "
                     "on the PATH");
@@ -28,6 +29,8 @@ ABSENT(dcc_device_check);
 ABSENT(dcc_device_staging_limit);
 ABSENT(dcc_device_arena_create);
 ABSENT(dcc_device_arena_destroy);
+ABSENT(dcc_peer_arena_map);
+ABSENT(dcc_peer_arena_unmap);
 ABSENT(dcc_device_view);
 ABSENT(dcc_device_view_release);
 ABSENT(dcc_device_holds);

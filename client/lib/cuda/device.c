@@ -124,14 +124,17 @@ dc_status dcc_device_check(struct dcc_device *device, bool probe, struct dcp_err
     return dcp_cuda_check(device->fault, "its CUDA context failed", error);
 }
 
-dc_status dcc_device_open(struct dcp_connection *daemon, int ordinal, struct dcc_device **device,
-                          struct dcp_error *error) {
+dc_status dcc_device_open(struct dcp_connection *daemon, int ordinal, enum dcp_kernels_wish kernels,
+                          struct dcc_device **device, struct dcp_error *error) {
     CUdevice found = 0;
-    struct dcp_device_open name;
+    struct dcp_device_use use = {.kernels = kernels};
     uint64_t staging_limit = 0;
     DCP_TRY(read_staging_limit(&staging_limit, error));
-    DCP_TRY(find_device(ordinal, &found, &name, error));
-    struct dcp_call call = {.type = DCP_DEVICE, .body = &name, .size = sizeof name};
+    DCP_TRY(find_device(ordinal, &found, &use.device, error));
+    use.has_mps = dcp_cuda_has_mps(found);
+    struct dcp_call call = {.type = DCP_DEVICE,
+                            .body = &use,
+                            .size = daemon->welcome.version > 1 ? sizeof use : sizeof use.device};
     DCP_TRY(dcp_call(daemon, &call, error));
 
     CUcontext context = NULL;
@@ -141,17 +144,16 @@ dc_status dcc_device_open(struct dcp_connection *daemon, int ordinal, struct dcc
         dcp_cuda.cuDevicePrimaryCtxRelease(found);
         return dcp_fail_memory(error);
     }
-    *fresh =
-        (struct dcc_device){.daemon = daemon,
-                            .ordinal = ordinal,
-                            .device = found,
-                            .context = context,
-                            .staging_limit = staging_limit,
-                            .hardware_queues = dcp_cuda_hardware_queues(dcp_cuda_has_mps(found)),
-                            .mappings = dcc_mappings_open(),
-                            .pinned = dcc_pinned_open(),
-                            .streams = dcc_stream_pool_open(),
-                            .graph_gates = dcc_graph_gates_open()};
+    *fresh = (struct dcc_device){.daemon = daemon,
+                                 .ordinal = ordinal,
+                                 .device = found,
+                                 .context = context,
+                                 .staging_limit = staging_limit,
+                                 .hardware_queues = dcp_cuda_hardware_queues(use.has_mps),
+                                 .mappings = dcc_mappings_open(),
+                                 .pinned = dcc_pinned_open(),
+                                 .streams = dcc_stream_pool_open(),
+                                 .graph_gates = dcc_graph_gates_open()};
     sem_init(&fresh->stop, 0, 0);
     dc_status status = start_device(fresh, error);
     if (status == DC_OK)

@@ -17,8 +17,8 @@ struct dcc_device_event;
 struct dcc_graph_gate;
 
 /* Loads the driver, and has the daemon open the same device. */
-dc_status dcc_device_open(struct dcp_connection *daemon, int ordinal, struct dcc_device **device,
-                          struct dcp_error *error);
+dc_status dcc_device_open(struct dcp_connection *daemon, int ordinal, enum dcp_kernels_wish kernels,
+                          struct dcc_device **device, struct dcp_error *error);
 void dcc_device_close(struct dcc_device *device);
 
 /* How many of the process's streams can wait at once without holding up the others. */

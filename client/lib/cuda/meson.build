@@ -6,7 +6,7 @@ if have_cuda
   cuda_images += {'dcc_copy': custom_target('copy_image.c', input: fatbin, output: 'copy_image.c',
     capture: true, command: [embed, 'dcc_copy_image', '@INPUT@'])}
   client_cuda_sources = [cuda_images['dcc_copy'],
-    files('device.c', 'graph.c', 'mappings.c', 'pinned.c', 'stream.c')]
+    files('device.c', 'graph.c', 'mappings.c', 'peers.c', 'pinned.c', 'stream.c')]
   client_base = [proto, cuda_driver]
 else
   client_cuda_sources = files('absent.c')

@@ -1,6 +1,7 @@
 /* Making arenas, in sizes that suit the process's limits. */
 #include "client/lib/state/arena.h"
 
+#include "client/lib/state/lending.h"
 #include "proto/base/rlimit.h"
 #include "proto/base/text.h"
 #include "proto/wire/shared.h"
@@ -93,11 +94,33 @@ static dc_status choose_step(struct dcc_memory *memory, const struct dcc_arenas 
     return count < DCC_MAX_ARENAS ? DC_OK : fail_too_many(error);
 }
 
+void dcc_device_arenas_list(struct dcc_memory *memory,
+                            struct dcc_arena_name names[DCC_MAX_ARENAS]) {
+    memset(names, 0, DCC_MAX_ARENAS * sizeof *names);
+    pthread_mutex_lock(&memory->lock);
+    for (size_t i = 0; i < memory->on_device.count; i++) {
+        const struct dcc_arena *arena = memory->on_device.all[i];
+        names[arena->place] = (struct dcc_arena_name){arena->info.arena, arena->base};
+    }
+    pthread_mutex_unlock(&memory->lock);
+}
+
+static uint32_t first_free_place(const struct dcc_arenas *arenas) {
+    bool taken[DCC_MAX_ARENAS + 1] = {0};
+    for (size_t i = 0; i < arenas->count; i++)
+        taken[arenas->all[i]->place] = true;
+    uint32_t place = 0;
+    while (taken[place])
+        place++;
+    return place;
+}
+
 static dc_status enlist(struct dcc_arenas *arenas, struct dcc_arena *arena,
                         struct dcp_error *error) {
     pthread_mutex_lock(&arena->memory->lock);
     size_t count = arenas->count;
     if (count < DCC_MAX_ARENAS) {
+        arena->place = first_free_place(arenas);
         arenas->all[count] = arena;
         arenas->count = count + 1;
         dcc_arenas_made++;
@@ -132,5 +155,8 @@ dc_status dcc_arenas_grow(struct dcc_memory *memory, struct dcc_arenas *arenas, 
     arena->base = base;
     arena->info = info;
     dcc_extents_init(&arena->extents, info.size);
-    return enlist(arenas, arena, error);
+    DCP_TRY(enlist(arenas, arena, error));
+    if (arenas == &memory->on_device)
+        dcc_lending_on_arenas_changed(context);
+    return DC_OK;
 }

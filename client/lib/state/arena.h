@@ -12,6 +12,7 @@ struct dcc_arena {
     struct dcc_memory *memory;
     char *base;
     struct dcp_arena_info info;
+    uint32_t place; /* the lowest number that no other arena of its list had; it never changes */
     struct dcc_extents extents; /* each is in a dcc_allocation */
     uint8_t ages[];             /* of its chunks: see trim.c */
 };
@@ -48,7 +49,7 @@ static inline bool dcc_arena_is_host(const struct dcc_arena *arena) {
     return arena->info.device == DCP_ON_HOST;
 }
 
-/* ---- arena.c. Both without the lock. */
+/* ---- arena.c. All without the lock. */
 
 /* Adds an arena of at least `needed` bytes to `arenas`, which are the host's or the device's. */
 dc_status dcc_arenas_grow(struct dcc_memory *memory, struct dcc_arenas *arenas, uint64_t needed,
@@ -56,6 +57,14 @@ dc_status dcc_arenas_grow(struct dcc_memory *memory, struct dcc_arenas *arenas, 
 
 /* For one that is in no list, and has no allocation. */
 void dcc_arena_destroy(struct dcc_arena *arena);
+
+struct dcc_arena_name {
+    uint64_t arena; /* or 0 */
+    char *base;
+};
+
+/* By their places. */
+void dcc_device_arenas_list(struct dcc_memory *memory, struct dcc_arena_name names[DCC_MAX_ARENAS]);
 
 /* ---- trim.c: giving freed memory back to the system. All but the last need the lock. */
 

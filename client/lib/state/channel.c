@@ -132,11 +132,13 @@ dc_status dcc_channels_open(dc_group *group, int fd, struct dcp_error *error) {
                                           header->ranks, header->this_host, error);
     if (status == DC_OK)
         status = create_channel(group, DCP_COLLECTIVES, false, &group->collectives, error);
-    if (status == DC_OK)
-        attach_board(group->collectives, base, size);
-    else
+    if (status != DC_OK) {
         munmap(base, size);
-    return status;
+        return status;
+    }
+    attach_board(group->collectives, base, size);
+    group->roster.executor = group->collectives->engine.board.executor;
+    return DC_OK;
 }
 
 /* ---- Pairs */

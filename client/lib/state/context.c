@@ -1,5 +1,6 @@
 #include "client/lib/state/context.h"
 
+#include "client/lib/state/lending.h"
 #include "proto/base/rlimit.h"
 
 #include <stdlib.h>
@@ -96,6 +97,20 @@ static dc_status read_switch(const char *name, const char *usual, const char *ot
     return DC_OK;
 }
 
+/* A context that leaves its steps to the daemon leaves it its kernels too. */
+static dc_status read_kernels(dc_context *context) {
+    static const char *const names[] = {
+        [DCP_KERNELS_DAEMON] = "daemon", [DCP_KERNELS_AUTO] = "auto", [DCP_KERNELS_RANK] = "rank"};
+    const char *value = secure_getenv("DC_DEVICE_KERNELS");
+    size_t wish = DCP_KERNELS_DAEMON;
+    while (value && *value && strcmp(value, names[wish]) != 0)
+        if (++wish == DCP_LENGTH(names))
+            return dcc_invalid("DC_DEVICE_KERNELS is \"%s\"; use \"auto\", \"rank\" or \"daemon\"",
+                               value);
+    context->kernels = context->delegates ? DCP_KERNELS_DAEMON : (enum dcp_kernels_wish)wish;
+    return DC_OK;
+}
+
 static dc_status map_lifeline(dc_context *context, struct dcp_error *error) {
     int fd = -1;
     if (context->daemon.welcome.version == 1)
@@ -129,12 +144,15 @@ static dc_status exchange_limits(dc_context *context, struct dcp_error *error) {
 dc_status dcc_context_open(dc_context *context, int device, const dc_context_options *options) {
     struct dcp_error *error = dcc_error();
     bool small_pages = false;
-    *context =
-        (dc_context){.opener = getpid(), .daemon.socket = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *context = (dc_context){.opener = getpid(),
+                            .daemon.socket = -1,
+                            .lending_lock = PTHREAD_MUTEX_INITIALIZER,
+                            .lock = PTHREAD_MUTEX_INITIALIZER};
     dcp_list_init(&context->groups);
     dcp_list_init(&context->requests);
     DCP_TRY(dcc_read_struct(&context->options, sizeof *options, options, "dc_context_options"));
     DCP_TRY(read_switch("DC_SUBMIT", "board", "socket", &context->delegates));
+    DCP_TRY(read_kernels(context));
     DCP_TRY(read_switch("DC_HUGE_PAGES", "1", "0", &small_pages));
     DCP_TRY(dcp_work_check_isa(error));
     DCP_TRY(dcp_connect_with_token(&context->daemon, context->options.socket,
@@ -149,11 +167,13 @@ dc_status dcc_context_open(dc_context *context, int device, const dc_context_opt
                 : dcp_fail_memory(error));
     context->wait_table = (struct dcp_wait_table *)first->start;
     return device == DC_HOST ? DC_OK
-                             : dcc_device_open(&context->daemon, device, &context->device, error);
+                             : dcc_device_open(&context->daemon, device, context->kernels,
+                                               &context->device, error);
 }
 
 void dcc_context_close(dc_context *context) {
     struct dcc_memory *memory = context->memory;
+    dcc_lending_destroy(context);
     lock_registry();
     context->memory = NULL;
     unlock_registry();

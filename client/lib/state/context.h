@@ -3,7 +3,7 @@
  * Locks are taken in this order, and only the first two are held across a driver call:
  *
  *     a group's -> a stream's push lock -> the graphs' -> the streams' -> an endpoint's
- *         -> the context's -> the list of contexts' -> the memory's
+ *         -> the context's -> the list of contexts' or the lending's -> the memory's
  */
 #ifndef DCC_CONTEXT_H
 #define DCC_CONTEXT_H
@@ -18,6 +18,7 @@ struct dc_context {
     pid_t opener;
     bool forked;    /* this is a child's copy */
     bool delegates; /* DC_SUBMIT=socket */
+    enum dcp_kernels_wish kernels;
     dc_context_options options;
     struct dcp_connection daemon;
     struct dcp_limits daemon_limits;
@@ -30,6 +31,8 @@ struct dc_context {
     struct dcc_memory *memory;
     struct dcc_streams *streams;
     struct dcc_graphs *graphs;
+    struct dcc_lending *_Atomic lending; /* NULL until a group lends */
+    pthread_mutex_t lending_lock;        /* for making that */
 
     pthread_mutex_t lock; /* guards the rest, and the groups' failures */
     struct dcp_list groups, requests;

@@ -6,6 +6,7 @@
  * returned, and its first chunk stands for it. The thread ends when no chunk has an age, so it
  * costs an idle process nothing. */
 #include "client/lib/state/arena.h"
+#include "client/lib/state/lending.h"
 #include "proto/base/thread.h"
 
 #define PERIOD (500 * DCP_MILLISECOND)
@@ -73,6 +74,7 @@ static void trim_device(struct dcc_memory *memory) {
             continue;
         arenas->all[i] = arenas->all[--arenas->count];
         pthread_mutex_unlock(&memory->lock);
+        dcc_lending_on_arenas_changed(memory->context);
         dcc_arena_destroy(arena);
         pthread_mutex_lock(&memory->lock);
     }
@@ -104,7 +106,7 @@ static void *run_trimmer(void *argument) {
 static bool start_trimmer(struct dcc_memory *memory) {
     struct dcc_trimmer *trimmer = &memory->trimmer;
     struct dcp_error ignored;
-    if (trimmer->running)
+    if (trimmer->running || trimmer->stopping)
         return true;
     if (trimmer->joinable)
         pthread_join(trimmer->thread, NULL);
@@ -139,4 +141,5 @@ void dcc_trimmer_stop(struct dcc_memory *memory) {
     pthread_mutex_unlock(&memory->lock);
     if (trimmer->joinable)
         pthread_join(trimmer->thread, NULL);
+    trimmer->joinable = false;
 }

@@ -6,6 +6,7 @@
 #include "daemon/membership/drain.h"
 #include "daemon/membership/waitlist.h"
 #include "daemon/monitor/watch.h"
+#include "daemon/state/executor.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -77,6 +78,9 @@ static void write_group(struct dcd_walk *walk, struct dcd_group *group) {
     dcd_json_text(item, "state", dcd_group_has_failed(group) ? "failed" : "ok");
     dcd_json_text(item, "failure", dcd_group_has_failed(group) ? group->failure.text : NULL);
     dcd_json_count(item, "staged_operations", group->staged_operations);
+    char reason[DCP_REASON_SIZE];
+    dcd_json_text(item, "kernels", dcd_executor_describe(group, reason));
+    dcd_json_text(item, "kernels_reason", reason[0] ? reason : NULL);
     cJSON *members = cJSON_AddArrayToObject(item, "members");
     for (uint32_t local_rank = 0; local_rank < group->roster.placement.local_ranks; local_rank++)
         add_member(dcd_json_item(members), &group->members[local_rank],

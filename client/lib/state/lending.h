@@ -1,0 +1,47 @@
+/* The ranks of a group that run their own kernels lend each other their device arenas.
+ *
+ * No kernel and no launch waits for a mapping. A thread of each context offers its arenas on the
+ * groups' boards, maps those of its peers, and publishes at which address. An owner names its
+ * memory to a peer only once it has seen that address. */
+#ifndef DCC_LENDING_H
+#define DCC_LENDING_H
+
+#include "client/lib/state/group.h"
+
+/* For a group whose executor is on trial. Lends all the context's device arenas, present and
+ * future, to its local ranks, and borrows theirs. An arena that its owner frees is unmapped soon
+ * after. Those of a rank that has died or left stay mapped until dcc_lending_close. */
+dc_status dcc_lending_open(dc_group *group, struct dcp_error *error);
+
+/* These two take no lock, and make no system call. `local_rank` may be the caller's own. */
+
+/* Where that rank's kernels reach `address`, which lies in an allocation that the caller holds.
+ * 0 if they do not, or not yet, and for memory of the host or of another context. */
+uint64_t dcc_lent_address(const dc_group *group, uint32_t local_rank,
+                          const struct dcc_allocation *allocation, const char *address);
+
+/* Where this rank's kernels reach that rank's memory, or NULL. */
+char *dcc_borrowed_address(const dc_group *group, uint32_t local_rank,
+                           struct dcp_location location);
+
+/* Waits until all local peers have mapped the allocation's arena, or one cannot. It also gives up
+ * when the group halts, or its executor becomes the daemon. `deadline` is on dcp_run_clock. */
+dc_status dcc_lending_await(dc_group *group, const struct dcc_allocation *allocation,
+                            uint64_t deadline, struct dcp_error *error);
+
+/* Once none of this rank's kernels can run on the group, and before its channels close. Any group
+ * will do, and more than once. Makes no driver call: the thread unmaps what no other group needs.
+ *
+ * It takes over a hold on `written`, which may be NULL. Peers' kernels may still write there, so
+ * the hold lasts until each of them has closed too, or has died. */
+void dcc_lending_close(dc_group *group, struct dcc_allocation *written);
+
+/* ---- For the context */
+
+/* After a device arena has entered or left its list. */
+void dcc_lending_on_arenas_changed(dc_context *context);
+
+/* After all its groups have been left. */
+void dcc_lending_destroy(dc_context *context);
+
+#endif
