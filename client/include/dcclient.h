@@ -86,6 +86,18 @@ dc_status dc_alloc(dc_context *context, size_t bytes, void **memory);
  * The program's own kernels are not known to the library, and must have ended. */
 dc_status dc_free(dc_context *context, void *memory);
 
+/* dc_alloc for a framework's caching allocator: the last two have the signatures that PyTorch's
+ * CUDAPluggableAllocator takes. They use the CUDA context that was last attached for `device`,
+ * which must not be closed during a call. A context whose daemon has gone cannot be attached. */
+dc_status dc_allocator_attach(dc_context *context);
+
+/* NULL on failure, with the cause in dc_last_error. */
+void *dc_allocator_alloc(size_t bytes, int device, void *cuda_stream);
+
+/* As cudaFree, it first waits for all work on the device, and must not be called during a capture.
+ * If the wait fails, the memory stays allocated until dc_close. */
+void dc_allocator_free(void *memory, size_t bytes, int device, void *cuda_stream);
+
 /* ---- Groups ---------------------------------------------------------------------------------- */
 
 enum {

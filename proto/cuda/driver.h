@@ -13,6 +13,7 @@
     X(cuCtxPopCurrent)                        \
     X(cuCtxPushCurrent)                       \
     X(cuCtxSetCurrent)                        \
+    X(cuCtxSynchronize)                       \
     X(cuDeviceCanAccessPeer)                  \
     X(cuDeviceGet)                            \
     X(cuDeviceGetAttribute)                   \

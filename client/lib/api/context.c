@@ -1,3 +1,4 @@
+#include "client/lib/api/allocator.h"
 #include "client/lib/api/group/group.h"
 
 #include <stdlib.h>
@@ -22,6 +23,7 @@ dc_status dc_open(int device, const dc_context_options *options, dc_context **co
 void dc_close(dc_context *context) {
     if (!context || context->forked)
         return;
+    dcc_allocator_detach(context);
     dcc_groups_end_formations(context);
     if (context->streams)
         dcc_streams_close(context);

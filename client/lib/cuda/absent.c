@@ -26,6 +26,8 @@ static void never_called(void) {
 ABSENT(dcc_device_close);
 ABSENT(dcc_device_hardware_queues);
 ABSENT(dcc_device_check);
+ABSENT(dcc_device_ordinal);
+ABSENT(dcc_device_synchronize);
 ABSENT(dcc_device_staging_limit);
 ABSENT(dcc_device_arena_create);
 ABSENT(dcc_device_arena_destroy);

@@ -118,6 +118,15 @@ unsigned dcc_device_hardware_queues(const struct dcc_device *device) {
     return device->hardware_queues;
 }
 
+int dcc_device_ordinal(const struct dcc_device *device) {
+    return device->ordinal;
+}
+
+dc_status dcc_device_synchronize(struct dcc_device *device, struct dcp_error *error) {
+    DCC_USE_DEVICE(device);
+    return dcp_cuda_check(dcp_cuda.cuCtxSynchronize(), "cuCtxSynchronize", error);
+}
+
 dc_status dcc_device_check(struct dcc_device *device, bool probe, struct dcp_error *error) {
     if (probe)
         device->probe_wanted = true;

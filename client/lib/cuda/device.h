@@ -28,6 +28,11 @@ unsigned dcc_device_hardware_queues(const struct dcc_device *device);
  * reached. With `probe`, another thread finds out for a later call. No driver call. */
 dc_status dcc_device_check(struct dcc_device *device, bool probe, struct dcp_error *error);
 
+int dcc_device_ordinal(const struct dcc_device *device);
+
+/* Waits for all the process's work on the device. */
+dc_status dcc_device_synchronize(struct dcc_device *device, struct dcp_error *error);
+
 /* ---- Memory */
 
 /* DC_STAGING_BYTES. */

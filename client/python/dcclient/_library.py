@@ -10,8 +10,10 @@ from dcclient._declarations import ffi as ffi
 Handle: TypeAlias = Any
 """A C pointer."""
 
+PATH = str(resources.files("dcclient") / "libdcclient.so.1")
+
 try:
-    lib = ffi.dlopen(str(resources.files("dcclient") / "libdcclient.so.1"))
+    lib = ffi.dlopen(PATH)
 except OSError as _problem:
     raise ImportError(f"dcclient cannot load its library: {_problem}") from None
 

@@ -20,6 +20,7 @@ import dcclient.torch
 import torch
 import torch.distributed as dist
 from checking import RANK, SIZE, NotApplicableError, raises, run_checks
+from dcclient._operation import ALL_REDUCE, REDUCTIONS, Operation, prepare
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.distributed_c10d import _abort_process_group
 from torch.distributed.tensor import DTensor, Replicate, Shard
@@ -31,6 +32,7 @@ COUNT = 1_000_000
 ON_GPU = sys.argv[1] == "cuda"
 DEVICE = torch.device("cuda", RANK % torch.cuda.device_count()) if ON_GPU else torch.device("cpu")
 STREAMS = torch.get_device_module(DEVICE)
+KEPT_UNTIL_EXIT = []
 
 
 @contextlib.contextmanager
@@ -143,6 +145,45 @@ def check_memory_that_pytorch_did_not_allocate():
         del work
         while not memory.expired():
             time.sleep(0.01)
+
+
+@takes_a_gpu("a memory pool")
+def check_a_memory_pool():
+    def is_the_contexts(tensor):
+        """Only of dc_alloc's own memory does the library know where it ends."""
+        group = dist.group.WORLD._get_backend(DEVICE)._team.connect(DEVICE).group
+        assert group.context in dcclient.torch._contexts._pooled
+        beyond = dcclient.torch._tensors.view(tensor)
+        beyond.count = 1 << 30
+        operation = Operation(group, ALL_REDUCE, beyond, beyond, REDUCTIONS["sum"])
+        with raises(dcclient.InvalidError) as caught:
+            prepare([operation])
+        return "lower the count or allocate more" in str(caught[0])
+
+    def ones_from(pool):
+        with torch.cuda.use_mem_pool(pool, DEVICE):
+            return torch.ones(COUNT, device=DEVICE)
+
+    early = ones_from(pool := dcclient.torch.memory_pool(DEVICE))
+    for turn in (1, 2):
+        with world(bound=True):
+            backend = dist.group.WORLD._get_backend(DEVICE)
+            late = ones_from(other := torch.cuda.MemPool(backend.mem_allocator))
+            given = backend.allocate_tensor(COUNT, dtype=torch.float32, device=DEVICE).fill_(1)
+            for tensor in early, late, given:
+                assert is_the_contexts(tensor)
+                dist.all_reduce(tensor)
+        assert torch.all(early == SIZE**turn) and torch.all(late + given == 2 * SIZE)
+        del late, tensor, other
+
+    # The block is freed while a kernel has yet to read it, and is at once reused on another stream.
+    torch.cuda._sleep(SLOW_CYCLES)
+    copy = early.clone()
+    del early, pool
+    with torch.cuda.stream(torch.cuda.Stream()):
+        KEPT_UNTIL_EXIT.append(ones_from(pool := dcclient.torch.memory_pool(DEVICE)))
+    KEPT_UNTIL_EXIT.append(pool)
+    assert torch.all(copy == SIZE**2)
 
 
 def is_in_the_library(thread):

@@ -10,12 +10,13 @@ from dcclient.torch import _backend
 from dcclient.torch._elastic import run_elastic
 from dcclient.torch._membership import grow, join, shrink
 from dcclient.torch._memory import empty
+from dcclient.torch._pool import memory_pool
 
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
     from torch.distributed.tensor import DTensor, Placement
 
-__all__ = ["empty", "grow", "join", "redistribute", "run_elastic", "shrink"]
+__all__ = ["empty", "grow", "join", "memory_pool", "redistribute", "run_elastic", "shrink"]
 
 # A stream that waits for other ranks holds up every stream in its hardware queue, so ask for all
 # the queues there are. The clients of an MPS server share 96, and so get few. CUDA reads this when

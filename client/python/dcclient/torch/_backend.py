@@ -11,7 +11,14 @@ from torch._C import _distributed_c10d as c10d
 from torch.distributed import distributed_c10d
 
 import dcclient
-from dcclient.torch import _batches, _broadcast, _membership, _process_group, _reconfigurable
+from dcclient.torch import (
+    _batches,
+    _blocking,
+    _broadcast,
+    _membership,
+    _process_group,
+    _reconfigurable,
+)
 from dcclient.torch._collectives import Collectives, Options
 from dcclient.torch._team import Team
 
@@ -108,4 +115,5 @@ def register() -> None:
     """Also the entry point by which PyTorch finds "dc" without an import."""
     dist.Backend.register_backend("dc", _create, extended_api=True, devices=["cpu", "cuda"])
     _batches.install()
+    _blocking.install()
     _broadcast.install()

@@ -12,8 +12,8 @@ import dcclient
 from dcclient import _operation as kinds
 from dcclient._operation import Operation
 from dcclient._refusals import announced
-from dcclient.torch import _broadcast, _memory
-from dcclient.torch._communicators import CudaCommunicator, HostCommunicator
+from dcclient.torch import _blocking, _broadcast, _memory, _pool
+from dcclient.torch._communicators import CudaCommunicator, HostCommunicator, are_plain
 from dcclient.torch._reductions import reduction
 from dcclient.torch._team import Team
 from dcclient.torch._tensors import devices, split_counts, view, views
@@ -74,6 +74,7 @@ class Collectives:
         operations: Sequence[Operation],
         outputs: list[Tensor],
         is_async: bool,
+        is_batch: bool = False,
     ) -> Result:
         if self._coalesced is not None:
             self._coalesce(self._coalesced, comm, operations, outputs)
@@ -81,7 +82,7 @@ class Collectives:
         self._sequence += 1
         try:
             if is_async:
-                return comm.start(operations, outputs)
+                return (comm.start_batch if is_batch else comm.start)(operations, outputs)
             comm.run(operations)
         except dcclient.InvalidError:
             raise
@@ -98,7 +99,7 @@ class Collectives:
         batch, self._coalesced = self._coalesced, None
         if batch is None or batch.comm is None:
             return HostWork([], [], self._team.explain)
-        return self._issue(batch.comm, batch.operations, batch.outputs, True)
+        return self._issue(batch.comm, batch.operations, batch.outputs, True, is_batch=True)
 
     @staticmethod
     def _coalesce(
@@ -269,16 +270,24 @@ class Collectives:
     def send(self, tensors: list[Tensor], peer: int, tag: int = 0) -> Result:
         comm = self._team.communicator(_only(tensors))
         operation = Operation(comm.group, kinds.SEND, view(tensors[0]), None, peer=peer, tag=tag)
-        return self._launch(comm, [operation], tensors, None)
+        return self._message(comm, operation, tensors)
 
     @announced(kinds.RECV)
     def recv(self, tensors: list[Tensor], peer: int, tag: int = 0) -> Result:
         comm = self._team.communicator(_only(tensors))
         operation = Operation(comm.group, kinds.RECV, None, view(tensors[0]), peer=peer, tag=tag)
-        return self._launch(comm, [operation], tensors, None)
+        return self._message(comm, operation, tensors)
 
     def recv_anysource(self, tensors: list[Tensor], tag: int = 0) -> Result:
         return Collectives.recv(self, tensors, dcclient.ANY_SOURCE, tag)
+
+    def _message(self, comm: Communicator, operation: Operation, tensors: list[Tensor]) -> Result:
+        """One that the current stream is about to wait for goes in that stream."""
+        is_blocking = isinstance(comm, CudaCommunicator) and _blocking.is_inside()
+        if not (is_blocking and self._coalesced is None and are_plain([operation])):
+            return self._launch(comm, [operation], tensors, None)
+        self._issue(comm, [operation], tensors, False)
+        return HostWork([], tensors, self._team.explain, operation.peer)
 
     # The group as a whole
 
@@ -311,11 +320,26 @@ class Collectives:
         self._team.connect(device)
 
     def supports_tensor_alloc(self, device: torch.device | int) -> bool:
-        """PyTorch's own CUDA tensors are used in place too. The host's index is negative."""
-        return device < 0 if isinstance(device, int) else device.type == "cpu"
+        """The host's index is negative."""
+        on_host = device < 0 if isinstance(device, int) else device.type == "cpu"
+        return on_host or _pool.is_available()
 
     def allocate_tensor(self, size: int, *, dtype: torch.dtype, device: torch.device) -> Tensor:
+        if device.type == "cuda":
+            return _pool.empty(size, dtype, device)
         return _memory.empty(size, dtype=dtype, device=device)
+
+    @property
+    def mem_allocator(self) -> Any:
+        """For torch.cuda.MemPool, on the group's GPU, or on the current one until it has one."""
+        cuda = self._team.cuda
+        return _pool.allocator(None if cuda is None else cuda.group.context.device)
+
+    def register_mem_pool(self, pool: object, symm: bool = False) -> None:
+        """For scripts that were written for NCCL. Any pool works as it is."""
+
+    def deregister_mem_pool(self, pool: object) -> None:
+        """As register_mem_pool()."""
 
     def getBackendName(self) -> str:
         return "dc"

@@ -22,6 +22,11 @@ def _is_message(operation: Operation) -> bool:
     return operation.kind in _POINT_TO_POINT
 
 
+def are_plain(messages: Sequence[Operation]) -> bool:
+    """Whether NCCL has such messages too. A kernel in a stream can carry those, but no post."""
+    return all(each.tag == 0 and each.peer != dcclient.ANY_SOURCE for each in messages)
+
+
 def _route(operation: Operation) -> Hashable:
     """A graph's messages may end in any order, so each peer, direction and tag has a stream."""
     return (operation.kind, operation.peer, operation.tag) if _is_message(operation) else None
@@ -60,6 +65,8 @@ class HostCommunicator:
             self._last_collective = self._stream()._submit(collectives)
             parts += (self._last_collective,)
         return HostWork(parts, outputs, self._explain, _named_source(operations))
+
+    start_batch = start
 
     def call(self, function: Callable[[Handle], int], keep: object) -> None:
         self._finish(self._stream_for_blocking()._run(function, [self.group], keep))
@@ -111,13 +118,27 @@ class CudaCommunicator:
         self._last_collective: dcclient.Work | None = None
 
     def run(self, operations: Sequence[Operation]) -> None:
-        self._enqueue(operations, self._current_stream_in_turn())
+        if _is_message(operations[0]):  # it has no place among the collectives
+            self._enqueue(operations, torch.cuda.current_stream(self._device))
+        else:
+            self._enqueue(operations, self._current_stream_in_turn())
 
     def start(self, operations: Sequence[Operation], outputs: list[torch.Tensor]) -> dist.Work:
         capturing = torch.cuda.is_current_stream_capturing()
         if not capturing and all(map(_is_message, operations)):
             post = self._adopt(torch.cuda.current_stream(self._device))._post(operations)
             return PostedCudaWork(post, outputs, self._explain, _named_source(operations), self)
+        return self._start_beside(operations, outputs)
+
+    def start_batch(
+        self, operations: Sequence[Operation], outputs: list[torch.Tensor]
+    ) -> dist.Work:
+        start = self._start_beside if are_plain(operations) else self.start
+        return start(operations, outputs)
+
+    def _start_beside(
+        self, operations: Sequence[Operation], outputs: list[torch.Tensor]
+    ) -> dist.Work:
         # A batch stays whole: many streams that wait at once stall the device's others.
         route = _route(operations[0]) if len(operations) == 1 else None
         if route not in self._side_streams:

@@ -5,9 +5,14 @@ import threading
 
 import torch
 
-from dcclient import Context
+from dcclient import Context, DaemonError
+from dcclient._library import check, lib
+from dcclient._memory import Connection
 
 _contexts: dict[int | None, Context] = {}
+# The contexts that memory pools draw on. PyTorch may hold their memory until the process ends, so
+# their connections are never let go.
+_pooled: dict[Context, Connection | None] = {}
 _lock = threading.Lock()
 
 
@@ -22,16 +27,41 @@ def ordinal(device: torch.device) -> int | None:
 
 def context(device: int | None) -> Context:
     with _lock:
-        if device not in _contexts:
-            _contexts[device] = Context(device)
-        return _contexts[device]
+        return _find_or_open(device)
+
+
+def attach_allocator(device: int) -> None:
+    """From now on, the device's context is also the one that its memory pools draw on."""
+    with _lock:
+        _attach(_find_or_open(device))
 
 
 def release_idle() -> None:
     """Closes the contexts that have no group left, so that a restarted daemon is found again."""
     with _lock:
-        for device in [device for device, each in _contexts.items() if not each._groups]:
-            _contexts.pop(device).close()
+        for device, each in list(_contexts.items()):
+            if not each._groups and each not in _pooled:
+                _contexts.pop(device).close()
+
+
+def _find_or_open(device: int | None) -> Context:
+    found = _contexts.get(device)
+    if found is None:
+        _contexts[device] = Context(device)
+    elif found in _pooled and not found._groups:
+        # It has stayed open for the pools' sake, which is of no use once its daemon has gone.
+        try:
+            _attach(found)
+        except DaemonError:
+            _contexts[device] = _attach(Context(device))
+            found.close()
+    return _contexts[device]
+
+
+def _attach(context: Context) -> Context:
+    check(lib.dc_allocator_attach(context._handle))
+    _pooled[context] = context._connection
+    return context
 
 
 os.register_at_fork(after_in_child=_contexts.clear)
