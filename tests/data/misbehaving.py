@@ -39,3 +39,13 @@ def test_opt_in():
     assert (os.environ.get("DCD_TEST_GPU_FAULTS") == "1") == ("faults" in wanted)
     assert ("DCD_TEST_NO_FAULTS" in os.environ) == ("faults" not in wanted)
     assert (os.environ.get("DCD_TEST_MANAGED") == "1") == ("managed" in wanted)
+
+
+@pytest.mark.rank_kernels
+def test_kernels_pass():
+    assert os.environ["DCD_TEST_MPS"] in "01"
+
+
+@pytest.mark.rank_kernels
+def test_kernels_fail():
+    pytest.fail("on purpose")

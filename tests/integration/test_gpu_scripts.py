@@ -63,7 +63,7 @@ def bundle():
 
 
 class Run:
-    def __init__(self, sandbox, bundle, *options, status, env=None):
+    def __init__(self, sandbox, bundle, *options, status, env=None, part="tests"):
         self.folder, dcctl = sandbox.path / "results", Dcctl(sandbox)
         # The bundle's Python must not need this machine's packages.
         tools = sandbox.path / "bin"
@@ -71,7 +71,7 @@ class Run:
         (tools / "python3").write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
         (tools / "python3").chmod(0o755)
         env = {"PATH": f"{tools}:{os.environ['PATH']}", **(env or {})}
-        arguments = ["tests", "--output", self.folder, *options]
+        arguments = [part, "--output", self.folder, *options]
         self.process = dcctl.start(*arguments, program=bundle / "run", env=env)
         assert self.process.wait(4 * PATIENCE) == status, self.process.describe()
         assert dcctl.leftovers() == []
@@ -127,6 +127,19 @@ def test_essential_tests_come_first_and_what_goes_wrong_costs_one_test(sandbox, 
     assert again.verdicts[7:] == [("fails", "FAILED")]
 
 
+def test_the_ranks_kernels_have_a_part_and_a_verdict_of_their_own(sandbox, bundle):
+    def verdict(only, status):
+        run = Run(sandbox, bundle, f"--only=planted.*({only})", status=status, part="kernels")
+        return run.process.stdout.splitlines()[-2].removeprefix("The ranks' kernels ")
+
+    assert verdict("first|kernels_pass", 0).startswith(
+        "are NOT PROVEN: 2 checks passed, but on the"
+    )
+    assert verdict("kernels_", 1) == "FAILED: 2 of their checks failed or hung, and 2 passed"
+    others = Run(sandbox, bundle, "--only=planted.*(first|kernels_)", status=0).process.stdout
+    assert "kernels" not in others
+
+
 def test_resuming_succeeds_when_nothing_is_left(sandbox, bundle):
     first = Run(sandbox, bundle, "--only=planted.*first$", status=0).verdicts
     again = Run(sandbox, bundle, "--only=planted.*first$", "--resume", status=0)
@@ -169,7 +182,7 @@ def test_faults_and_managed_memory_are_opt_in(sandbox, bundle, wanted):
 @pytest.mark.parametrize(
     ("option", "complaint"),
     [
-        ("pytorch", "this bundle has no part 'pytorch', only: tests, benchmark"),
+        ("pytorch", "this bundle has no part 'pytorch', only: tests, kernels, benchmark"),
         ("--only=(", "--only: missing )"),
         ("--jobs=0", "--jobs: invalid positive value"),
         ("--output=/dev/null/results", "--output: [Errno 20] Not a directory"),

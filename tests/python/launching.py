@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from support.build import ROOT
 from support.cluster import Cluster
+from support.executor import expect_the_ranks_kernels
 from support.process import PATIENCE, eventually
 from support.sandbox import Sandbox
 
@@ -61,8 +62,9 @@ class Checks:
 
     def expect(self, name, patience=PATIENCE):
         """The name "exit" stands for a clean end of every rank."""
+        has_run = self._sandbox is not None
         try:
-            if self._sandbox is None:
+            if not has_run:
                 self._sandbox = Sandbox()
                 cluster = Cluster(self._sandbox, self._nodes).start()
                 self._job = launch(cluster, *self._command, env=self._env)
@@ -71,6 +73,8 @@ class Checks:
                     rank.resume(name)
             if name == "exit":
                 self._await("an exit", lambda rank: rank.status == 0, patience)
+                if has_run and self._env.get("DC_DEVICE_KERNELS") == "auto":
+                    expect_the_ranks_kernels(self._sandbox)
                 self.close()
                 return
             self._await("its start", lambda rank: f"started {name}\n" in rank.stdout, PATIENCE)

@@ -5,22 +5,29 @@ import sys
 
 import pytest
 from launching import QUIET, RANKS, Checks, checks_of, launch, needs_gpu
+from support.executor import RANK_KERNELS, gpus_for
 
 SETTINGS = [
-    pytest.param((1, "cuda"), id="one_node-cuda", marks=[needs_gpu, pytest.mark.essential]),
-    pytest.param((2, "cuda"), id="two_nodes-cuda", marks=needs_gpu),
-    pytest.param((1, "cpu"), id="one_node-cpu"),
-    pytest.param((2, "cpu"), id="two_nodes-cpu"),
+    pytest.param(
+        (1, "cuda", "daemon"), id="one_node-cuda", marks=[needs_gpu, pytest.mark.essential]
+    ),
+    pytest.param((2, "cuda", "daemon"), id="two_nodes-cuda", marks=needs_gpu),
+    pytest.param((1, "cuda", "auto"), id="rank_kernels-cuda", marks=[needs_gpu, *RANK_KERNELS]),
+    pytest.param((1, "cpu", "daemon"), id="one_node-cpu"),
+    pytest.param((2, "cpu", "daemon"), id="two_nodes-cpu"),
 ]
 
 
 @pytest.fixture(scope="module", params=SETTINGS)
 def programs(request):
-    """Gives a program's Checks for one placement and device."""
-    nodes, device = request.param
+    """Gives a program's Checks for one placement, device and DC_DEVICE_KERNELS."""
+    nodes, device, kernels = request.param
     made = {}
 
     def checks(program, ranks, **env):
+        if kernels == "auto":
+            gpus_for(ranks)
+        env["DC_DEVICE_KERNELS"] = kernels
         return made.setdefault((program, *env), Checks(program, nodes, ranks, device, env=env))
 
     yield checks

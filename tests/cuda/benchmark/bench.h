@@ -7,6 +7,7 @@
 struct bench {
     dc_group *host; /* for agreeing on times, apart from what is measured */
     size_t rank, ranks;
+    bool shares_gpu; /* with the other ranks */
     float *in, *out;
     bool timed; /* false on the driver's double, where everything runs once or twice */
 };
@@ -24,8 +25,10 @@ extern const struct library nccl;
 /* The most that any rank gives. */
 double highest(const struct bench *of, double value);
 
-/* The share of its speed that a matrix product of rank 0 keeps while all ranks sum `count`. */
-double product_speed_kept(const struct bench *bench, const struct library *library, size_t count);
+/* The share of its speed that a matrix product of rank 0 keeps while all ranks sum `count`, once
+ * in every `period` seconds or as often as they can. */
+double product_speed_kept(const struct bench *bench, const struct library *library, size_t count,
+                          double period);
 
 /* Keeps the default stream busy for so long. */
 void enqueue_busy(size_t milliseconds);

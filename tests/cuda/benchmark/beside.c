@@ -36,7 +36,13 @@ static double finish(struct products *products) {
     return products->ended - products->began;
 }
 
-double product_speed_kept(const struct bench *bench, const struct library *library, size_t count) {
+static void sleep_until(double seconds) {
+    struct timespec until = {(time_t)seconds, (long)((seconds - (double)(time_t)seconds) * 1e9)};
+    clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
+}
+
+double product_speed_kept(const struct bench *bench, const struct library *library, size_t count,
+                          double period) {
     struct products products = {.side = bench->timed ? SIDE : UNTIMED_SIDE};
     CUmodule module = NULL;
     CU(cuModuleLoadData(&module, test_kernels_image));
@@ -46,7 +52,7 @@ double product_speed_kept(const struct bench *bench, const struct library *libra
         CU(cuMemAlloc(&products.matrices[i], sizeof(float[SIDE][SIDE])));
         CU(cuMemsetD8Async(products.matrices[i], 0, sizeof(float[SIDE][SIDE]), products.stream));
     }
-    /* A second rank's products would take turns with these, since the ranks share the device. */
+    /* A second rank's products would take turns with these, if the ranks share the device. */
     int launches = bench->rank ? 0 : LAUNCHES;
     library->all_reduce(bench->in, bench->out, count);
     CU(cuStreamSynchronize(NULL));
@@ -55,9 +61,11 @@ double product_speed_kept(const struct bench *bench, const struct library *libra
         start(&products, launches);
         alone = finish(&products);
     }
-    OK(dc_barrier(bench->host, NULL));
+    double next =
+        highest(bench, seconds_now()); /* the ranks are on one host, and so on one clock */
     start(&products, launches);
     do {
+        sleep_until(next += period);
         library->all_reduce(bench->in, bench->out, count);
         CU(cuStreamSynchronize(NULL));
     } while (highest(bench, products.ended == 0) > 0);

@@ -36,8 +36,10 @@ static void open_nccl(const struct bench *bench) {
     /* NCCL refuses ranks that share a GPU unless it takes them for different hosts. */
     char host[32];
     snprintf(host, sizeof host, "rank%zu", bench->rank);
-    setenv("NCCL_HOSTID", host, 1);
-    setenv("NCCL_NET", "Socket", 1);
+    if (bench->shares_gpu) {
+        setenv("NCCL_HOSTID", host, 1);
+        setenv("NCCL_NET", "Socket", 1);
+    }
     setenv("NCCL_SOCKET_IFNAME", "lo", 1);
     const char *path = getenv("BENCH_NCCL");
     void *library = dlopen(path ? path : "libnccl.so.2", RTLD_NOW);

@@ -1,8 +1,12 @@
 /* Usage: dcctl run -n N --nodes K -- rank dc|nccl CASE:SIZE...
  *
- * The ranks share device 0. Rank 0 prints "result CASE:SIZE VALUE" for each case whose outputs
- * were right. A size is bytes, but for a gate the kernel's milliseconds. On the driver's double
- * only a gate has a value, and the others nan. See measure.py, which starts this. */
+ * Rank 0 prints "result CASE:SIZE VALUE" for each case whose outputs were right. A size is bytes,
+ * but for a gate the kernel's milliseconds. On the driver's double only a gate has a value, and the
+ * others nan. See measure.py, which starts this.
+ *
+ *     TEST_DEVICES   each rank's device; without it they share device 0
+ *     BENCH_MEMORY   the buffers' kind of memory; default cuMemAlloc
+ *     BENCH_DCCTL    if set, the output of its `groups --json` comes ahead of each result */
 #include "tests/cuda/benchmark/bench.h"
 
 #include <math.h>
@@ -10,8 +14,9 @@
 #define ROW 64 /* elements; a strided input has one such row in every two */
 #define SECONDS_PER_CASE 0.3
 #define COMPUTE_MILLISECONDS 10
+#define PACE_SECONDS 0.002
 
-/* Values are seconds, but for the last two: a share, and bytes. */
+/* Values are seconds, but for the last three: two shares, and bytes. */
 enum shape {
     COPY,
     ALL_REDUCE,
@@ -22,13 +27,14 @@ enum shape {
     ALL_TO_ALL,
     STRIDED,
     BESIDE_PRODUCT,
+    PACED_PRODUCT,
     MEMORY,
     SHAPES
 };
 
-static const char *const names[] = {"copy",           "all-reduce", "after-kernel", "compute",
-                                    "after-compute",  "gate",       "all-to-all",   "strided",
-                                    "beside-product", "memory"};
+static const char *const names[] = {"copy",           "all-reduce",    "after-kernel", "compute",
+                                    "after-compute",  "gate",          "all-to-all",   "strided",
+                                    "beside-product", "paced-product", "memory"};
 
 static struct bench bench;
 static const struct library *library;
@@ -42,7 +48,7 @@ static dc_group *world;
 
 static void open_dc(const struct bench *unused) {
     (void)unused;
-    OK(dc_open(0, NULL, &context));
+    OK(dc_open(device_of_rank(), NULL, &context));
     OK(dc_group_join(context, NULL, &world));
 }
 
@@ -75,7 +81,7 @@ static void enqueue(enum shape shape, size_t count) {
                          NULL));
     if (shape == AFTER_KERNEL)
         CU(cuLaunchKernel(idle, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL));
-    /* A second rank's kernel would take turns with this one, since the ranks share the device. */
+    /* A second rank's kernel would take turns with this one, if the ranks share the device. */
     if ((shape == COMPUTE || shape == AFTER_COMPUTE) && bench.rank == 0)
         enqueue_busy(COMPUTE_MILLISECONDS);
     if (shape == ALL_REDUCE || shape == AFTER_KERNEL || shape == AFTER_COMPUTE)
@@ -162,12 +168,26 @@ static double value_of(enum shape shape, size_t count) {
     case GATE:
         return gate_delay(world, count);
     case BESIDE_PRODUCT:
-        return product_speed_kept(&bench, library, count);
+        return product_speed_kept(&bench, library, count, 0);
+    case PACED_PRODUCT:
+        return product_speed_kept(&bench, library, count, PACE_SECONDS);
     case MEMORY:
         return memory_taken(count);
     default:
         return time_of(shape, count);
     }
+}
+
+/* On one line, and while the groups still exist. */
+static void show_groups(void) {
+    // NOLINTNEXTLINE(cert-env33-c): the command is the benchmark's own
+    FILE *json = popen("\"$BENCH_DCCTL\" groups --json", "r");
+    CHECK(json);
+    printf("groups ");
+    for (int c; (c = getc(json)) != EOF;)
+        putchar(c == '\n' ? ' ' : c);
+    putchar('\n');
+    CHECK_EQUAL(pclose(json), 0);
 }
 
 static void run_case(const char *text) {
@@ -177,6 +197,8 @@ static void run_case(const char *text) {
     double value = value_of(shape, count);
     if (shape != COPY && shape != COMPUTE && shape != GATE)
         verify(shape, count);
+    if (bench.rank == 0 && getenv("BENCH_DCCTL"))
+        show_groups();
     OK(dc_barrier(bench.host, NULL));
     if (bench.rank == 0)
         printf("result %s %.9g\n", text, bench.timed || shape == GATE ? value : NAN);
@@ -187,8 +209,11 @@ static void make_buffers(size_t count) {
     float *host = zeroed(2 * count * sizeof *host);
     for (size_t i = 0; i < 2 * count; i++)
         host[i] = input_of(bench.rank, i);
-    bench.in = device_memory.allocate(NULL, 2 * count * sizeof *host);
-    bench.out = device_memory.allocate(NULL, count * sizeof *host);
+    const char *name = getenv("BENCH_MEMORY");
+    const struct memory_kind *kind = name ? memory_named(name) : &device_memory;
+    CHECK(library == &dc || kind != &arena_memory);
+    bench.in = kind->allocate(context, 2 * count * sizeof *host);
+    bench.out = kind->allocate(context, count * sizeof *host);
     copy_now(bench.in, host, 2 * count * sizeof *host);
     free(host);
 }
@@ -197,7 +222,7 @@ static void make_buffers(size_t count) {
 static void check_mps(void) {
     const char *wanted = getenv("DCD_TEST_MPS");
     int mps = 0;
-    CU(cuDeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, 0));
+    CU(cuDeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, device_of_rank()));
     if (wanted && mps != (strcmp(wanted, "1") == 0))
         FAIL("MPS is %s, but DCD_TEST_MPS is %s", mps ? "on" : "off", wanted);
 }
@@ -208,15 +233,16 @@ int main(int argc, char **argv) {
     char device[128];
     CUmodule module = NULL;
     dc_context *host = NULL;
-    use_device(0);
+    use_device(device_of_rank());
     check_mps();
-    CU(cuDeviceGetName(device, sizeof device, 0));
+    CU(cuDeviceGetName(device, sizeof device, device_of_rank()));
     CU(cuModuleLoadData(&module, test_kernels_image));
     CU(cuModuleGetFunction(&idle, module, "idle"));
     OK(dc_open(DC_HOST, NULL, &host));
     OK(dc_group_join(host, NULL, &bench.host));
     bench.rank = (size_t)dc_group_rank(bench.host);
     bench.ranks = (size_t)dc_group_size(bench.host);
+    bench.shares_gpu = !getenv("TEST_DEVICES");
     bench.timed = !on_double();
     if (bench.rank == 0)
         printf("device %s\n", device);
@@ -226,8 +252,8 @@ int main(int argc, char **argv) {
         size_t count = parse(argv[i], &(enum shape){COPY});
         largest = count > largest ? count : largest;
     }
-    make_buffers(largest);
     library->open(&bench);
+    make_buffers(largest);
     free_at_first = free_memory();
     for (int i = 2; i < argc; i++)
         run_case(argv[i]);

@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+from . import mps
 from .checks import ROOT, Runner
 from .parts import PARTS
 from .results import Results
@@ -51,6 +52,15 @@ def parse() -> argparse.Namespace:
     return arguments
 
 
+def reservation_of(arguments: argparse.Namespace) -> str | None:
+    """Why this run cannot prove the ranks' kernels, even if all its checks pass."""
+    if not mps.IS_REAL:
+        return "on the driver's double"
+    if arguments.only.pattern:
+        return "--only chose them"
+    return None if "kernels" in arguments.parts else "the part 'kernels' did not run"
+
+
 def main() -> None:
     arguments = parse()
     if arguments.faults:
@@ -68,6 +78,7 @@ def main() -> None:
         PARTS[part](
             Runner(results, deadline, arguments.patience, arguments.jobs, arguments.only, passed)
         )
+    results.judge_the_kernels(reservation_of(arguments))
     sys.exit(not results.conclude())
 
 

@@ -47,14 +47,14 @@ class Runner:
     only: re.Pattern[str]
     passed_before: set[str]
 
-    def wants(self, name: str) -> bool:
+    def wants(self, name: str, of_the_kernels: bool = False) -> bool:
         if not self.only.search(name):
             return False
-        self.results.select(name, name in self.passed_before)
+        self.results.select(name, name in self.passed_before, of_the_kernels)
         return name not in self.passed_before
 
-    def skip(self, name: str, reason: str) -> None:
-        if self.wants(name):
+    def skip(self, name: str, reason: str, of_the_kernels: bool = False) -> None:
+        if self.wants(name, of_the_kernels):
             self.results.record(name, SKIPPED, reason)
 
     def collect(self, arguments: Sequence[str | Path], batch: Callable[[str], str]) -> list[Check]:
@@ -66,8 +66,8 @@ class Runner:
             for test in self._list(arguments, under_mps):
                 name = name_of(test["test"], under_mps)
                 if test["skip"]:
-                    self.skip(name, test["skip"])
-                elif self.wants(name):
+                    self.skip(name, test["skip"], test["rank_kernels"])
+                elif self.wants(name, test["rank_kernels"]):
                     key = batch(test["test"]), under_mps
                     check = checks.setdefault(key, Check([], mps=under_mps))
                     check.names.append(test["test"])

@@ -23,13 +23,21 @@ def tests(runner: Runner) -> None:
         programs.append(Check(["compute-sanitizer"], command))
     else:
         runner.skip("compute-sanitizer", "it takes a GPU and compute-sanitizer")
+    runner.run_all([*programs, *_integration_tests(runner, "not rank_kernels")])
+
+
+def kernels(runner: Runner) -> None:
+    runner.run_all(_integration_tests(runner, "rank_kernels"))
+
+
+def _integration_tests(runner: Runner, marks: str) -> list[Check]:
     files = sorted(ROOT.glob("tests/integration/test_cuda*.py"))
-    runner.run_all([*programs, *runner.collect(files, batch=lambda test: test)])
+    return runner.collect([*files, "-m", marks], batch=lambda test: test)
 
 
 def _launch_of(test: str) -> str:
     """A function's cases on one placement share their ranks, since PyTorch starts slowly."""
-    return f"{test.partition('[')[0]} {'two_nodes' in test}"
+    return f"{test.partition('[')[0]} {'two_nodes' in test} {'rank_kernels' in test}"
 
 
 def pytorch(runner: Runner) -> None:
@@ -49,4 +57,4 @@ def benchmark(runner: Runner) -> None:
     Benchmark(runner).run()
 
 
-PARTS = {part.__name__: part for part in (tests, pytorch, benchmark)}
+PARTS = {part.__name__: part for part in (tests, kernels, pytorch, benchmark)}

@@ -11,6 +11,8 @@ import pytest
 from .checks import PREFIX
 from .results import FAILED, PASSED, SKIPPED
 
+MARKS = "essential", "rank_kernels"
+
 
 def skip_reason(item):
     """Why the test will be skipped, if that is known already. It then needs no process."""
@@ -31,8 +33,8 @@ class Reporter:
     def pytest_collection_modifyitems(self, items):
         if self._config.option.collectonly:
             for item in items:
-                essential = item.get_closest_marker("essential") is not None
-                self._tell(test=item.nodeid, essential=essential, skip=skip_reason(item))
+                marks = {name: item.get_closest_marker(name) is not None for name in MARKS}
+                self._tell(test=item.nodeid, skip=skip_reason(item), **marks)
         else:
             wanted = json.loads(os.environ["DCD_CHECK_TESTS"])
             items[:] = [item for item in items if item.nodeid in wanted]

@@ -21,6 +21,7 @@ class Results:
         self.folder = folder
         self._verdicts: dict[str, str] = {}
         self._any_selected = False
+        self._of_the_kernels: set[str] = set()
         self._lock = threading.Lock()
         (folder / "logs").mkdir(parents=True, exist_ok=True)
 
@@ -32,10 +33,12 @@ class Results:
         latest = {record["check"]: record["verdict"] for record in records}
         return {check for check, verdict in latest.items() if verdict == PASSED}
 
-    def select(self, check: str, passed_before: bool) -> None:
+    def select(self, check: str, passed_before: bool, of_the_kernels: bool) -> None:
         """The check belongs to this run, so an earlier pass counts in its totals."""
         with self._lock:
             self._any_selected = True
+            if of_the_kernels:
+                self._of_the_kernels.add(check)
             if passed_before:
                 self._verdicts[check] = PASSED
 
@@ -58,6 +61,23 @@ class Results:
             self._verdicts[check] = verdict
             self._append("results.jsonl", json.dumps(record))
         self.say(f"{verdict:8}{check}{': ' if detail else ''}{detail}")
+
+    def judge_the_kernels(self, reservation: str | None) -> None:
+        """Says whether the ranks' kernels passed. `reservation` is why a pass proves little."""
+        if not self._of_the_kernels:
+            return
+        totals = collections.Counter(self._verdicts.get(each) for each in self._of_the_kernels)
+        if wrong := totals[FAILED] + totals[HUNG]:
+            verdict = f"FAILED: {wrong} of their checks failed or hung, and {totals[PASSED]} passed"
+        elif totals[NOT_RUN]:
+            verdict = f"are NOT PROVEN: {totals[NOT_RUN]} checks got no time; go on with --resume"
+        elif not totals[PASSED]:
+            verdict = "are NOT PROVEN: they need MPS, or GPUs with peer access"
+        elif reservation:
+            verdict = f"are NOT PROVEN: {totals[PASSED]} checks passed, but {reservation}"
+        else:
+            verdict = f"PASSED on this hardware, in {totals[PASSED]} checks"
+        self.say(f"The ranks' kernels {verdict}")
 
     def conclude(self) -> bool:
         """Prints the totals. True if something passed, and all else was skipped."""

@@ -1,0 +1,43 @@
+"""Runs a GPU test with the daemon's kernels, and again with the ranks' own."""
+
+import functools
+import subprocess
+
+import pytest
+
+from support.cuda import IS_REAL, UNDER_MPS, cuda_program
+from support.sandbox import Sandbox
+
+MOST_GPUS = 8
+ISLAND = {"CUDA_DOUBLE_DEVICES": MOST_GPUS, "CUDA_DOUBLE_ISLAND": MOST_GPUS}
+
+
+@functools.cache
+def peer_gpus() -> int:
+    """How many GPUs, counted from the first, have peer access to each other."""
+    return int(subprocess.check_output([cuda_program("peers")])) if IS_REAL else MOST_GPUS
+
+
+def gpus_for(ranks: int) -> str:
+    """As TEST_DEVICES: where that many ranks can run their own kernels."""
+    if UNDER_MPS:
+        return "0" * ranks
+    if peer_gpus() < ranks:
+        pytest.skip(f"it takes MPS, or {ranks} GPUs with peer access")
+    return "".join(map(str, range(ranks)))
+
+
+# scripts/gpu-check starts no process for a test whose skip is known this early.
+RANK_KERNELS = [
+    pytest.mark.rank_kernels,
+    pytest.mark.skipif(
+        IS_REAL and not UNDER_MPS and peer_gpus() < 2,
+        reason="it takes MPS, or GPUs with peer access",
+    ),
+]
+
+
+def expect_the_ranks_kernels(sandbox: Sandbox) -> None:
+    """Every GPU group so far has used them, so that no test passes by falling back."""
+    logs = "".join(p.stderr for p in sandbox.processes if "-node" in p.name)
+    assert "uses its ranks' kernels" in logs and "uses the daemon's kernels" not in logs, logs
