@@ -16,6 +16,11 @@ test('kernel',
     dependencies: [proto, cmocka, cuda_test_dep]),
   suite: 'unit', timeout: 120)
 
+test('litmus',
+  executable('litmus_test', 'double/kernel/litmus_test.c', cuda_images['litmus_test'],
+    dependencies: [proto, cmocka, cuda_test_dep]),
+  suite: 'unit', timeout: 120)
+
 cuda_rank_dep = declare_dependency(
   link_with: static_library('cuda_memory', 'memory.c', cuda_images['test_kernels'],
     dependencies: [rank_dep, cuda_headers]),

@@ -11,9 +11,10 @@
  *                            libdcclient, which makes one in dc_open, are not counted
  *     CUDA_VISIBLE_DEVICES   ordinals only
  *
- * calls.c and stream/queue.c have the variables that make calls block and streams stall, and
- * kernel/multiprocessors.c has the one that limits how many blocks run at once.
- * Tests can count contexts and device memory in /proc/PID/maps, by the names below. */
+ * calls.c and stream/queue.c have the variables that make calls block and streams stall. In
+ * kernel/, multiprocessors.c limits how many blocks run at once, ordering.c makes memory weak, and
+ * access.c leaves out fences. Tests can count contexts and device memory in /proc/PID/maps, by the
+ * names below. */
 #ifndef CUDA_DOUBLE_H
 #define CUDA_DOUBLE_H
 
@@ -63,10 +64,11 @@ static inline void double_unlock(pthread_mutex_t **lock) {
     pthread_mutex_unlock(*lock);
 }
 
-/* Holds the lock until the end of the enclosing block. */
-#define LOCKED()                      \
-    pthread_mutex_lock(&double_lock); \
-    __attribute__((cleanup(double_unlock), unused)) pthread_mutex_t *locked_ = &double_lock
+/* These hold a lock until the end of the enclosing block. */
+#define HOLDING(lock)         \
+    pthread_mutex_lock(lock); \
+    __attribute__((cleanup(double_unlock), unused)) pthread_mutex_t *locked_ = (lock)
+#define LOCKED() HOLDING(&double_lock)
 
 uint64_t double_setting(const char *name, uint64_t otherwise);
 void *double_alloc(size_t size); /* zeroed; aborts when there is none */

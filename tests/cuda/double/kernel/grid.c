@@ -1,6 +1,7 @@
 /* Runs the blocks of a launch side by side. */
 #include "tests/cuda/double/kernel/grid.h"
 
+#include "tests/cuda/double/kernel/ordering.h"
 #include "tests/cuda/double/memory/memory.h"
 
 #include <stdarg.h>
@@ -43,18 +44,37 @@ static bool has_failed(const struct worker *worker) {
     return *worker->fault || worker->context->fault;
 }
 
-/* The memory lock is held for no longer, so that the program can allocate while a kernel spins. */
-static void step(struct worker *worker, struct block *block) {
-    MEMORY_LOCKED(rd);
+static void run_threads(struct worker *worker, struct block *block) {
     memset(worker->regions, 0, sizeof worker->regions);
-    if (setjmp(worker->on_fault) == 0)
-        double_block_step(block);
+    if (block->alive && !has_failed(worker))
+        if (setjmp(worker->on_fault) == 0)
+            double_block_step(block);
+}
+
+/* Each returns whether the block is over. The memory lock is held for no longer, so that the
+ * program can allocate while a kernel spins. */
+static bool step(struct worker *worker, struct block *block) {
+    MEMORY_LOCKED(rd);
+    run_threads(worker, block);
+    return !block->alive || has_failed(worker);
+}
+
+static bool step_weakly(struct worker *worker, struct block *block) {
+    HOLDING(&worker->device->lock);
+    MEMORY_LOCKED(rd);
+    ordering_begin_step(block);
+    run_threads(worker, block);
+    bool is_sending = !ordering_end_step(block);
+    worker->is_sending |= is_sending;
+    worker->polled |= is_sending;
+    if ((block->alive || is_sending) && !has_failed(worker))
+        return false;
+    ordering_end_block(block);
+    return true;
 }
 
 static void take_turn(struct worker *worker, struct block *block) {
-    if (!has_failed(worker))
-        step(worker, block);
-    if (block->alive && !has_failed(worker))
+    if (!(worker->device ? step_weakly(worker, block) : step(worker, block)))
         return;
     dcp_list_remove(&block->link);
     double_vacate(worker->context, worker->launch, block->multiprocessor);
@@ -85,12 +105,12 @@ static void rest(struct worker *worker) {
     bool has_blocks = !dcp_list_empty(&worker->blocks);
     if (has_blocks && (!worker->polled || awake < (worker->progressed ? BUSY_SLICE : IDLE_SLICE)))
         return;
-    if (worker->progressed)
+    if (worker->progressed || worker->is_sending)
         worker->idle_since = now;
     uint64_t longest = dcp_min(dcp_max(LONG_NAP, 16 * awake), 10 * LONG_NAP);
     uint64_t nap = dcp_min(SHORT_NAP + (now - worker->idle_since) / 4, longest);
     usleep((useconds_t)(nap / DCP_MICROSECOND));
-    worker->polled = worker->progressed = false;
+    worker->polled = worker->progressed = worker->is_sending = false;
     worker->awake_since = dcp_now();
 }
 
@@ -112,18 +132,23 @@ static void *work(void *argument) {
 CUresult double_grid_run(CUcontext context, void *argument) {
     const struct launch *launch = argument;
     uint64_t blocks = (uint64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
-    unsigned count = (unsigned)dcp_min(blocks, WORKERS);
+    unsigned count = blocks > 1 ? WORKERS : 1;
     _Atomic CUresult fault = CUDA_SUCCESS;
+    struct weak_device *device = ordering_begin_launch(context);
     struct worker workers[WORKERS];
     pthread_t threads[WORKERS];
-    for (unsigned i = 0; i < WORKERS; i++) {
+    for (unsigned i = 0; i < count; i++) {
         workers[i] = (struct worker){.context = context,
                                      .launch = launch,
                                      .fault = &fault,
                                      .unstarted = (blocks + WORKERS - 1 - i) / WORKERS,
                                      .index = i,
+                                     .skipped_fence = getenv("CUDA_DOUBLE_SKIP_FENCE"),
+                                     .narrowed_fence = getenv("CUDA_DOUBLE_NARROW_FENCE"),
+                                     .device = device,
                                      .random = dcp_hash(double_setting("CUDA_DOUBLE_SEED", 1), i)};
         dcp_list_init(&workers[i].blocks);
+        dcp_list_init(&workers[i].ended);
     }
     for (unsigned i = 1; i < count; i++)
         if (pthread_create(&threads[i], NULL, work, &workers[i]) != 0)
@@ -131,5 +156,7 @@ CUresult double_grid_run(CUcontext context, void *argument) {
     work(&workers[0]);
     for (unsigned i = 1; i < count; i++)
         pthread_join(threads[i], NULL);
+    for (unsigned i = 0; device && i < count; i++)
+        ordering_end_launch(&workers[i]);
     return fault;
 }

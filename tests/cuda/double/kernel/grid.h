@@ -11,8 +11,10 @@
 
 #define MAX_BLOCK_THREADS 1024
 #define MAX_WARPS (MAX_BLOCK_THREADS / PTX_WARP)
+#define MAX_ACCESS_BYTES 32
 #define BARRIERS 16
 #define CACHED_REGIONS 8
+#define WATCHED_WORDS 251
 #define POISON 0xcd /* fills what a kernel may not count on */
 
 /* What a stream or a graph keeps of a call of cuLaunchKernel. */
@@ -34,14 +36,26 @@ struct worker {
     unsigned index;
     uint64_t random;
     bool polled;     /* a thread has paused since the worker last slept */
-    bool progressed; /* since then, a block has begun or ended, or written to global memory */
+    bool progressed; /* since then, a block has begun or ended, or global memory has changed */
+    bool is_sending; /* since then, a store has been on its way */
     uint64_t awake_since, idle_since;
+    struct watched {
+        const void *memory;
+        uint64_t value;
+    } watched[WATCHED_WORDS]; /* what strong loads have last seen */
+
+    const char *skipped_fence, *narrowed_fence; /* names, or NULL */
+    struct weak_device *device;                 /* NULL unless memory is weak */
+    struct dcp_list ended;                      /* the levels of blocks */
+    unsigned ended_count;
+    _Alignas(16) char loaded[MAX_ACCESS_BYTES];
 
     /* These hold only as long as the worker has the memory lock. */
     struct span {
         CUdeviceptr address;
         size_t size;
         char *bytes;
+        unsigned long long id;
     } regions[CACHED_REGIONS];
     unsigned misses;
 };
@@ -54,6 +68,8 @@ struct block {
     uint32_t position[3];
     uint32_t alive; /* threads */
     char *shared, *stacks;
+    struct level *level;     /* if memory is weak */
+    struct dcp_list flights; /* its strong stores that have yet to arrive */
     struct warp {
         uint32_t alive, ready, meeting; /* a bit for each lane */
     } warps[MAX_WARPS];

@@ -2,12 +2,13 @@ double_sources += files('grid.c', 'launch.c', 'module.c', 'multiprocessors.c')
 
 # Every access and barrier of a kernel comes here, so under sanitizers tests would take minutes.
 double_dependencies += declare_dependency(link_whole: static_library('threads',
-  'access.c', 'block.c',
+  'access.c', 'block.c', 'level.c', 'ordering.c',
   include_directories: proto_include, dependencies: cuda_headers, gnu_symbol_visibility: 'hidden',
   pic: true, c_args: ['-O2', '-fno-sanitize=all', '-fno-strict-aliasing']))
 
 # The tests' own modules, made as the daemon's are.
-foreach name, source : {'test_kernels': '../../kernels.cu', 'kernel_test': 'kernel_test.cu'}
+foreach name, source : {'test_kernels': '../../kernels.cu', 'kernel_test': 'kernel_test.cu',
+                        'litmus_test': 'litmus_test.cu'}
   ptx = custom_target(name + '.ptx', input: source, output: name + '.ptx',
     depfile: name + '.ptx.d', command: cuda_to_ptx)
   fatbin = custom_target(name + '.fatbin', input: ptx, output: name + '.fatbin',

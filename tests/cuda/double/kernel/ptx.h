@@ -102,13 +102,34 @@ static inline uint64_t ptx_window(enum ptx_space space) {
 /* The shared address of the bytes that the launch asked for. */
 uint32_t ptx_dynamic_shared(const struct ptx_thread *thread);
 
-/* Where the host has these bytes. A bad or misaligned address ends the launch. */
+/* With whom an access is atomic, or for whom a fence orders. */
+enum ptx_scope {
+    PTX_WEAK,
+    PTX_CTA,
+    PTX_GPU,
+    PTX_SYS
+};
+
+/* Where a weak access finds or puts its bytes, until the next call. Here and below, a bad or
+ * misaligned address ends the launch. */
 void *ptx_reach(struct ptx_thread *thread, enum ptx_space space, uint64_t address, size_t size,
                 enum ptx_access access);
 
-/* No piece of up to 8 bytes is torn. A vector of 16 may be, as on hardware. */
-void ptx_load_acquire(void *to, const void *memory, size_t size);
-void ptx_store_release(void *memory, const void *from, size_t size);
+/* Strong accesses. No piece of up to 8 bytes is torn. A vector of 16 may be, as on hardware. */
+void ptx_load(struct ptx_thread *thread, enum ptx_space space, uint64_t address, size_t size,
+              enum ptx_scope scope, void *to);
+void ptx_store(struct ptx_thread *thread, enum ptx_space space, uint64_t address, size_t size,
+               enum ptx_scope scope, const void *from);
+
+/* Where to apply PTX_UPDATE. */
+void *ptx_reach_atomically(struct ptx_thread *thread, enum ptx_space space, uint64_t address,
+                           size_t size);
+
+void ptx_release(struct ptx_thread *thread, enum ptx_scope scope);
+void ptx_acquire(struct ptx_thread *thread, enum ptx_scope scope);
+
+/* Both of those. Its name is the comment that follows it in the PTX, which may be empty. */
+void ptx_fence(struct ptx_thread *thread, enum ptx_scope scope, bool is_sc, const char *name);
 
 /* Atomically replaces *at with `fresh`, which is an expression in `old`. */
 #define PTX_UPDATE(at, old, fresh)                                                    \

@@ -41,6 +41,7 @@ struct region {
 /* Readers use the regions and their bytes; writers add and remove them. */
 extern pthread_rwlock_t double_memory_lock;
 extern struct dcp_list double_regions;
+extern uint64_t double_region_removals;
 
 static inline void double_memory_unlock(pthread_rwlock_t **lock) {
     pthread_rwlock_unlock(*lock);

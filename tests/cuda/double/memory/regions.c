@@ -20,6 +20,7 @@ struct reservation {
 
 pthread_rwlock_t double_memory_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 struct dcp_list double_regions = {&double_regions, &double_regions};
+uint64_t double_region_removals;
 
 static struct dcp_list reservations = {&reservations, &reservations}; /* ascending */
 static CUdeviceptr space;
@@ -107,6 +108,7 @@ static void unreserve_block(CUdeviceptr block) {
 
 void double_region_remove(struct region *region) {
     dcp_list_remove(&region->link);
+    double_region_removals++;
     if (region->kind != REGION_REGISTERED)
         munmap(region->bytes, region->size);
     if (region->kind == REGION_OPENED)

@@ -40,6 +40,7 @@ class Statement:
     guard: str | None  # a predicate, perhaps after "!"
     opcode: str  # with its modifiers
     operands: list[str]  # without spaces
+    comment: str  # at the end of its last line
 
 
 @dataclass
@@ -66,9 +67,12 @@ _TOKEN = re.compile(r'//[^\n]*|/\*.*?\*/|"[^"]*"|[\w$%.]+(?:::[\w.]+)*|\n|\S', r
 class _Parser:
     def __init__(self, text: str) -> None:
         self.tokens: list[tuple[str, int]] = []
+        self.comments: dict[int, str] = {}
         line = 1
         for token in _TOKEN.findall(text):
-            if not token.startswith(("\n", "//", "/*")):
+            if token.startswith("//"):
+                self.comments[line] = token[2:].strip()
+            elif not token.startswith(("\n", "/*")):
                 self.tokens.append((token, line))
             line += token.count("\n")
         self.tokens.reverse()
@@ -151,7 +155,8 @@ class _Parser:
                 operands.append("")
             else:
                 operands[-1] += token
-        return Statement(line, scope, guard, opcode, operands if operands[0] else [])
+        comment = self.comments.get(self.line, "")
+        return Statement(line, scope, guard, opcode, operands if operands[0] else [], comment)
 
     def block(self, function: Function, outer: Scope) -> None:
         scope = outer.new_child()
