@@ -108,6 +108,7 @@ struct dcd_device_job {
     /* These hold the places that lie on other devices, which this one must have peer access to. */
     const struct dcd_device_memory *const *memories;
     size_t memory_count;
+    bool spares_multiprocessors; /* the copy engines do all that they can, even if that is slower */
 };
 
 void dcd_device_run(struct dcd_devices *devices, int32_t index, const struct dcd_device_job *job);

@@ -5,6 +5,7 @@
 #include "daemon/exec/pools.h"
 #include "daemon/exec/scratch.h"
 #include "daemon/state/arena.h"
+#include "daemon/state/executor.h"
 
 #include <stdlib.h>
 
@@ -30,6 +31,13 @@ void dcd_op_free_pools(struct dcd_op *op) {
     free(op->pools);
     op->pools = NULL;
     op->run.pools = NULL;
+}
+
+/* A group whose ranks run their own kernels gets none of the daemon's where that can be helped. A
+ * redistribution has too many pieces for that. */
+static bool avoids_kernels(const struct dcd_op *op) {
+    return dcd_executor_state(op->channel->group) == DCP_EXECUTOR_RANK &&
+           !dcp_kind(op->run.operation.records[0]->signature.kind)->spec_is_valid;
 }
 
 /* ---- Planning */
@@ -211,7 +219,8 @@ static void start_job(struct device_step *step, int32_t device, const struct dcp
                                  .done = end_job,
                                  .argument = step,
                                  .memories = step->memories,
-                                 .memory_count = step->memory_count};
+                                 .memory_count = step->memory_count,
+                                 .spares_multiprocessors = avoids_kernels(op)};
     if (op->run.plan->scratch && !op->pools) {
         job.scratch = op->run.scratch;
         job.scratch_size = dcd_op_pinned_size(op);

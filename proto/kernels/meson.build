@@ -28,6 +28,7 @@ foreach isa, flags : instruction_sets
 endforeach
 
 proto_kernels = static_library('dcp_kernels',
+  'table.c',
   'walk.c',
   'work.c',
   link_whole: isa_libraries,

@@ -3,12 +3,11 @@
 #define DCP_PACKET_H
 
 #include "proto/kernels/element.h"
+#include "proto/kernels/work.h"
 
 #define DCP_INLINED static __device__ __forceinline__
 #define DCP_OUTLINED static __device__ __noinline__
 #define DCP_MEMORY(type, address) (*(type *)(address))
-
-#define DCP_PACKET_BYTES 16
 
 /* Little-endian. Only ever indexed by constants or by selection, so that it stays in registers. */
 struct __attribute__((aligned(DCP_PACKET_BYTES))) packet {

@@ -19,6 +19,7 @@ struct dcp_reducer {
 };
 
 #define DCP_ON_HOST (-1)
+#define DCP_PACKET_BYTES 16 /* what a thread of a CUDA kernel moves at once */
 
 /* Element i of the work is element `start + i` of the box whose origin is at `address`. */
 struct dcp_place {
@@ -30,6 +31,10 @@ struct dcp_place {
      * NULL if the source holds products already. */
     const uint64_t *factor;
 };
+
+static inline bool dcp_place_is_flat(const struct dcp_place *place) {
+    return !place->box || place->box->ndim == 0;
+}
 
 /* A target may be exactly one of the sources, and overlaps nothing otherwise. */
 struct dcp_work {

@@ -1,10 +1,10 @@
 /* The daemon's device layer, on whichever driver the loader finds. */
 #include "daemon/device/cuda/pool.h"
-#include "daemon/device/cuda/table.h"
 #include "daemon/device/device.h"
 #include "proto/base/types.h"
 #include "proto/base/util.h"
 #include "proto/cuda/driver.h"
+#include "proto/kernels/table.h"
 #include "tests/cuda/unit.h"
 #include "tests/unit/kernels/trial.h"
 
@@ -25,6 +25,7 @@ static struct dcp_error fault;
 static CUuuid uuid;
 static int32_t gpu;
 static char *scratch, *pool;
+static bool spares_multiprocessors;
 
 static void note(void *argument, const struct dcp_error *error) {
     *(struct dcp_error *)argument = error ? *error : (struct dcp_error){0};
@@ -38,9 +39,9 @@ static dc_status await(const struct dcp_error *outcome) {
 
 static void start(const struct dcp_work *works, size_t count, struct dcp_error *outcome) {
     outcome->status = DC_PENDING;
-    dcd_device_run(
-        devices, gpu,
-        &(struct dcd_device_job){works, count, scratch, POOL_BYTES, note, outcome, NULL, 0});
+    dcd_device_run(devices, gpu,
+                   &(struct dcd_device_job){works, count, scratch, POOL_BYTES, note, outcome, NULL,
+                                            0, spares_multiprocessors});
 }
 
 static void run(const struct dcp_work *works, size_t count) {
@@ -180,13 +181,13 @@ static bool try_flat(struct trial trial) {
 TEST(the_flat_kernel_gives_the_reference_bits_around_every_edge) {
     static const uint8_t types[] = {DC_FLOAT32, DC_FLOAT16, DC_BFLOAT16};
     static const uint8_t reductions[] = {0, DC_SUM, DC_AVG, DC_PREMUL_SUM};
-    static const uint64_t edges[] = {1, DCD_BLOCK_THREADS, DCD_TILE_PACKETS, 2 * DCD_TILE_PACKETS};
+    static const uint64_t edges[] = {1, DCP_TILE_THREADS, DCP_TILE_PACKETS, 2 * DCP_TILE_PACKETS};
     for (size_t kind = 0; kind < DCP_LENGTH(types) * DCP_LENGTH(reductions); kind++) {
         uint8_t reduction = reductions[kind % DCP_LENGTH(reductions)];
         for (size_t i = 0; i < 3 * DCP_LENGTH(edges); i++) {
             uint8_t type =
                 reduction ? types[kind / DCP_LENGTH(reductions)] : 1 + trial_random(DCP_LAST_TYPE);
-            uint64_t lanes = DCD_PACKET_BYTES / dcp_type_size(type);
+            uint64_t lanes = DCP_PACKET_BYTES / dcp_type_size(type);
             struct trial trial = {.reducer = {type, type, reduction, .divisor = 0},
                                   .count = edges[i / 3] * lanes + i % 3 - 1,
                                   .sources = reduction ? 1 + (i + kind) % 6 : 1,
@@ -210,6 +211,56 @@ TEST(other_works_go_to_the_general_kernel) {
                                          .sources = 5,
                                          .targets = 3,
                                          .misaligned = true}));
+}
+
+TEST(the_copy_engines_take_what_they_can_if_asked_to) {
+    spares_multiprocessors = true;
+    for (int round = 0; round < 400; round++) {
+        uint8_t type = 1 + trial_random(DCP_LAST_TYPE);
+        try_reducer((struct dcp_reducer){type, type, 0, .divisor = 0});
+    }
+    uint64_t launches = counter("kernel_launches");
+    on_host = 0;
+    trial_run((struct trial){.reducer = {DC_INT16, DC_INT16, 0, .divisor = 0},
+                             .count = 999,
+                             .sources = 1,
+                             .targets = 3,
+                             .misaligned = true,
+                             .run = run_mirrored});
+    spares_multiprocessors = false;
+    assert_int_equal(counter("kernel_launches"), launches);
+}
+
+TEST(rows_between_device_buffers_need_no_kernel_if_asked) {
+    static const struct dcp_box rows = {2, {40, 33}, {70, 1}}, ring = {3, {1, 9, 500}, {500, 0, 1}};
+    static const struct dcp_box *const pairs[][2] = {{&rows, NULL}, {NULL, &rows}, {&ring, &ring}};
+    static uint32_t image[2][4000], got[4000];
+    uint64_t launches = counter("kernel_launches");
+    spares_multiprocessors = true;
+    for (unsigned round = 0; round < 60; round++) {
+        uint64_t count = 1 + trial_random(500), offsets[2];
+        struct dcp_place places[2];
+        for (int side = 0; side < 2; side++) {
+            places[side] = (struct dcp_place){pool + side * sizeof got, pairs[round % 3][side],
+                                              trial_random(800), .device = gpu};
+            for (size_t i = 0; i < DCP_LENGTH(got); i++)
+                image[side][i] = (uint32_t)trial_random(UINT32_MAX);
+            copy(places[side].address, image[side], sizeof got);
+        }
+        run(&(struct dcp_work){{DC_INT32, DC_INT32, 0, .divisor = 0}, count, 1, 1, places}, 1);
+        for (uint64_t i = 0; i < count; i++) {
+            for (int side = 0; side < 2; side++) {
+                const struct dcp_box *box = places[side].box;
+                uint64_t at = places[side].start + i;
+                offsets[side] = box == &rows ? at / 33 * 70 + at % 33 : box ? at % 500 : at;
+            }
+            image[1][offsets[1]] = image[0][offsets[0]];
+        }
+        copy(got, places[1].address, sizeof got);
+        assert_memory_equal(got, image[1], sizeof got);
+    }
+    spares_multiprocessors = false;
+    assert_int_equal(counter("kernel_launches"), launches);
 }
 
 TEST(rows_to_and_from_the_host_need_no_kernel) {
@@ -526,6 +577,8 @@ int main(void) {
         cmocka_unit_test(boxes_are_packed_and_unpacked),
         cmocka_unit_test(the_flat_kernel_gives_the_reference_bits_around_every_edge),
         cmocka_unit_test(other_works_go_to_the_general_kernel),
+        cmocka_unit_test(the_copy_engines_take_what_they_can_if_asked_to),
+        cmocka_unit_test(rows_between_device_buffers_need_no_kernel_if_asked),
         cmocka_unit_test(rows_to_and_from_the_host_need_no_kernel),
         cmocka_unit_test(a_job_is_one_launch_until_its_table_is_full),
         cmocka_unit_test(more_jobs_than_streams_all_finish),

@@ -39,13 +39,14 @@ void dcd_stream_close(struct dcd_stream *stream);
  * stream must be empty. After a failure it may still hold some of them. */
 dc_status dcd_stream_enqueue(struct dcd_stream *stream, struct dcp_error *error);
 
-/* Whether the copy engines can do the work: a copy of rows between the device and the host. */
+/* The address at which this device reaches a place in the memory of any device. */
+dc_status dcd_stream_locate(struct dcd_stream *stream, const struct dcp_place *place,
+                            uint64_t *address, struct dcp_error *error);
+
+/* Whether the copy engines can do the work, which must be a copy of rows. Unless the job spares the
+ * multiprocessors, they only copy between the device and the host. */
 bool dcd_copy_engines_can(const struct dcd_stream *stream, const struct dcp_work *work);
 dc_status dcd_copy_engines_enqueue(struct dcd_stream *stream, const struct dcp_work *work,
                                    struct dcp_error *error);
-
-static inline bool dcd_place_is_flat(const struct dcp_place *place) {
-    return !place->box || place->box->ndim == 0;
-}
 
 #endif
