@@ -315,8 +315,9 @@ static bool open_posted(struct dcd_channel *channel) {
         uint32_t slot = (uint32_t)(channel->op_queue->completions.retired + i) & (board->depth - 1);
         uint64_t stamp = atomic_load(&dcp_board_slot(board, 0, slot)->stamp);
         uint32_t region = 0;
-        if (stamp <= channel->op_queue->seen[slot] || ((stamp - 1) & (board->depth - 1)) != slot ||
-            !is_due(channel, stamp - 1) || !dcd_scratch_take_region(channel, &region))
+        if (stamp & DCP_IN_KERNEL || stamp <= channel->op_queue->seen[slot] ||
+            ((stamp - 1) & (board->depth - 1)) != slot || !is_due(channel, stamp - 1) ||
+            !dcd_scratch_take_region(channel, &region))
             continue;
         channel->op_queue->seen[slot] = stamp;
         moved = true;

@@ -224,7 +224,7 @@ struct dcp_key dcd_channel_describe(const struct dcd_channel *channel, uint64_t 
     for (uint32_t local_rank = 0; local_rank < board->local_ranks && !record.label[0];
          local_rank++) {
         const struct dcp_slot_body *body = dcp_board_body(board, local_rank, sequence);
-        if (!dcp_board_posted(board, local_rank, sequence))
+        if ((dcp_board_slot(board, local_rank, sequence)->stamp & ~DCP_IN_KERNEL) != sequence + 1)
             continue;
         memcpy(&record, body->record, sizeof record);
         if (board->ring)

@@ -88,6 +88,10 @@ struct dcp_slot_body {
     uint64_t factor; /* of DC_PREMUL_SUM: the bits of one element, all of which are valid */
 };
 
+/* In a stamp: the rank's own kernel is waiting in the operation, and the slot has only the record's
+ * head. That counts as an arrival, but nobody can run the operation until the rank posts it. */
+#define DCP_IN_KERNEL ((uint64_t)1 << 63)
+
 /* On a pair's small board, the payload and the record's room are cut short. */
 struct dcp_slot {
     /* A small operation is one cache line: its stamp, signature and first 16 bytes. */

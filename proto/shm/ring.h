@@ -27,6 +27,9 @@
 #define DCP_PLACE_BITS 18
 #define DCP_PLACE(graph, index) ((uint32_t)(graph) << DCP_PLACE_BITS | (uint32_t)(index))
 
+/* In an envelope's offer: the sender's own kernel is ready to hand the data to the receiver's. */
+#define DCP_OFFERED_IN_KERNEL ((uint32_t)1 << 31)
+
 struct dcp_envelope {
     struct dcp_signature signature;
     uint32_t tag, place;

@@ -26,7 +26,7 @@ def test_a_placement_that_suits_the_ranks_kernels(start, places, env):
     job = launch(cluster, "basic", TEST_DEVICES=places, **ISLANDS, **env)
     job.reach("summed")
     [group] = status(cluster)["groups"]
-    assert group["kernels"] in ("trial", "rank") and group["kernels_reason"] is None
+    assert group["kernels"] == "rank" and group["kernels_reason"] is None
     finish_basic(job)
 
 

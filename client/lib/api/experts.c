@@ -22,17 +22,16 @@ struct route {
     size_t capacity[ORDERS];
     enum dcp_side side[ORDERS];
     struct dcc_allocation *held[ORDERS];
-    void *pinned[ORDERS]; /* a copy of counts that are on the device */
-    bool reached;         /* by the stream, so no copy is still to land */
+    struct dcc_fetch fetches[ORDERS]; /* of counts that are on the device */
 };
 
-static dc_status lay_out(const struct route *route, enum order order, struct dcp_block *blocks,
-                         struct dcp_error *error) {
+static dc_status lay_out(const struct route *route, enum order order, const int64_t *counts,
+                         struct dcp_block *blocks, struct dcp_error *error) {
     size_t ranks = route->group->join.ranks;
     uint64_t rows = 0;
     for (size_t i = 0; i < ranks * route->experts; i++) {
         size_t index = order == BY_RANK ? i : i % ranks * route->experts + i / ranks;
-        int64_t count = route->counts[order][index];
+        int64_t count = counts[index];
         if (count < 0)
             return dcp_fail(error, DC_ERR_INVALID, "%s[%zu] of rank %u is negative: %" PRId64,
                             count_names[order], index, route->group->join.rank, count);
@@ -48,11 +47,16 @@ static dc_status lay_out(const struct route *route, enum order order, struct dcp
     return DC_OK;
 }
 
-static dc_status set_blocks(void *state, struct dcp_record *record, struct dcp_error *error) {
-    struct route *route = state;
-    route->reached = true;
+static dc_status set_blocks(void *state, const uint64_t *fetched, struct dcp_record *record,
+                            struct dcp_error *error) {
+    const struct route *route = state;
     for (enum order order = BY_RANK; order < ORDERS; order++) {
-        if (lay_out(route, order, dcp_record_blocks(record, route->side[order]), error) != DC_OK) {
+        const int64_t *counts =
+            route->fetches[order].from
+                ? (const int64_t *)fetched + order * dcc_fetch_words(route->fetches)
+                : route->counts[order];
+        if (lay_out(route, order, counts, dcp_record_blocks(record, route->side[order]), error) !=
+            DC_OK) {
             error->rank = (int32_t)route->group->join.rank;
             return DC_ERR_INVALID;
         }
@@ -62,17 +66,12 @@ static dc_status set_blocks(void *state, struct dcp_record *record, struct dcp_e
 
 static void free_route(void *state) {
     struct route *route = state;
-    dc_context *context = route->group->context;
-    for (enum order order = BY_RANK; order < ORDERS; order++) {
+    for (enum order order = BY_RANK; order < ORDERS; order++)
         dcc_allocation_release(route->held[order]);
-        if (route->pinned[order] && route->reached)
-            dcc_pinned_free(context->device, route->pinned[order]);
-    }
     free(route);
 }
 
-/* Arranges for the host to be able to read an array of counts when the stream gets here. */
-static dc_status fetch_counts(struct route *route, enum order order, dc_stream *stream) {
+static dc_status locate_counts(struct route *route, enum order order) {
     dc_context *context = route->group->context;
     struct dcp_error *error = dcc_error();
     char *counts = (char *)route->counts[order];
@@ -86,11 +85,9 @@ static dc_status fetch_counts(struct route *route, enum order order, dc_stream *
     bool on_device = route->held[order] != NULL;
     if (!on_device)
         DCP_TRY(dcc_device_holds(context->device, counts, size, &on_device, error));
-    if (!on_device)
-        return DC_OK;
-    DCP_TRY(dcc_pinned_alloc(context->device, size, &route->pinned[order], error));
-    route->counts[order] = route->pinned[order];
-    return dcc_device_copy(stream->device, route->pinned[order], counts, size, error);
+    if (on_device)
+        route->fetches[order] = (struct dcc_fetch){counts, size};
+    return DC_OK;
 }
 
 static dc_status check_routing(const dc_routing *routing, const dc_group *group, dc_type type,
@@ -133,7 +130,7 @@ static dc_status submit_route(struct route *route, const void *in, void *out, dc
     size_t *zeros = calloc(route->group->join.ranks * route->experts, sizeof *zeros);
     dc_status status = zeros ? DC_OK : dcp_fail_memory(dcc_error());
     for (enum order order = BY_RANK; status == DC_OK && order < ORDERS; order++)
-        status = fetch_counts(route, order, stream);
+        status = locate_counts(route, order);
     int64_t elements[DCP_SIDES];
     for (enum order order = BY_RANK; order < ORDERS; order++)
         elements[route->side[order]] = (int64_t)(route->capacity[order] * route->width);
@@ -152,6 +149,8 @@ static dc_status submit_route(struct route *route, const void *in, void *out, dc
                                   route->side[BY_RANK] == DCP_IN ? DCP_DISPATCH : DCP_COMBINE,
                               .row = dcc_row_digest(&(dc_tensor){.ndim = 2, .shape = shape}),
                               .set_blocks = set_blocks,
+                              .counts = route->fetches,
+                              .row_elements = route->width,
                               .release = free_route,
                               .state = route};
     if (status == DC_OK)

@@ -1,5 +1,5 @@
 /* The whole layer, in a build without CUDA. */
-#include "client/lib/cuda/device.h"
+#include "client/lib/cuda/collective/launch.h"
 #include "client/lib/cuda/peers.h"
 
 #include <stdlib.h>
@@ -56,3 +56,11 @@ ABSENT(dcc_graph_gate_synchronize);
 ABSENT(dcc_graph_gates_poll);
 ABSENT(dcc_graph_gate_is_orphan);
 ABSENT(dcc_graph_gates_orphaned);
+ABSENT(dcc_graph_gate_create);
+ABSENT(dcc_graph_gate_flags);
+ABSENT(dcc_graph_gate_close);
+ABSENT(dcc_device_zero);
+ABSENT(dcc_device_stream_is_per_thread);
+ABSENT(dcc_collective_load);
+ABSENT(dcc_collective_launch);
+ABSENT(dcc_device_multiprocessors);

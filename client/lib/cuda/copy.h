@@ -6,6 +6,13 @@
 
 #include "proto/base/box.h"
 
+/* A word of pinned memory that a kernel and the host both use. */
+#ifdef __CUDACC__
+#define DCC_SHARED(type) type
+#else
+#define DCC_SHARED(type) _Atomic type
+#endif
+
 #define DCC_COPY_THREADS 256
 #define DCC_COPY_WORD 16 /* the most bytes that a thread moves at once */
 
@@ -28,6 +35,13 @@ struct dcc_copy_list {
 struct dcc_copies {
     uint32_t gate; /* the kernels behind any other do nothing */
     struct dcc_copy_list unpack, pack;
+};
+
+/* In pinned memory. Gates are numbered, and comparisons wrap, as the driver's do. */
+struct dcc_gate_words {
+    DCC_SHARED(uint32_t) reached;    /* the latest gate that the stream has got to */
+    DCC_SHARED(uint32_t) opened;     /* the latest that it may pass */
+    const struct dcc_copies *copies; /* what it copies behind a gate, or NULL */
 };
 
 #endif

@@ -186,6 +186,8 @@ static void empty_context(struct dcc_device *device) {
         dcc_pinned_close(device->pinned);
     if (device->module)
         dcp_cuda.cuModuleUnload(device->module);
+    if (device->collective_module)
+        dcp_cuda.cuModuleUnload(device->collective_module);
 }
 
 void dcc_device_close(struct dcc_device *device) {

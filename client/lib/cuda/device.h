@@ -81,12 +81,20 @@ dc_status dcc_device_stream_adopt(struct dcc_device *device, void *native,
 void dcc_device_stream_destroy(struct dcc_device_stream *stream);
 void *dcc_device_stream_native(const struct dcc_device_stream *stream);
 
+/* Whether it is another CUDA stream in each thread, so that only its gates keep its work in order.
+ */
+bool dcc_device_stream_is_per_thread(const struct dcc_device_stream *stream);
+
 /* The id of the capture that the stream is in, or 0. An invalidated capture is an error. */
 dc_status dcc_device_stream_capture(struct dcc_device_stream *stream, uint64_t *capture,
                                     struct dcp_error *error);
 
 /* Enqueues a copy between any two kinds of memory. */
 dc_status dcc_device_copy(struct dcc_device_stream *stream, void *to, const void *from, size_t size,
+                          struct dcp_error *error);
+
+/* Enqueues the filling of device memory with zeros. */
+dc_status dcc_device_zero(struct dcc_device_stream *stream, void *memory, size_t size,
                           struct dcp_error *error);
 
 dc_status dcc_device_event_create(struct dcc_device *device, struct dcc_device_event **event,
@@ -98,13 +106,6 @@ dc_status dcc_device_stream_wait(struct dcc_device_stream *stream, struct dcc_de
                                  struct dcp_error *error);
 
 /* ---- Gates. At a gate a stream says that it has arrived, and waits until the host opens it. */
-
-/* In pinned memory. Gates are numbered, and comparisons wrap, as the driver's do. */
-struct dcc_gate_words {
-    _Atomic uint32_t reached;        /* the latest gate that the stream has got to */
-    _Atomic uint32_t opened;         /* the latest that it may pass */
-    const struct dcc_copies *copies; /* what it copies behind a gate, or NULL */
-};
 
 /* What one command puts into a CUDA stream: `count` gates in a row, with the copy kernel between
  * them if it stages memory. If the stream has work behind the last gate, or there is no gate, it
@@ -138,11 +139,19 @@ dc_status dcc_gates_enqueue(struct dcc_device_stream *stream, struct dcc_gates g
 
 /* ---- Gates that every launch of a graph reaches anew */
 
-/* Numbers the gates, and puts them into the graph that the stream is capturing. Unless *result is
- * NULL the graph may refer to it, even after a failure. Destroying it makes no driver call. */
-dc_status dcc_graph_gate_capture(struct dcc_device_stream *stream, struct dcc_gates *gates,
-                                 void *owner, struct dcc_graph_gate **result,
+/* For the graph that the stream is capturing. Once this has succeeded the graph may refer to it,
+ * even if a later step fails. Destroying it makes no driver call. */
+dc_status dcc_graph_gate_create(struct dcc_device_stream *stream, void *owner,
+                                struct dcc_graph_gate **result, struct dcp_error *error);
+
+/* Either number the gates and put them into the graph, or capture a kernel that raises the flags
+ * in their order. Then close it. */
+dc_status dcc_graph_gate_capture(const struct dcc_graph_gate *gate,
+                                 struct dcc_device_stream *stream, struct dcc_gates *gates,
                                  struct dcp_error *error);
+void dcc_graph_gate_flags(const struct dcc_graph_gate *gate, uint32_t *flags[3]);
+dc_status dcc_graph_gate_close(const struct dcc_graph_gate *gate, struct dcc_device_stream *stream,
+                               struct dcp_error *error);
 void dcc_graph_gate_destroy(struct dcc_graph_gate *gate);
 
 /* Waits until the launches so far have passed all its gates. */

@@ -126,27 +126,44 @@ static dc_status capture_gate(const struct dcc_graph_gate *gate, CUstream native
     return dcc_enqueue_copies(gate->device, native, gates, index, error);
 }
 
-dc_status dcc_graph_gate_capture(struct dcc_device_stream *stream, struct dcc_gates *gates,
-                                 void *owner, struct dcc_graph_gate **result,
-                                 struct dcp_error *error) {
+dc_status dcc_graph_gate_create(struct dcc_device_stream *stream, void *owner,
+                                struct dcc_graph_gate **result, struct dcp_error *error) {
     struct dcc_device *device = dcc_device_of_stream(stream);
-    CUstream native = dcc_device_stream_native(stream);
     DCC_USE_DEVICE(device);
     struct dcc_graph_gate *gate = NULL;
     while (!(gate = take_unused(device->graph_gates)))
         DCP_TRY(add_page(device, error));
     gate->owner = owner;
-    dc_status status = tie_to_graph(gate, native, error);
-    if (status != DC_OK) {
+    dc_status status = tie_to_graph(gate, dcc_device_stream_native(stream), error);
+    if (status == DC_OK)
+        *result = gate;
+    else
         dcc_graph_gate_destroy(gate);
-        return status;
-    }
-    *result = gate;
+    return status;
+}
+
+dc_status dcc_graph_gate_capture(const struct dcc_graph_gate *gate,
+                                 struct dcc_device_stream *stream, struct dcc_gates *gates,
+                                 struct dcp_error *error) {
+    DCC_USE_DEVICE(gate->device);
     gates->words = &gate->pinned->words[gate->row][gate->column];
     gates->first = 1;
     for (uint32_t i = 0; i < gates->count + dcc_gates_report_end(gates); i++)
-        DCP_TRY(capture_gate(gate, native, gates, i, error));
-    return DCP_CUDA(error, cuEventRecordWithFlags, gate->passed, native, CU_EVENT_RECORD_EXTERNAL);
+        DCP_TRY(capture_gate(gate, dcc_device_stream_native(stream), gates, i, error));
+    return DC_OK;
+}
+
+void dcc_graph_gate_flags(const struct dcc_graph_gate *gate, uint32_t *flags[3]) {
+    flags[0] = (uint32_t *)&gate->pinned->arrivals[gate->row][gate->column];
+    flags[1] = (uint32_t *)&gate->pinned->rows[gate->row];
+    flags[2] = (uint32_t *)&gate->pinned->any;
+}
+
+dc_status dcc_graph_gate_close(const struct dcc_graph_gate *gate, struct dcc_device_stream *stream,
+                               struct dcp_error *error) {
+    DCC_USE_DEVICE(gate->device);
+    return DCP_CUDA(error, cuEventRecordWithFlags, gate->passed, dcc_device_stream_native(stream),
+                    CU_EVENT_RECORD_EXTERNAL);
 }
 
 void dcc_graph_gate_destroy(struct dcc_graph_gate *gate) {

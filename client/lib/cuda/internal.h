@@ -15,6 +15,10 @@ struct dcc_device {
     CUcontext context;
     CUmodule module;
     CUfunction copy_kernel;
+    /* These three are set only if the context may run collective kernels. */
+    CUmodule collective_module;
+    CUfunction collective_kernel;
+    int multiprocessors;
     uint64_t staging_limit;
     unsigned hardware_queues;
 

@@ -1,11 +1,16 @@
 if have_cuda
-  ptx = custom_target('copy.ptx', input: 'copy.cu', output: 'copy.ptx', depfile: 'copy.ptx.d',
-    command: cuda_to_ptx)
-  fatbin = custom_target('copy.fatbin', input: ptx, output: 'copy.fatbin', command: ptx_to_fatbin)
-  cuda_ptx += {'dcc_copy': ptx}
-  cuda_images += {'dcc_copy': custom_target('copy_image.c', input: fatbin, output: 'copy_image.c',
-    capture: true, command: [embed, 'dcc_copy_image', '@INPUT@'])}
-  client_cuda_sources = [cuda_images['dcc_copy'],
+  client_cuda_images = []
+  foreach name, source : {'dcc_copy': 'copy.cu', 'dcc_collective': 'collective/kernel.cu'}
+    ptx = custom_target(name + '.ptx', input: source, output: name + '.ptx',
+      depfile: name + '.ptx.d', command: cuda_to_ptx)
+    fatbin = custom_target(name + '.fatbin', input: ptx, output: name + '.fatbin',
+      command: ptx_to_fatbin)
+    cuda_ptx += {name: ptx}
+    cuda_images += {name: custom_target(name + '_image.c', input: fatbin,
+      output: name + '_image.c', capture: true, command: [embed, name + '_image', '@INPUT@'])}
+    client_cuda_images += cuda_images[name]
+  endforeach
+  client_cuda_sources = [client_cuda_images, files('collective/launch.c'),
     files('device.c', 'graph.c', 'mappings.c', 'peers.c', 'pinned.c', 'stream.c')]
   client_base = [proto, cuda_driver]
 else

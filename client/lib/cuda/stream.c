@@ -13,6 +13,7 @@ struct dcc_device_stream {
     bool owned;
     uint32_t numbered;          /* the latest gate, which the driver may have refused */
     _Atomic uint32_t last_gate; /* the latest that it took */
+    bool waits_at_last;         /* rather than only report its arrival there */
     struct dcc_gate_words *words;
 };
 
@@ -145,6 +146,10 @@ void *dcc_device_stream_native(const struct dcc_device_stream *stream) {
     return stream->native;
 }
 
+bool dcc_device_stream_is_per_thread(const struct dcc_device_stream *stream) {
+    return stream->native == CU_STREAM_PER_THREAD;
+}
+
 dc_status dcc_device_stream_capture(struct dcc_device_stream *stream, uint64_t *capture,
                                     struct dcp_error *error) {
     DCC_USE_DEVICE(stream->device);
@@ -157,6 +162,12 @@ dc_status dcc_device_copy(struct dcc_device_stream *stream, void *to, const void
     return DCP_CUDA(error, cuMemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, size, stream->native);
 }
 
+dc_status dcc_device_zero(struct dcc_device_stream *stream, void *memory, size_t size,
+                          struct dcp_error *error) {
+    DCC_USE_DEVICE(stream->device);
+    return DCP_CUDA(error, cuMemsetD8Async, (CUdeviceptr)memory, 0, size, stream->native);
+}
+
 /* ---- Gates */
 
 dc_status dcc_enqueue_copies(const struct dcc_device *device, CUstream native,
@@ -165,12 +176,12 @@ dc_status dcc_enqueue_copies(const struct dcc_device *device, CUstream native,
     if (!gates->copy_bytes || index == gates->count)
         return DC_OK;
     unsigned blocks = (unsigned)dcp_min(dcp_divide_up(gates->copy_bytes, BLOCK_BYTES), MOST_BLOCKS);
-    void *orders = &gates->words->copies;
+    void *words = gates->words;
     uint32_t gate = gates->first + index;
     /* There is nothing to unpack behind the first gate, and nothing to pack behind the last. */
     for (uint32_t packs = index == 0; packs < 1U + (index + 1 < gates->count); packs++)
         DCP_TRY(DCP_CUDA(error, cuLaunchKernel, device->copy_kernel, blocks, 1, 1, DCC_COPY_THREADS,
-                         1, 1, 0, native, (void *[]){&orders, &gate, &packs}, NULL));
+                         1, 1, 0, native, (void *[]){&words, &gate, &packs}, NULL));
     return DC_OK;
 }
 
@@ -184,16 +195,20 @@ dc_status dcc_gates_enqueue(struct dcc_device_stream *stream, struct dcc_gates g
                             struct dcp_error *error) {
     DCC_USE_DEVICE(stream->device);
     for (uint32_t index = 0; index < gates.count + dcc_gates_report_end(&gates); index++) {
-        CUstreamBatchMemOpParams steps[3];
+        CUstreamBatchMemOpParams steps[4];
         unsigned count = 0;
-        /* This handle means another stream in each thread, and gates must be reached in order. */
-        if (stream->native == CU_STREAM_PER_THREAD && index == 0)
+        /* Gates must be reached in order, and a kernel must not pass one that is closed. */
+        if (dcc_device_stream_is_per_thread(stream) && index == 0) {
             steps[count++] = dcc_wait_for(&gates.words->reached, stream->last_gate);
+            if (stream->waits_at_last)
+                steps[count++] = dcc_wait_for(&gates.words->opened, stream->last_gate);
+        }
         steps[count++] = dcc_write_to(&gates.words->reached, gates.first + index);
         if (index < gates.count)
             steps[count++] = dcc_wait_for(&gates.words->opened, gates.first + index);
         DCP_TRY(DCP_CUDA(error, cuStreamBatchMemOp, stream->native, count, steps, 0));
         stream->last_gate = gates.first + index;
+        stream->waits_at_last = index < gates.count;
         DCP_TRY(dcc_enqueue_copies(stream->device, stream->native, &gates, index, error));
     }
     return DC_OK;

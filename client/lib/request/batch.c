@@ -98,6 +98,7 @@ void dcc_batch_enlist(struct dcc_batch *batch) {
     for (struct dcc_task *task = batch->tasks; task < batch->tasks + batch->count; task++) {
         task->op->group->tasks++;
         if (task->op->mailbox) {
+            task->message.is_posted = batch->attention != DCC_AWAITED;
             dcc_message_enlist(task);
             continue;
         }

@@ -42,6 +42,8 @@ dc_status dcc_factor_bind(struct dcc_op *op, const dc_op *given, struct dcp_erro
                         immediate ? "DC_FACTOR_IMMEDIATE" : "a host context");
     if (!immediate) {
         factor->address = given->factor;
+        if (factor->on_device)
+            op->fetches[0] = (struct dcc_fetch){factor->address, size};
         return DC_OK;
     }
     memcpy(&factor->bits, given->factor, size);

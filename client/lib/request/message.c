@@ -1,4 +1,5 @@
 #include "client/lib/request/batch.h"
+#include "client/lib/request/follow.h"
 #include "client/lib/request/slot.h"
 #include "proto/base/text.h"
 
@@ -36,7 +37,7 @@ bool dcc_message_note_refusal(struct dcc_endpoint *endpoint, uint32_t tag, struc
     const struct dcc_pair *pair = dcc_endpoint_pair(endpoint);
     const struct dcc_queue *queue = &pair->source.untagged;
     dcc_mailbox_lock(mailbox);
-    uint32_t number =
+    uint64_t number =
         dcc_endpoint_receives(endpoint) ? queue->messages + queue->waiting : pair->sent[0];
     bool is_clear = !tag || !pair->unfinished[endpoint->rank];
     if (is_clear)
@@ -66,8 +67,15 @@ void dcc_message_enlist(struct dcc_task *task) {
     if (task->op->receives) {
         listed = dcc_matcher_post(&mailbox->matcher, &message->receive, pair ? &pair->source : NULL,
                                   op->tag, message->place);
+        if (pair && task->follower && !message->place)
+            message->ordinal = pair->posted
+                                   ? DCC_NO_ORDINAL
+                                   : dcc_receive_ordinal(&mailbox->matcher, &message->receive);
+        if (pair)
+            pair->posted += message->is_posted;
     } else if (!message->place) {
-        message->number = pair->sent[op->tag != 0]++ % DCP_UNNUMBERED;
+        message->ordinal = pair->sent[op->tag != 0]++;
+        message->number = message->ordinal % DCP_UNNUMBERED;
         dcp_list_append(&pair->unreached, &message->link);
     }
     /* What it has taken may be the room that another receive waits for. */
@@ -110,7 +118,7 @@ static struct dcp_entry *update_entry(struct dcc_task *task) {
 
 static void reach(struct dcc_task *task, struct dcc_pair *pair) {
     struct dcc_message *message = &task->message;
-    message->posted = dcp_quick_now();
+    message->posted = dcc_task_reached_at(task);
     open_entry(task);
     if (!task->op->receives) {
         message->overtaken = count_overtaken(pair, task);
@@ -240,15 +248,27 @@ static dc_status open_message(struct dcc_task *task, struct dcc_pair **pair,
     return DC_OK;
 }
 
-static enum dcc_verdict take_message(struct dcc_task *task) {
+static bool kernel_has_delivered(const struct dcc_task *task) {
+    return task->follower && dcc_follower_state(task->follower) == DCC_KERNEL_DONE;
+}
+
+/* The two kernels find each other unless the receive could not know its message beforehand. */
+static bool is_left_to_kernels(const struct dcc_task *task) {
+    return task->follower && task->message.ordinal != DCC_NO_ORDINAL &&
+           task->message.receive.arrival->envelope.offer & DCP_OFFERED_IN_KERNEL;
+}
+
+static enum dcc_verdict take_message(struct dcc_task *task, bool halted) {
     struct dcc_pair *pair = NULL;
     struct dcp_error error;
     if (open_message(task, &pair, &error) != DC_OK) {
         dcc_task_fail(task, &error);
         return DCC_WIND_DOWN;
     }
-    if (!pair)
+    if (!pair || kernel_has_delivered(task))
         return DCC_SUCCEED;
+    if (is_left_to_kernels(task))
+        return halted ? DCC_WIND_DOWN : DCC_KEEP_POLLING;
     dcc_mailbox_lock(task->op->mailbox);
     task->endpoint = &pair->channel.endpoints[1];
     task->message.stage = DCC_IN_LINE;
@@ -287,7 +307,7 @@ void dcc_message_clear(struct dcc_task *task) {
         post_upload(task);
     else
         dcp_ring_clear(task->endpoint->channel->engine.board.ring, task->sequence,
-                       message->receive.arrival->envelope.offer);
+                       message->receive.arrival->envelope.offer & ~DCP_OFFERED_IN_KERNEL);
     dcc_endpoint_take_number(task->endpoint);
     pass_turn(task, task->runlist);
     message->stage = DCC_CLEARED;
@@ -327,7 +347,8 @@ static enum dcc_verdict fail_forsaken(struct dcc_task *task) {
 
 static enum dcc_verdict judge(struct dcc_task *task, bool halted) {
     struct dcc_message *message = &task->message;
-    if (message->stage == DCC_DELIVERED)
+    if (message->stage == DCC_DELIVERED ||
+        (message->stage == DCC_OFFERED && kernel_has_delivered(task)))
         return DCC_SUCCEED;
     if (halted)
         return DCC_WIND_DOWN;
@@ -338,7 +359,7 @@ static enum dcc_verdict judge(struct dcc_task *task, bool halted) {
         update_entry(task)->started = dcp_quick_now();
         return DCC_TRANSFER;
     }
-    if (message->stage == DCC_UNREACHED)
+    if (message->stage == DCC_UNREACHED || task->follower)
         return DCC_KEEP_POLLING;
     dcp_list_append(&task->op->mailbox->parked, &message->parked_link);
     return DCC_PARKED;
@@ -360,10 +381,17 @@ enum dcc_verdict dcc_message_advance(struct dcc_task *task, struct dcc_poll *pol
     if (!has_news)
         return verdict;
     if (stage == DCC_ARRIVED)
-        return take_message(task);
+        return take_message(task, halted);
+    if (kernel_has_delivered(task))
+        return DCC_SUCCEED;
     struct dcp_error cancelled;
     dcp_error_set(&cancelled, DC_ERR_CANCELLED, "it was cancelled");
     return forsaken ? fail_forsaken(task) : give_up(task, &cancelled);
+}
+
+static void close_entry(struct dcc_task *task, bool succeeded) {
+    struct dcp_entry *entry = update_entry(task);
+    dcc_mailbox_close_entry(task->op->mailbox, entry, succeeded, dcc_task_ended_at(task, entry));
 }
 
 void dcc_message_end(struct dcc_task *task, bool succeeded) {
@@ -374,10 +402,12 @@ void dcc_message_end(struct dcc_task *task, bool succeeded) {
     if (message->posted && task->own_failure)
         dcp_recorder_erase(dcc_mailbox_recorder(mailbox), message->entry);
     else if (message->posted)
-        dcc_mailbox_close_entry(mailbox, update_entry(task), succeeded, dcp_quick_now());
+        close_entry(task, succeeded);
     detach(task, DCC_DETACHED);
     if (pair)
         pair->unfinished[task->op->receives]--;
+    if (pair && task->op->receives)
+        pair->posted -= message->is_posted;
     if (succeeded && message->transfers)
         atomic_fetch_sub(&dcc_mailbox_inbox(mailbox)->transfers, 1);
     dcc_mailbox_unlock(mailbox);

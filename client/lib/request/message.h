@@ -35,7 +35,9 @@ struct dcc_message {
     uint32_t peer;          /* DCP_ANY_SOURCE until such a receive has its message */
     uint32_t place, number; /* as in an envelope; a receive's number is known when it has one */
     uint32_t overtaken, offer;
-    uint64_t transfer;      /* its number on the board, once a send has been cleared */
+    uint64_t transfer; /* its number on the board, once a send has been cleared */
+    uint64_t ordinal;  /* by which a kernel finds the other end's: see dcc_receive_ordinal */
+    bool is_posted;
     bool transfers;         /* it counts in the inbox */
     atomic_bool unwanted;   /* dc_cancel was called, perhaps too late to withdraw it */
     uint64_t entry, posted; /* in the flight recorder, and when; 0 before it was reached */

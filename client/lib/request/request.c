@@ -13,12 +13,13 @@ static dc_status check_groups(const dc_op *ops, size_t count) {
 
 void dcc_request_summarize(dc_request *request) {
     request->has_allocations = false;
+    request->fetched_words = 0;
     request->small = request->count <= DCC_SMALL_BATCH && !request->context->device;
     for (struct dcc_op *op = request->ops; op < request->ops + request->count; op++) {
         request->small &= op->small && op->mailbox == request->ops->mailbox;
         request->has_allocations |= op->has_allocations;
         request->staged |= (op->record->flags & DCP_STAGED) != 0;
-        request->has_device_factors |= op->factor.on_device;
+        request->fetched_words += dcc_fetch_words(op->fetches) + dcc_fetch_words(op->fetches + 1);
     }
 }
 
@@ -40,6 +41,8 @@ dc_status dcc_request_create(const dc_op *ops, const struct dcc_extra *extras, s
         atomic_fetch_add(&ops[i].group->references, 1);
         if (extras)
             request->ops[i].extra = extras[i];
+        if (extras && extras[i].counts)
+            memcpy(request->ops[i].fetches, extras[i].counts, sizeof request->ops[i].fetches);
         if (status == DC_OK && (status = dcc_op_encode(&request->ops[i], &ops[i], dcc_error())))
             *refused = i;
     }

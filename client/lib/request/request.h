@@ -11,6 +11,18 @@
 
 #define DCC_SMALL_BATCH 4 /* the most operations on the small path, or in a cached request */
 
+/* Device memory that the host must read once the stream has reached the operation, or zeros. */
+struct dcc_fetch {
+    const void *from;
+    size_t size;
+};
+
+#define DCC_FETCHES 2
+
+static inline size_t dcc_fetch_words(const struct dcc_fetch *fetch) {
+    return dcp_divide_up(fetch->size, sizeof(uint64_t));
+}
+
 /* What the library's own callers can add to a dc_op. */
 struct dcc_extra {
     uint8_t kind; /* in place of the dc_op's */
@@ -19,8 +31,12 @@ struct dcc_extra {
     /* For a kind that a spec describes. Each side is then the dc_op's tensors, as they are. */
     const void *spec;
     uint32_t spec_size;
-    /* Called when the stream reaches the operation. An error fails the group. */
-    dc_status (*set_blocks)(void *state, struct dcp_record *record, struct dcp_error *error);
+    /* Called when the stream reaches the operation, with copies of the counts, end to end. An
+     * error fails the group. A collective kernel lays out the same blocks by itself. */
+    dc_status (*set_blocks)(void *state, const uint64_t *fetched, struct dcp_record *record,
+                            struct dcp_error *error);
+    const struct dcc_fetch *counts; /* by rank and by expert; needed only during the call */
+    uint64_t row_elements;
     /* Called exactly once, also if the operation is refused. */
     void (*release)(void *state);
     void *state;
@@ -60,6 +76,7 @@ struct dcc_op {
     struct dcp_small output; /* with DCP_SMALL */
     struct dcc_extra extra;
     struct dcc_factor factor;
+    struct dcc_fetch fetches[DCC_FETCHES]; /* the factor, or the counts */
 };
 
 struct dc_request {
@@ -67,7 +84,8 @@ struct dc_request {
     dc_context *context;
     atomic_uint references;
     bool prepared; /* by dc_prepare, so it runs on one stream at a time */
-    bool small, has_allocations, staged, has_device_factors;
+    bool small, has_allocations, staged;
+    size_t fetched_words; /* of all its operations */
     /* Starts that have not ended, and their stream. The lock of the first operation's endpoint, or
      * of its mailbox, guards a start. */
     atomic_uint running;

@@ -103,10 +103,11 @@ static void write_envelopes(struct pass *pass, struct dcc_pair *pair) {
         }
         dcp_list_remove(&message->link);
         dcc_pair_write(pair, task->op,
-                       (struct dcp_envelope){.place = message->place,
-                                             .number = message->number,
-                                             .overtaken = message->overtaken,
-                                             .offer = message->offer});
+                       (struct dcp_envelope){
+                           .place = message->place,
+                           .number = message->number,
+                           .overtaken = message->overtaken,
+                           .offer = message->offer | (task->follower ? DCP_OFFERED_IN_KERNEL : 0)});
         enter_stage(pass, task, task->op->eager ? DCC_DELIVERED : DCC_OFFERED);
     }
     if (pair->writer.written == first)

@@ -94,9 +94,9 @@ static void take_woken(struct dcc_runlist *runlist) {
 
 /* ---- Lines. A channel's slots become free in the order of its operations' numbers. */
 
-/* A message of protocol 2 is parked until it has its turn. */
+/* A message of protocol 2 is parked until it has its turn, and a kernel needs no slot. */
 static bool lacks_slot(const struct dcc_task *task) {
-    return task->state == DCC_TASK_QUEUED && !task->op->mailbox &&
+    return task->state == DCC_TASK_QUEUED && !task->op->mailbox && !task->follower &&
            !dcc_slot_is_free(task->endpoint, task->sequence);
 }
 
@@ -151,6 +151,7 @@ static bool drive(struct dcc_runlist *runlist, struct dcc_task *task, struct dcc
 
 bool dcc_runlist_advance(struct dcc_runlist *runlist, struct dcc_poll *poll) {
     bool moved = false;
+    poll->is_urgent |= runlist->watch_count > 0;
     for (uint32_t i = 0; !poll->glance && i < runlist->watch_count; i++)
         moved |= dcc_mailbox_advance(runlist->watches[i].mailbox, runlist, poll);
     if (runlist->watch_count && atomic_load(&runlist->woken))

@@ -1,5 +1,6 @@
 #include "client/lib/request/task.h"
 
+#include "client/lib/request/follow.h"
 #include "client/lib/request/slot.h"
 #include "proto/base/text.h"
 #include "proto/base/types.h"
@@ -8,9 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* How long a failed operation waits for a step in progress, before it gives up its memory. */
-#define RANK_PATIENCE (500 * DCP_MILLISECOND)
-#define DAEMON_PATIENCE (10 * DCP_SECOND)
+#define DAEMON_PATIENCE (10 * DCP_SECOND) /* as DCC_RANK_PATIENCE */
 #define ADAPTER_CLOSING_TIME (250 * DCP_MILLISECOND)
 /* How long the daemon has to explain a failure, before the library says what little it knows. */
 #define EXPLANATION_TIME (3 * DCP_SECOND)
@@ -72,12 +71,13 @@ static bool fail_task(struct dcc_task *task, struct dcp_error *error) {
     return true;
 }
 
-static bool end_task(struct dcc_task *task, enum dcc_task_state state) {
+bool dcc_task_end(struct dcc_task *task, enum dcc_task_state state) {
     assert(!dcc_task_ended(task) && state >= DCC_TASK_SUCCEEDED);
     if (task->state == DCC_TASK_RUNNING && state == DCC_TASK_SUCCEEDED)
         dcp_run_conclude(&task->run);
     const struct dcc_op *op = task->op;
-    bool posted = task->state != DCC_TASK_QUEUED, succeeded = state == DCC_TASK_SUCCEEDED;
+    bool posted = task->state != DCC_TASK_QUEUED || task->entry,
+         succeeded = state == DCC_TASK_SUCCEEDED;
     task->state = state;
     if (op->mailbox)
         dcc_message_end(task, succeeded);
@@ -85,7 +85,7 @@ static bool end_task(struct dcc_task *task, enum dcc_task_state state) {
         *op->source = (int)DCP_PAIR_END(key_of(task).channel, 0);
     if (!posted)
         return true;
-    uint64_t now = dcp_quick_now();
+    uint64_t now = task->entry ? dcc_task_ended_at(task, task->entry) : 0;
     dcc_endpoint_lock(task->endpoint);
     if (task->entry)
         dcc_slot_close(task->endpoint, task->sequence, task->entry, !succeeded, now);
@@ -104,7 +104,7 @@ bool dcc_task_set_blocks(struct dcc_task *task) {
     const struct dcc_op *op = task->op;
     struct dcp_error error;
     if (op->extra.set_blocks && !task->has_blocks &&
-        op->extra.set_blocks(op->extra.state, op->record, &error) != DC_OK)
+        op->extra.set_blocks(op->extra.state, task->fetched, op->record, &error) != DC_OK)
         return !fail_task(task, &error);
     return task->has_blocks = true;
 }
@@ -130,7 +130,7 @@ static void fill_slot(struct dcc_task *task, struct dcp_slot *slot, struct dcp_s
     if (task->workspace)
         posted->workspace = task->workspace->location;
     if (task->record->signature.reduction == DC_PREMUL_SUM)
-        body->factor = dcc_factor_read(task->op, task->fetched_factor);
+        body->factor = dcc_factor_read(task->op, task->fetched);
     if (task->op->mailbox)
         body->message = key_of(task);
     body->page_returns = dcc_page_returns();
@@ -197,12 +197,12 @@ static bool post(struct dcc_task *task, struct dcp_error *error) {
         atomic_store_explicit(&slot->stamp, task->sequence + 1, memory_order_release);
     }
     if (!task->op->mailbox)
-        task->entry =
-            dcp_recorder_open(dcc_recorder_of(task->endpoint), task->sequence, task->record,
-                              dcc_record_bytes(task->op->record), task->stream, dcp_quick_now());
+        task->entry = dcp_recorder_open(dcc_recorder_of(task->endpoint), task->sequence,
+                                        task->record, dcc_record_bytes(task->op->record),
+                                        task->stream, dcc_task_reached_at(task));
     dcp_channel_fence_and_wake(engine_of(task), engine->placement.nodes > 1 && !delegated);
     task->state = DCC_TASK_POSTED;
-    return !task->op->eager || end_task(task, DCC_TASK_SUCCEEDED);
+    return !task->op->eager || dcc_task_end(task, DCC_TASK_SUCCEEDED);
 }
 
 /* ---- Running */
@@ -221,7 +221,7 @@ static bool all_arrived(struct dcc_task *task) {
 static bool complete_inline(struct dcc_task *task) {
     return task->record->flags & DCP_SMALL &&
            dcc_compute_inline(task->op, task->endpoint, task->sequence) &&
-           end_task(task, DCC_TASK_SUCCEEDED);
+           dcc_task_end(task, DCC_TASK_SUCCEEDED);
 }
 
 static bool open_run(struct dcc_task *task, struct dcp_error *error) {
@@ -274,7 +274,7 @@ static bool start_run(struct dcc_task *task, struct dcp_error *error) {
     if (status == DC_PENDING)
         return false;
     if (status == DC_OK && !task->run.plan)
-        return !record_is_needed(task) && end_task(task, DCC_TASK_SUCCEEDED);
+        return !record_is_needed(task) && dcc_task_end(task, DCC_TASK_SUCCEEDED);
     if (status == DC_OK)
         dcp_run_offer_plan(&task->run);
     if (status != DC_OK || dcp_run_bind(&task->run, error) != DC_OK)
@@ -307,7 +307,7 @@ static bool run_step(struct dcc_task *task) {
     uint64_t before = task->completed;
     task->completed = dcp_run_completed(run);
     if (task->completed == run->plan->rounds && !record_is_needed(task))
-        return end_task(task, DCC_TASK_SUCCEEDED);
+        return dcc_task_end(task, DCC_TASK_SUCCEEDED);
     return task->completed > before;
 }
 
@@ -328,12 +328,12 @@ static bool was_done_by_others(const struct dcc_task *task) {
 static bool finishes_anyway(struct dcc_task *task) {
     if (task->state == DCC_TASK_RUNNING)
         return dcp_run_completed(&task->run) == task->run.plan->rounds &&
-               end_task(task, DCC_TASK_SUCCEEDED);
+               dcc_task_end(task, DCC_TASK_SUCCEEDED);
 
     if (task->state == DCC_TASK_QUEUED || !all_arrived(task))
         return false;
     return complete_inline(task) ||
-           (was_done_by_others(task) && end_task(task, DCC_TASK_SUCCEEDED));
+           (was_done_by_others(task) && dcc_task_end(task, DCC_TASK_SUCCEEDED));
 }
 
 /* The kernel closes a dead daemon's sockets and its adapters in no particular order. */
@@ -346,38 +346,45 @@ static bool daemon_has_let_go(struct dcc_task *task, uint64_t now) {
            now - task->hung_up_at >= ADAPTER_CLOSING_TIME;
 }
 
-/* Ends the task once the cause is known and nobody is in the middle of one of its steps. */
-static bool wind_down(struct dcc_task *task, struct dcc_poll *poll, struct dcp_error *error) {
-    if (finishes_anyway(task))
-        return true;
+bool dcc_task_learn_cause(struct dcc_task *task) {
     uint64_t now = dcp_run_clock();
     if (!task->halted_at)
         task->halted_at = now;
-    if (!dcc_group_failure(task->op->group)) {
-        if (now - task->halted_at < EXPLANATION_TIME)
-            return false;
-        dcp_error_set(error, DC_ERR_ABORTED,
-                      "another rank failed the group, and the daemon has not said why");
-        dcc_task_fail(task, error);
-    }
+    if (dcc_group_failure(task->op->group))
+        return true;
+    if (now - task->halted_at < EXPLANATION_TIME)
+        return false;
+    struct dcp_error error;
+    dcp_error_set(&error, DC_ERR_ABORTED,
+                  "another rank failed the group, and the daemon has not said why");
+    return fail_task(task, &error);
+}
+
+/* Ends the task once the cause is known and nobody is in the middle of one of its steps. */
+static bool wind_down(struct dcc_task *task, struct dcc_poll *poll) {
+    if (finishes_anyway(task))
+        return true;
+    if (!dcc_task_learn_cause(task))
+        return false;
+    uint64_t now = dcp_run_clock();
     task->straggler =
         task->state == DCC_TASK_QUEUED ? 0 : dcp_channel_straggler(engine_of(task), task->sequence);
     if (task->straggler == DCP_DAEMON_OWNER && daemon_has_let_go(task, now))
         task->straggler = 0;
-    uint64_t patience = task->straggler == DCP_DAEMON_OWNER ? DAEMON_PATIENCE : RANK_PATIENCE;
+    uint64_t patience = task->straggler == DCP_DAEMON_OWNER ? DAEMON_PATIENCE : DCC_RANK_PATIENCE;
     if (task->straggler && now - task->halted_at < patience) {
         poll->no_doorbell = true;
         return false;
     }
     if (task->straggler)
         atomic_store(&task->op->group->roster.control->revoked, 1);
-    return end_task(task, task->straggler ? DCC_TASK_ABANDONED : DCC_TASK_FAILED);
+    return dcc_task_end(task, task->straggler ? DCC_TASK_ABANDONED : DCC_TASK_FAILED);
 }
 
 static bool advance_state(struct dcc_task *task, struct dcc_poll *poll) {
     struct dcp_error error;
     if (dcp_channel_halted(engine_of(task)))
-        return wind_down(task, poll, &error);
+        return wind_down(task, poll);
     switch (task->state) {
     case DCC_TASK_QUEUED:
         return post(task, &error);
@@ -399,10 +406,12 @@ static bool shares_core(const struct dcc_task *task) {
                               task->state == DCC_TASK_POSTED ? task->sequence : DCP_NO_SEQUENCE);
 }
 
-static bool match_message(struct dcc_task *task, struct dcc_poll *poll) {
+enum dcc_verdict dcc_task_match(struct dcc_task *task, struct dcc_poll *poll) {
     enum dcc_verdict verdict = dcc_message_advance(task, poll);
-    if (verdict == DCC_SUCCEED || verdict == DCC_GIVE_UP)
-        return end_task(task, verdict == DCC_SUCCEED ? DCC_TASK_SUCCEEDED : DCC_TASK_FAILED);
+    if (verdict == DCC_SUCCEED || verdict == DCC_GIVE_UP) {
+        dcc_task_end(task, verdict == DCC_SUCCEED ? DCC_TASK_SUCCEEDED : DCC_TASK_FAILED);
+        return verdict;
+    }
     if (verdict == DCC_WIND_DOWN) {
         /* Whoever failed the group first may not have got to this yet. */
         atomic_store(&task->op->group->roster.control->halt, 1);
@@ -411,12 +420,17 @@ static bool match_message(struct dcc_task *task, struct dcc_poll *poll) {
     }
     task->matching = verdict != DCC_TRANSFER && verdict != DCC_WIND_DOWN;
     task->parked = verdict == DCC_PARKED;
-    return verdict != DCC_PARKED && verdict != DCC_KEEP_POLLING;
+    return verdict;
 }
 
 bool dcc_task_advance(struct dcc_task *task, struct dcc_poll *poll) {
-    if (task->matching)
-        return match_message(task, poll);
+    if (dcc_task_is_in_kernel(task))
+        return dcc_task_follow(task, poll);
+    poll->is_urgent = true;
+    if (task->matching) {
+        enum dcc_verdict verdict = dcc_task_match(task, poll);
+        return verdict != DCC_PARKED && verdict != DCC_KEEP_POLLING;
+    }
     if (poll->will_sleep)
         dcp_channel_mark_asleep(engine_of(task), task->endpoint->local_rank);
     if (advance_state(task, poll))
@@ -475,6 +489,10 @@ void dcc_task_error(const struct dcc_task *task, struct dcp_error *error) {
     if (task->straggler == DCP_DAEMON_OWNER)
         dcp_text_append(error->text, sizeof error->text,
                         "; the daemon is stuck in a step and may still write the output");
+    else if (task->straggler && dcc_task_is_in_kernel(task))
+        dcp_text_append(error->text, sizeof error->text,
+                        "; the kernel of rank %u is held up and may still read the buffers",
+                        dcp_rank_at(group, task->straggler - 1));
     else if (task->straggler && task->straggler <= group->local_ranks)
         dcp_text_append(error->text, sizeof error->text,
                         "; rank %u is stopped in a step and may still write the output",

@@ -6,7 +6,11 @@
 #include "client/lib/request/message.h"
 #include "proto/engine/run.h"
 
-/* A task only moves forward, and may skip states. */
+/* How long a failed operation waits for a rank's step in progress, before it gives up its memory.
+ */
+#define DCC_RANK_PATIENCE (500 * DCP_MILLISECOND)
+
+/* A task only moves forward, and may skip states. A hand-over alone starts it again. */
 enum dcc_task_state {
     DCC_TASK_QUEUED,    /* waits for its slot */
     DCC_TASK_POSTED,    /* waits for the node's other ranks */
@@ -36,7 +40,8 @@ struct dcc_task {
     uint64_t hung_up_at;     /* likewise, that the daemon had gone */
     struct dcp_entry *entry; /* in the flight recorder, once posted */
     struct dcc_allocation *record_memory, *workspace;
-    const uint64_t *fetched_factor; /* see dcc_factor_read */
+    uint64_t *fetched;             /* the copies of its operation's `fetches` */
+    struct dcc_follower *follower; /* if it was given to a collective kernel */
     struct dcp_run run;
     struct dcp_place *places;
     struct dcp_error *own_failure; /* if it has ended without its group's failing */
@@ -58,6 +63,12 @@ bool dcc_task_set_blocks(struct dcc_task *task);
 
 /* Does what can be done now. True if anything moved. */
 bool dcc_task_advance(struct dcc_task *task, struct dcc_poll *poll);
+
+/* Parts of that, for follow.c. The first is for a message that has no transfer yet. The second is
+ * for a halted group, and is false until its failure is known. The third returns true. */
+enum dcc_verdict dcc_task_match(struct dcc_task *task, struct dcc_poll *poll);
+bool dcc_task_learn_cause(struct dcc_task *task);
+bool dcc_task_end(struct dcc_task *task, enum dcc_task_state state);
 
 /* Sees to the time-out of a task that has not moved for `waited` nanoseconds. */
 void dcc_task_check(struct dcc_task *task, uint64_t waited, uint64_t timeout, bool tell_daemon);

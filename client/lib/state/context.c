@@ -1,5 +1,6 @@
 #include "client/lib/state/context.h"
 
+#include "client/lib/state/kernels.h"
 #include "client/lib/state/lending.h"
 #include "proto/base/rlimit.h"
 
@@ -166,9 +167,10 @@ dc_status dcc_context_open(dc_context *context, int device, const dc_context_opt
                 ? dcc_memory_reserve(context, true, sizeof *context->wait_table, &first, error)
                 : dcp_fail_memory(error));
     context->wait_table = (struct dcp_wait_table *)first->start;
-    return device == DC_HOST ? DC_OK
-                             : dcc_device_open(&context->daemon, device, context->kernels,
-                                               &context->device, error);
+    if (device != DC_HOST)
+        DCP_TRY(
+            dcc_device_open(&context->daemon, device, context->kernels, &context->device, error));
+    return dcc_kernels_open(context, error);
 }
 
 void dcc_context_close(dc_context *context) {
@@ -179,6 +181,7 @@ void dcc_context_close(dc_context *context) {
     unlock_registry();
     if (memory)
         dcc_memory_destroy(memory);
+    dcc_kernels_close(context);
     if (context->device)
         dcc_device_close(context->device);
     if (context->lifeline)

@@ -31,6 +31,7 @@ struct dc_context {
     struct dcc_memory *memory;
     struct dcc_streams *streams;
     struct dcc_graphs *graphs;
+    struct dcc_kernels *collectives;     /* NULL unless it may run collective kernels */
     struct dcc_lending *_Atomic lending; /* NULL until a group lends */
     pthread_mutex_t lending_lock;        /* for making that */
 

@@ -1,5 +1,6 @@
 #include "client/lib/state/formation.h"
 
+#include "client/lib/state/ports.h"
 #include "client/lib/state/wait.h"
 #include "proto/base/thread.h"
 #include "proto/shm/doorbell.h"
@@ -45,7 +46,13 @@ dc_status dcc_formation_create(dc_context *context, const struct dcc_formation *
 static dc_status complete(dc_group *group, struct dcp_error *error) {
     int fd = -1;
     DCP_TRY(group->formation->finish(group, &fd, error));
-    return fd < 0 ? DC_OK : dcc_channels_open(group, fd, error);
+    if (fd < 0)
+        return DC_OK;
+    DCP_TRY(dcc_channels_open(group, fd, error));
+    if (group->context->collectives && group->roster.executor &&
+        group->roster.executor->state == DCP_EXECUTOR_ON_TRIAL)
+        dcc_ports_try(group);
+    return DC_OK;
 }
 
 /* With the context's lock, after which this thread must not touch the context. */

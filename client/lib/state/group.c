@@ -1,5 +1,6 @@
 #include "client/lib/state/group.h"
 
+#include "client/lib/state/ports.h"
 #include "client/lib/state/wait.h"
 #include "proto/v1/records.h"
 
@@ -16,6 +17,7 @@ static void keep_failure(dc_group *group, const struct dcp_error *error) {
     if (group->flag)
         atomic_store(group->flag, group->failure.status);
     group->state = DCC_GROUP_FAILED;
+    dcc_ports_stop(group->ports);
 }
 
 static void record_failure(dc_group *group, const struct dcp_error *error) {
@@ -159,6 +161,8 @@ void dcc_group_leave(dc_group *group) {
     group->state = DCC_GROUP_DESTROYED;
     dcc_group_unregister(group);
     pthread_mutex_unlock(&context->lock);
+    dcc_ports_close(group->ports, group);
+    group->ports = NULL;
     if (group->joined.group) {
         struct dcp_address address = {.group = group->joined.group};
         dcp_notify(&context->daemon, DCP_LEAVE, &address, sizeof address);

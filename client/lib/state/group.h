@@ -53,6 +53,7 @@ struct dc_group {
     struct dcp_roster roster;
     struct dcc_channel *collectives;
     struct dcc_imports imports;
+    struct dcc_ports *ports;  /* NULL unless its local ranks run their own kernels */
     _Atomic uint64_t timeout; /* nanoseconds */
     atomic_uint tasks;        /* that have a number, and have not been retired */
     atomic_uint splits;

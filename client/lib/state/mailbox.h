@@ -20,12 +20,13 @@ struct dcc_pair {
     struct dcp_list unreached; /* by their streams, in the order of their calls */
     struct dcp_list ready;     /* for the ring, once it has room */
     uint32_t offers;           /* that have not been cleared */
-    uint32_t sent[2];          /* so far: untagged, and tagged */
+    uint64_t sent[2];          /* so far: untagged, and tagged */
 
     /* Receives. */
     struct dcp_ring_reader reader;
     struct dcc_source source;
     uint32_t wanted; /* by receives that their streams have reached */
+    uint32_t posted; /* receives from dc_post, which may yet be cancelled */
     bool crowded;    /* its next envelope would pass DCP_MAX_UNEXPECTED */
     /* Matched receives that wait for a slot on the board. The first has the next transfer. */
     struct dcp_list turns;

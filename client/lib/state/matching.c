@@ -165,6 +165,17 @@ uint32_t dcc_receive_number(const struct dcc_matcher *matcher, const struct dcc_
     return DCP_UNNUMBERED | (uint32_t)receive->order;
 }
 
+uint64_t dcc_receive_ordinal(const struct dcc_matcher *matcher, const struct dcc_receive *receive) {
+    uint32_t number = dcc_receive_number(matcher, receive);
+    if (number >= DCP_UNNUMBERED)
+        return DCC_NO_ORDINAL;
+    if (!receive->arrival)
+        return receive->number;
+    /* An envelope has only the low bits. */
+    uint64_t known = receive->arrival->source->untagged.messages;
+    return known - (known - number) % DCP_UNNUMBERED;
+}
+
 /* ---- Messages */
 
 static struct dcc_receive *earliest_receive(struct dcc_queue *own, struct dcc_queue *any) {

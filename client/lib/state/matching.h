@@ -15,7 +15,7 @@ struct dcc_queue {
     uint32_t waiting; /* the length of `receives` */
     struct dcp_list receives, unexpected;
     struct dcp_list overtaken; /* messages that are only known to exist, matched or not */
-    uint32_t messages;         /* that it has had */
+    uint64_t messages;         /* that it has had */
     bool uncounted;            /* its receives no longer get the numbers that they expected */
 };
 
@@ -41,7 +41,7 @@ struct dcc_receive {
     struct dcc_queue *queue;     /* until it is matched or withdrawn */
     struct dcc_arrival *arrival; /* once it is matched */
     uint64_t order;              /* among the rank's receives */
-    uint32_t number;             /* that it expects its message to have */
+    uint64_t number;             /* that it expects its message to have */
 };
 
 struct dcc_matcher {
@@ -77,6 +77,11 @@ bool dcc_matcher_is_clear(const struct dcc_matcher *matcher, const struct dcc_so
 
 /* The number in a receive's key: see proto/op/message_key.h. */
 uint32_t dcc_receive_number(const struct dcc_matcher *matcher, const struct dcc_receive *receive);
+
+/* For an untagged receive that names its source: how many of that source's untagged messages come
+ * before its own, unless an earlier receive is cancelled. DCC_NO_ORDINAL if that is still open. */
+#define DCC_NO_ORDINAL UINT64_MAX
+uint64_t dcc_receive_ordinal(const struct dcc_matcher *matcher, const struct dcc_receive *receive);
 
 static inline bool dcc_receive_has_message(const struct dcc_receive *receive) {
     return receive->arrival && dcp_list_empty(&receive->arrival->overtaken_link);

@@ -10,6 +10,7 @@
 /* A program's host runs far ahead of its GPU, so a gate is often reached after a long kernel. */
 #define GPU_POLL_TIME (128 * DCP_MILLISECOND)
 #define GPU_POLL_PERIOD (20 * DCP_MICROSECOND)
+#define LEISURELY_PERIOD (4 * DCP_MILLISECOND)
 #define POLLS_PER_CLOCK 32
 
 _Thread_local struct dcp_yielder dcc_yielder;
@@ -39,6 +40,8 @@ static uint64_t sleep_time(const struct waiter *waiter) {
     uint64_t time = dcp_min(waiter->next_check - waiter->now, waiter->longest_sleep);
     if (waiter->poll.no_doorbell)
         time = dcp_min(time, dcp_min(idle / 16 + 1, LONGEST_POLL));
+    if (waiter->poll.at_leisure)
+        time = dcp_min(time, dcp_max(idle / 8, LEISURELY_PERIOD));
     if (waiter->poll.awaits_gpu) {
         uint64_t overdue = idle - dcp_min(idle, GPU_POLL_TIME);
         time = dcp_min(time, dcp_min(overdue / 16 + GPU_POLL_PERIOD, LONGEST_POLL));
@@ -81,6 +84,9 @@ static enum dcc_progress spin(struct waiter *waiter) {
 
 static enum dcc_progress poll_after_idling(struct waiter *waiter) {
     uint64_t idle = waiter->now - waiter->idle_since;
+    const struct dcc_poll *poll = &waiter->poll;
+    if (poll->at_leisure && !poll->is_urgent && !poll->no_doorbell && !poll->awaits_gpu)
+        return poll_then_sleep(waiter);
     if (idle < SPIN_TIME && !waiter->poll.shares_core)
         return spin(waiter);
     if (idle >= YIELD_TIME || dcp_yield_is_suspended(&dcc_yielder, waiter->now))

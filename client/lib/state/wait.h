@@ -22,6 +22,8 @@ struct dcc_poll {
     /* Set by the work. */
     bool no_doorbell; /* nobody will ring for what it waits for */
     bool awaits_gpu;  /* likewise, and the GPU stands idle from then until this thread looks */
+    bool at_leisure;  /* nobody will ring, but nothing on the GPU waits for this thread either */
+    bool is_urgent;   /* other work in the same poll is not at leisure */
     bool shares_core; /* spinning would keep the core from the process that it waits for */
 };
 

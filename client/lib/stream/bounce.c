@@ -1,159 +1,12 @@
 #include "client/lib/stream/bounce.h"
 
-#include "proto/base/thread.h"
 #include "proto/base/types.h"
 #include "proto/v1/records.h"
 
 #include <stdlib.h>
 
 #define ALIGNMENT 64 /* bytes */
-#define SMALLEST_AREA (64 * DCP_KIB)
 #define MOST_CHUNKS (UINT32_MAX >> DCP_ROUNDS_SHIFT)
-
-/* ---- Areas */
-
-struct area {
-    struct area *next;
-    struct dcc_allocation *memory;
-    uint64_t list_size;        /* of each of the two */
-    struct dcc_copies *copies; /* pinned, and followed by the lists */
-};
-
-struct dcc_staging {
-    dc_context *context;
-    pthread_mutex_t lock;
-    uint64_t size, list_size; /* the most that a bounce needs */
-    struct area *idle;        /* all of those sizes */
-    atomic_size_t bounces;    /* that count on them */
-    pthread_t grower;
-    bool has_grower, growing;
-    struct dcp_error failure; /* of the grower's latest try */
-};
-
-static void free_areas(dc_context *context, struct area *area) {
-    for (struct area *next; area; area = next) {
-        next = area->next;
-        dcc_allocation_release(area->memory);
-        if (area->copies)
-            dcc_pinned_free(context->device, area->copies);
-        free(area);
-    }
-}
-
-/* An area that is larger than those so far replaces them. */
-static void give_area(struct dcc_staging *staging, struct area *area) {
-    pthread_mutex_lock(&staging->lock);
-    struct area *unwanted = area;
-    area->next = NULL;
-    if (area->memory->size >= staging->size && area->list_size >= staging->list_size) {
-        bool same = area->memory->size == staging->size && area->list_size == staging->list_size;
-        unwanted = same ? NULL : staging->idle;
-        area->next = same ? staging->idle : NULL;
-        staging->idle = area;
-        staging->size = area->memory->size;
-        staging->list_size = area->list_size;
-    }
-    pthread_mutex_unlock(&staging->lock);
-    free_areas(staging->context, unwanted);
-}
-
-/* Unless it is `extra`, only if the areas so far are too small. */
-static dc_status add_area(struct dcc_staging *staging, uint64_t size, uint64_t list_size,
-                          bool extra, struct dcp_error *error) {
-    dc_context *context = staging->context;
-    for (;; extra = false) {
-        pthread_mutex_lock(&staging->lock);
-        bool suffices = size <= staging->size && list_size <= staging->list_size;
-        size = dcp_max(size, staging->size);
-        list_size = dcp_max(list_size, staging->list_size);
-        pthread_mutex_unlock(&staging->lock);
-        if (suffices && !extra)
-            return DC_OK;
-        struct area *area = calloc(1, sizeof *area);
-        if (!area)
-            return dcp_fail_memory(error);
-        area->list_size = list_size;
-        dc_status status = dcc_memory_reserve(context, false, size, &area->memory, error);
-        if (status == DC_OK)
-            status = dcc_pinned_alloc(
-                context->device, sizeof *area->copies + 2 * list_size * sizeof(struct dcc_copy),
-                (void **)&area->copies, error);
-        if (status != DC_OK) {
-            free_areas(context, area);
-            return status;
-        }
-        give_area(staging, area);
-    }
-}
-
-static void *grow(void *argument) {
-    struct dcc_staging *staging = argument;
-    struct dcp_error error = {0}; /* after one, the batch waits for an area that is in use */
-    add_area(staging, SMALLEST_AREA, 1, true, &error);
-    pthread_mutex_lock(&staging->lock);
-    staging->failure = error;
-    staging->growing = false;
-    pthread_mutex_unlock(&staging->lock);
-    return NULL;
-}
-
-/* NULL if all are in use, as when graphs run side by side. Making one more takes driver calls, so
- * with `may_grow` another thread does that. */
-static struct area *take_area(struct dcc_staging *staging, bool may_grow) {
-    struct dcp_error ignored;
-    pthread_mutex_lock(&staging->lock);
-    struct area *area = staging->idle;
-    if (area) {
-        staging->idle = area->next;
-    } else if (may_grow && !staging->growing) {
-        if (staging->has_grower)
-            pthread_join(staging->grower, NULL);
-        staging->has_grower = staging->growing =
-            dcp_thread_start(&staging->grower, "dc-staging", grow, staging, &ignored) == DC_OK;
-    }
-    pthread_mutex_unlock(&staging->lock);
-    return area;
-}
-
-struct dcc_staging *dcc_staging_create(dc_context *context) {
-    struct dcc_staging *staging = malloc(sizeof *staging);
-    if (staging)
-        *staging = (struct dcc_staging){context, .lock = PTHREAD_MUTEX_INITIALIZER};
-    return staging;
-}
-
-void dcc_staging_trim(struct dcc_staging *staging) {
-    pthread_mutex_lock(&staging->lock);
-    if (!staging->bounces) {
-        free_areas(staging->context, staging->idle);
-        staging->idle = NULL;
-        staging->size = staging->list_size = 0;
-    }
-    pthread_mutex_unlock(&staging->lock);
-}
-
-/* An area that is too small goes first if it can, so that the two need not exist together. */
-static dc_status reserve_area(struct dcc_staging *staging, uint64_t size, uint64_t list_size,
-                              struct dcp_error *error) {
-    pthread_mutex_lock(&staging->lock);
-    bool grows = size > staging->size || list_size > staging->list_size;
-    size = dcp_max(size, staging->size);
-    list_size = dcp_max(list_size, staging->list_size);
-    pthread_mutex_unlock(&staging->lock);
-    if (grows)
-        dcc_staging_trim(staging);
-    staging->bounces++;
-    return add_area(staging, size, list_size, false, error);
-}
-
-void dcc_staging_destroy(struct dcc_staging *staging) {
-    if (!staging)
-        return;
-    if (staging->has_grower)
-        pthread_join(staging->grower, NULL);
-    dcc_staging_trim(staging);
-    free(staging);
-}
 
 /* ---- Planning, when the batch is submitted */
 
@@ -186,7 +39,7 @@ struct part {
 
 struct dcc_bounce {
     struct dcc_staging *staging;
-    struct area *area;
+    struct dcc_area *area;
     uint64_t lacking_since; /* when it began to wait for an area, or 0 */
     size_t count;
     struct part parts[];
@@ -312,21 +165,21 @@ static uint64_t lay_out_parts(struct dcc_bounce *bounce, uint64_t limit) {
 
 /* Sizes come in few steps, so that a stream whose messages creep up seldom needs a new area. */
 static uint64_t round_area(uint64_t size, uint64_t limit) {
-    uint64_t step = dcp_max(SMALLEST_AREA, (uint64_t)1 << (63 - __builtin_clzll(size | 1)) >> 2);
+    uint64_t step =
+        dcp_max(DCC_SMALLEST_AREA, (uint64_t)1 << (63 - __builtin_clzll(size | 1)) >> 2);
     return dcp_min(dcp_round_up(size + !size, step), dcp_max(size, limit));
 }
 
-dc_status dcc_bounce_create(const dc_request *request, struct dcc_staging *staging,
-                            struct dcc_gates *gates, struct dcc_bounce **result,
-                            struct dcp_error *error) {
-    struct dcc_bounce *bounce = *result =
-        calloc(1, sizeof *bounce + request->count * sizeof *bounce->parts);
+static dc_status plan_bounce(const struct dcc_op *ops, size_t count, struct dcc_gates *gates,
+                             struct dcc_bounce **result, struct dcc_area_size *needed,
+                             struct dcp_error *error) {
+    struct dcc_bounce *bounce = *result = calloc(1, sizeof *bounce + count * sizeof *bounce->parts);
     if (!bounce)
         return dcp_fail_memory(error);
-    for (size_t i = 0; i < request->count; i++)
-        if (request->ops[i].record->flags & DCP_STAGED)
-            bounce->parts[bounce->count++] = (struct part){&request->ops[i], .task = i};
-    uint64_t limit = dcc_device_staging_limit(request->context->device);
+    for (size_t i = 0; i < count; i++)
+        if (ops[i].record->flags & DCP_STAGED)
+            bounce->parts[bounce->count++] = (struct part){&ops[i], .task = i};
+    uint64_t limit = dcc_device_staging_limit(ops->group->context->device);
     uint64_t size = lay_out_parts(bounce, limit), steps = 2, copies = 0;
     for (struct part *part = bounce->parts; part < bounce->parts + bounce->count; part++) {
         assert(part->ring_count);
@@ -342,8 +195,27 @@ dc_status dcc_bounce_create(const dc_request *request, struct dcc_staging *stagi
     }
     gates->count = (uint32_t)dcp_min(steps, INT32_MAX);
     gates->copy_bytes = size + 1;
-    bounce->staging = staging;
-    return reserve_area(staging, round_area(size, limit), dcp_round_up(copies, 64), error);
+    *needed = (struct dcc_area_size){round_area(size, limit), dcp_round_up(copies, 64)};
+    return DC_OK;
+}
+
+dc_status dcc_bounce_create(const dc_request *request, struct dcc_staging *staging,
+                            struct dcc_gates *gates, struct dcc_bounce **result,
+                            struct dcp_error *error) {
+    struct dcc_area_size needed;
+    DCP_TRY(plan_bounce(request->ops, request->count, gates, result, &needed, error));
+    (*result)->staging = staging;
+    return dcc_staging_reserve(staging, needed, error);
+}
+
+dc_status dcc_bounce_create_later(const struct dcc_op *op, struct dcc_staging *staging,
+                                  struct dcc_gates *gates, struct dcc_bounce **result,
+                                  struct dcp_error *error) {
+    struct dcc_area_size needed;
+    DCP_TRY(plan_bounce(op, 1, gates, result, &needed, error));
+    (*result)->staging = staging;
+    dcc_staging_expect(staging, needed);
+    return DC_OK;
 }
 
 void dcc_bounce_destroy(struct dcc_bounce *bounce) {
@@ -352,7 +224,7 @@ void dcc_bounce_destroy(struct dcc_bounce *bounce) {
         free(bounce->parts[i].record);
     }
     if (bounce && bounce->staging)
-        bounce->staging->bounces--;
+        dcc_staging_unreserve(bounce->staging);
     free(bounce);
 }
 
@@ -477,7 +349,7 @@ static bool can_refill(const struct part *part, const struct dcc_task *task) {
            part->packed < part->rounds;
 }
 
-static void step_part(struct part *part, struct dcc_batch *batch, struct area *area) {
+static void step_part(struct part *part, struct dcc_batch *batch, struct dcc_area *area) {
     struct dcc_task *task = &batch->tasks[part->task];
     bool packs = can_refill(part, task);
     uint64_t done = task->state == DCC_TASK_SUCCEEDED ? part->packed : packs ? part->newer : 0;
@@ -516,12 +388,12 @@ static bool supply_tasks(struct dcc_bounce *bounce, struct dcc_batch *batch) {
     return due;
 }
 
-void dcc_bounce_begin(struct dcc_bounce *bounce, struct dcc_batch *batch) {
+void dcc_bounce_begin(struct dcc_bounce *bounce, struct dcc_task *tasks) {
     for (struct part *part = bounce->parts; part < bounce->parts + bounce->count; part++) {
         part->started = false;
         part->rounds = 1;
         part->unpacked = part->newer = part->packed = part->supplied = 0;
-        batch->tasks[part->task].deferred = true;
+        tasks[part->task].deferred = true;
     }
 }
 
@@ -531,7 +403,7 @@ void dcc_bounce_begin(struct dcc_bounce *bounce, struct dcc_batch *batch) {
 static bool await_area(struct dcc_bounce *bounce, const dc_request *request,
                        struct dcc_poll *poll) {
     struct dcc_staging *staging = bounce->staging;
-    bounce->area = take_area(staging, !bounce->lacking_since || poll->check);
+    bounce->area = dcc_staging_take(staging, !bounce->lacking_since || poll->check);
     if (bounce->area)
         return true;
     poll->no_doorbell = true;
@@ -539,12 +411,7 @@ static bool await_area(struct dcc_bounce *bounce, const dc_request *request,
         bounce->lacking_since = dcp_run_clock();
     if (poll->check && dcp_run_clock() - bounce->lacking_since > request->ops->group->timeout / 2) {
         struct dcp_error error;
-        pthread_mutex_lock(&staging->lock);
-        dcp_error_set(&error, DC_ERR_TIMEOUT,
-                      "other graphs are using every staging area, and no more could be made: %s",
-                      staging->failure.status ? staging->failure.text
-                                              : "the driver has not answered");
-        pthread_mutex_unlock(&staging->lock);
+        dcc_staging_explain_lack(staging, &error);
         dcc_request_fail(request, &error);
     }
     return false;
@@ -565,7 +432,7 @@ uint32_t dcc_bounce_step(struct dcc_bounce *bounce, struct dcc_batch *batch,
     }
     if (!ended && !bounce->area && !await_area(bounce, batch->request, poll))
         return index;
-    struct area *area = bounce->area;
+    struct dcc_area *area = bounce->area;
     if (area) {
         struct dcc_copy *lists = (struct dcc_copy *)(area->copies + 1);
         *area->copies = (struct dcc_copies){
@@ -582,7 +449,7 @@ uint32_t dcc_bounce_step(struct dcc_bounce *bounce, struct dcc_batch *batch,
 void dcc_bounce_end(struct dcc_bounce *bounce, const struct dcc_gates *gates, bool reusable) {
     gates->words->copies = NULL;
     if (bounce->area && reusable)
-        give_area(bounce->staging, bounce->area);
+        dcc_staging_give(bounce->staging, bounce->area);
     else
         free(bounce->area);
     bounce->area = NULL;

@@ -14,26 +14,23 @@
 #define DCC_BOUNCE_H
 
 #include "client/lib/request/batch.h"
+#include "client/lib/stream/staging.h"
 
-/* The staging areas of a stream, or of all graphs: one for each batch that is running. */
-struct dcc_staging;
 struct dcc_bounce;
-
-/* NULL if there is no memory. Destroying takes NULL. */
-struct dcc_staging *dcc_staging_create(dc_context *context);
-void dcc_staging_destroy(struct dcc_staging *staging);
-
-/* Frees the areas, if no bounce is left. */
-void dcc_staging_trim(struct dcc_staging *staging);
 
 /* Plans the staging of a request, makes an area that suits it, and sizes `gates`. */
 dc_status dcc_bounce_create(const dc_request *request, struct dcc_staging *staging,
                             struct dcc_gates *gates, struct dcc_bounce **result,
                             struct dcp_error *error);
+
+/* The same for a batch of one operation, with no driver call. Its first step waits for the area. */
+dc_status dcc_bounce_create_later(const struct dcc_op *op, struct dcc_staging *staging,
+                                  struct dcc_gates *gates, struct dcc_bounce **result,
+                                  struct dcp_error *error);
 void dcc_bounce_destroy(struct dcc_bounce *bounce);
 
 /* Begins a run of the batch, whose tasks then wait for their data. */
-void dcc_bounce_begin(struct dcc_bounce *bounce, struct dcc_batch *batch);
+void dcc_bounce_begin(struct dcc_bounce *bounce, struct dcc_task *tasks);
 
 /* With the stream at gate `index`: takes a step if one is due. Returns the gate to wait for next.
  */

@@ -1,5 +1,6 @@
 /* Commands that were captured into a CUDA graph. Each keeps its batch open, and the progress thread
- * runs that again whenever a launch of the graph reaches the command's gate.
+ * runs that again whenever a launch of the graph reaches the command's gate. A command that has
+ * kernels needs no such help, and the thread only catches up with its launches, one by one.
  *
  * Launches are not calls, so they have no place in a channel's call order. The nth capture on a
  * channel gets a channel of its own instead, on which operations are numbered by launch and then by
@@ -20,6 +21,7 @@ struct captured {
     struct dcc_graph_gate *gate;
     struct dcp_queue *published;
     uint64_t launches;
+    bool needs_host;  /* at every launch, or so it seems */
     unsigned waiters; /* threads that wait for its launches */
     struct captured_op {
         struct dcc_endpoint *endpoint; /* that stands for its own in this capture */
@@ -36,13 +38,26 @@ struct dcc_graphs {
     struct dcp_list all, running;
     uint64_t orphaned; /* as of the last sweep */
     uint64_t next_probe;
+    size_t needing_host;
 };
 
 static bool is_running(const struct captured *captured) {
     return !dcp_list_empty(&captured->running_link);
 }
 
-/* Launches then pass all its gates, and copy nothing. */
+/* Whether its kernel has begun a launch that no task has followed yet. */
+static bool is_behind(const struct captured *captured) {
+    const struct dcc_command *command = captured->command;
+    return command->kernels && command->batch.count &&
+           dcc_kernels_launches(command) > captured->launches;
+}
+
+static void set_needs_host(struct captured *captured, bool needs_host) {
+    captured->graphs->needing_host += (size_t)needs_host - captured->needs_host;
+    captured->needs_host = needs_host;
+}
+
+/* Launches then pass all its gates and copy nothing. Its kernels find their group stopped. */
 static void empty_command(struct dcc_command *command) {
     dcc_bounce_destroy(command->bounce);
     command->bounce = NULL;
@@ -51,11 +66,19 @@ static void empty_command(struct dcc_command *command) {
 
 static void free_captured(struct captured *captured) {
     if (captured->gate) {
-        dcc_factors_free(captured->command);
+        dcc_fetched_free(captured->command);
         dcc_graph_gate_destroy(captured->gate);
     }
     dcc_command_free(captured->command);
     free(captured);
+}
+
+static struct dcp_key key_of(const void *owner, size_t index) {
+    const struct captured *captured = owner;
+    const struct captured_op *kept = &captured->ops[index];
+    const struct dcc_op *op = captured->command->tasks[index].op;
+    return (struct dcp_key){kept->endpoint->channel->engine.id,
+                            op->mailbox ? (uint64_t)op->tag << 32 | kept->place : kept->index};
 }
 
 static dc_status capture_command(struct captured *captured, dc_stream *stream, uint64_t capture,
@@ -69,16 +92,16 @@ static dc_status capture_command(struct captured *captured, dc_stream *stream, u
             return dcp_fail(error, DC_ERR_INVALID,
                             "a graph cannot receive from any source; name the sender");
     }
-    if (batch->request->staged)
+    DCP_TRY(dcc_kernels_choose(command, true, error));
+    if (batch->request->staged && !command->kernels)
         DCP_TRY(dcc_bounce_create(batch->request, captured->graphs->staging, &command->gates,
                                   &command->bounce, error));
     for (size_t i = 0; i < batch->count; i++) {
         captured->ops[i] = (struct captured_op){.endpoint = batch->tasks[i].op->endpoint};
         DCP_TRY(dcc_endpoint_for_capture(&captured->ops[i].endpoint, capture, error));
     }
-    DCP_TRY(dcc_factors_fetch(stream, command, error));
-    DCP_TRY(
-        dcc_graph_gate_capture(stream->device, &command->gates, captured, &captured->gate, error));
+    DCP_TRY(dcc_fetch(stream, command, error));
+    DCP_TRY(dcc_graph_gate_create(stream->device, captured, &captured->gate, error));
     for (size_t i = 0; i < batch->count; i++) {
         struct captured_op *kept = &captured->ops[i];
         const struct dcc_op *op = batch->tasks[i].op;
@@ -86,7 +109,10 @@ static dc_status capture_command(struct captured *captured, dc_stream *stream, u
         if (op->mailbox)
             DCP_TRY(dcc_endpoint_take_place(kept->endpoint, op->tag, &kept->place, error));
     }
-    return DC_OK;
+    DCP_TRY(command->kernels
+                ? dcc_kernels_launch(stream, command, captured->gate, key_of, captured)
+                : dcc_graph_gate_capture(captured->gate, stream->device, &command->gates, error));
+    return dcc_graph_gate_close(captured->gate, stream->device, error);
 }
 
 dc_status dcc_graph_capture(dc_stream *stream, struct dcc_command *command, uint64_t capture) {
@@ -106,9 +132,12 @@ dc_status dcc_graph_capture(dc_stream *stream, struct dcc_command *command, uint
         return status;
     }
     /* Even after a failure the graph may name the gate, which so stays for as long as the graph. */
+    if (status != DC_OK && command->kernels)
+        dcc_request_fail(command->batch.request, dcc_error()); /* which stops any that it has */
     if (status != DC_OK)
         empty_command(command);
     pthread_mutex_lock(&graphs->lock);
+    set_needs_host(captured, !command->kernels);
     dcp_list_append(&graphs->all, &captured->link);
     graphs->count++;
     pthread_mutex_lock(&context->streams->lock);
@@ -120,6 +149,8 @@ dc_status dcc_graph_capture(dc_stream *stream, struct dcc_command *command, uint
 
 /* ---- Launches */
 
+static void start_launch(struct captured *captured);
+
 static bool advance_launch(struct captured *captured, struct dcc_poll *poll) {
     dc_context *context = captured->graphs->context;
     struct dcc_batch *batch = &captured->command->batch;
@@ -129,21 +160,20 @@ static bool advance_launch(struct captured *captured, struct dcc_poll *poll) {
         dcc_unpublish(context, &captured->published);
         dcp_list_remove(&captured->running_link);
         captured->graphs->running_count--;
+        if (captured->command->kernels && dcc_kernels_have_handed_over(captured->command))
+            set_needs_host(captured, true);
+        if (is_behind(captured))
+            start_launch(captured);
     } else if (poll->check && batch->ended < batch->count) {
         dcc_publish_batch(batch, DCP_QUEUE_GRAPH, dcp_now(), &captured->published);
     }
     return progress != DCC_IDLE;
 }
 
-static void begin_launch(void *owner) {
-    struct captured *captured = owner;
+static void start_launch(struct captured *captured) {
     struct dcc_command *command = captured->command;
-    /* The previous launch has reported its end, which the last poll may have missed. Only two
-     * instances of one graph that run at once could leave it running. */
-    if (is_running(captured))
-        advance_launch(captured, &(struct dcc_poll){0});
-    if (is_running(captured))
-        return;
+    if (command->kernels)
+        dcc_kernels_begin(command);
     for (size_t i = 0; i < command->batch.count; i++) {
         struct dcc_task *task = &command->batch.tasks[i];
         const struct captured_op *kept = &captured->ops[i];
@@ -155,7 +185,8 @@ static void begin_launch(void *owner) {
                                   op->record,
                                   sequence,
                                   .stream = task->stream,
-                                  .fetched_factor = task->fetched_factor};
+                                  .fetched = task->fetched,
+                                  .follower = task->follower};
         op->group->tasks++;
         if (op->mailbox) {
             task->message.place = kept->place;
@@ -164,8 +195,9 @@ static void begin_launch(void *owner) {
         }
     }
     if (command->bounce)
-        dcc_bounce_begin(command->bounce, &command->batch);
-    command->gates.words->reached = command->gates.first;
+        dcc_bounce_begin(command->bounce, command->tasks);
+    if (!command->kernels)
+        command->gates.words->reached = command->gates.first;
     command->gate = 0;
     command->arrived = false;
     captured->launches++;
@@ -173,7 +205,26 @@ static void begin_launch(void *owner) {
     captured->graphs->running_count++;
 }
 
+static void on_arrival(void *owner) {
+    struct captured *captured = owner;
+    bool has_gates = !captured->command->kernels;
+    /* The previous launch has reported its end, which the last poll may have missed. Only two
+     * instances of one graph that run at once could leave it running. */
+    if (has_gates && is_running(captured))
+        advance_launch(captured, &(struct dcc_poll){0});
+    if (!is_running(captured) && (has_gates || is_behind(captured)))
+        start_launch(captured);
+}
+
+/* A kernel raises its flags with no fence between them, so a poll may miss one. */
+static void find_arrivals(struct dcc_graphs *graphs) {
+    DCP_EACH (struct captured, captured, &graphs->all)
+        if (!is_running(captured) && is_behind(captured))
+            start_launch(captured);
+}
+
 static void remove_captured(struct captured *captured) {
+    set_needs_host(captured, false);
     dcp_list_remove(&captured->link);
     captured->graphs->count--;
     free_captured(captured);
@@ -188,7 +239,7 @@ static void sweep_orphans(struct dcc_graphs *graphs) {
     DCP_EACH (struct captured, captured, &graphs->all) {
         if (!dcc_graph_gate_is_orphan(captured->gate))
             continue;
-        if (is_running(captured) || captured->waiters)
+        if (is_running(captured) || is_behind(captured) || captured->waiters)
             complete = false;
         else
             remove_captured(captured);
@@ -218,9 +269,11 @@ bool dcc_graphs_advance(dc_context *context, struct dcc_poll *poll) {
     if (!graphs->count)
         return false;
     bool moved = false;
-    poll->awaits_gpu = true;
     pthread_mutex_lock(&graphs->lock);
-    dcc_graph_gates_poll(context->device, begin_launch);
+    *(graphs->needing_host ? &poll->awaits_gpu : &poll->at_leisure) = true;
+    dcc_graph_gates_poll(context->device, on_arrival);
+    if (poll->check)
+        find_arrivals(graphs);
     /* The oldest first, so that one which has ended leaves its staging area to the next. */
     for (struct dcp_list *link = graphs->running.next, *next; link != &graphs->running;
          link = next) {
@@ -249,14 +302,17 @@ static void await_launches(struct captured *captured) {
     pthread_mutex_t *lock = &captured->graphs->lock;
     captured->waiters++;
     do {
+        if (!is_running(captured) && is_behind(captured))
+            start_launch(captured);
         bool running = is_running(captured);
+        dcc_wake_sleepers(captured->graphs->context);
         pthread_mutex_unlock(lock);
         dcc_graph_gate_synchronize(captured->gate);
         /* The operation may still be ending, above all after a fault, when that returns at once. */
         if (running)
             usleep(1000);
         pthread_mutex_lock(lock);
-    } while (is_running(captured));
+    } while (is_running(captured) || is_behind(captured));
     captured->waiters--;
 }
 

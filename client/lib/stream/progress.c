@@ -1,5 +1,6 @@
 /* Who drives the work: callers that wait for it, and otherwise the progress thread. */
 #include "client/lib/stream/stream.h"
+#include "proto/base/quick_clock.h"
 #include "proto/base/thread.h"
 
 #include <stdlib.h>
@@ -39,6 +40,8 @@ enum dcc_progress dcc_command_advance(dc_context *context, struct dcc_command *c
     struct dcc_batch *batch = &command->batch;
     const struct dcc_gates *gates = &command->gates;
     error->status = DC_OK;
+    if (command->kernels)
+        return dcc_kernels_advance(context, command, poll, error);
     bool moved = gates->words && !command->arrived && poll_gate(context, command, poll, error);
     if (gates->words && !command->arrived && command->gate == 0)
         return moved ? DCC_MOVED : DCC_IDLE;
@@ -67,6 +70,7 @@ enum dcc_progress dcc_command_advance(dc_context *context, struct dcc_command *c
 }
 
 void dcc_command_free(struct dcc_command *command) {
+    dcc_kernels_free(command);
     dcc_bounce_destroy(command->bounce);
     dcc_batch_close(&command->batch);
     free(command);
@@ -103,7 +107,7 @@ void dcc_command_end(dc_context *context, struct dcc_command *command) {
     dcc_marker_unref(command->completes);
     dcc_marker_unref(command->awaits);
     if (!command->ungated)
-        dcc_factors_free(command);
+        dcc_fetched_free(command);
     dcc_command_free(command);
 }
 
@@ -123,6 +127,17 @@ static void pop_command(dc_stream *stream, struct dcc_command *command, size_t o
     }
     stream->finished++;
     dcc_wake_sleepers(stream->context);
+}
+
+/* With the lock. Kernels are followed closely only while something on the host waits for them. One
+ * that has itself waited for a while is looked at less and less often. */
+static void pace_kernels(const dc_stream *stream, const struct dcc_command *command,
+                         struct dcc_poll *poll) {
+    if (!stream->waiters && stream->last_gated <= stream->finished &&
+        stream->context->streams->completion_fd < 0)
+        return;
+    poll->shares_core = true;
+    *(command->batch.still_since ? &poll->no_doorbell : &poll->awaits_gpu) = true;
 }
 
 /* With the lock, which it drops meanwhile. True if anything moved. */
@@ -151,6 +166,8 @@ static bool drive_stream(dc_stream *stream, struct dcc_poll *poll) {
         dcc_batch_close(&command->batch);
     pthread_mutex_lock(lock);
     stream->driven = false;
+    if (command->kernels && progress != DCC_DONE)
+        pace_kernels(stream, command, poll);
     stream->at_gate = progress != DCC_DONE && command->arrived;
     if (progress == DCC_DONE)
         pop_command(stream, command, operations, &error);
@@ -314,6 +331,9 @@ static bool are_unattended(const struct dcc_posts *posts) {
 }
 
 static bool has_work(const dc_context *context) {
+    struct dcc_streams *streams = context->streams;
+    streams->is_lingering =
+        streams->lingers_until && !streams->stopping && dcp_quick_now() < streams->lingers_until;
     for (dc_stream *stream = dcc_next_busy(context->streams, NULL), *next; stream; stream = next) {
         next = dcc_next_busy(context->streams, stream);
         if (is_unattended(stream))
@@ -321,8 +341,8 @@ static bool has_work(const dc_context *context) {
         if (dcp_list_empty(&stream->queue))
             dcc_stream_requeue(stream);
     }
-    return !dcp_list_empty(&context->streams->handed_over) ||
-           are_unattended(&context->streams->posts) || dcc_graphs_exist(context);
+    return !dcp_list_empty(&streams->handed_over) || are_unattended(&streams->posts) ||
+           dcc_graphs_exist(context) || streams->is_lingering;
 }
 
 /* With the lock, which it drops meanwhile. A caller may then take its batch back. */
@@ -387,6 +407,7 @@ static enum dcc_progress poll_everything(void *work, struct dcc_poll *poll) {
     if (poll->check)
         dcc_groups_update_flags(context);
     bool more = has_work(context);
+    poll->at_leisure |= streams->is_lingering;
     pthread_mutex_unlock(&streams->lock);
     moved |= dcc_graphs_advance(context, poll);
     return !more ? DCC_DONE : moved ? DCC_MOVED : DCC_IDLE;

@@ -1,8 +1,11 @@
 #include "client/lib/stream/stream.h"
 
+#include "proto/base/quick_clock.h"
+
 #include <stdlib.h>
 
 #define QUEUE_LIMIT 1024
+#define LINGERING_TIME (100 * DCP_MILLISECOND)
 
 /* Takes `device`. */
 static dc_status add_stream(dc_context *context, int priority, struct dcc_device_stream *device,
@@ -104,22 +107,54 @@ static void ungate_latest(dc_stream *stream, const dc_request *request) {
     pthread_mutex_unlock(&stream->context->streams->lock);
 }
 
+/* Nothing but gates keeps the work of such a stream in order, so one goes on either side. */
+static dc_status keep_order(dc_stream *stream) {
+    struct dcc_gates gates = {0};
+    if (!dcc_device_stream_is_per_thread(stream->device))
+        return DC_OK;
+    dcc_gates_number(stream->device, &gates);
+    return dcc_gates_enqueue(stream->device, gates, dcc_error());
+}
+
+static dc_status launch_kernels(dc_stream *stream, const struct dcc_command *command) {
+    DCP_TRY(keep_order(stream));
+    DCP_TRY(dcc_kernels_launch(stream, command, NULL, NULL, NULL));
+    return keep_order(stream);
+}
+
+/* With the streams' lock, for a command that has just been queued. */
+static void call_for_progress(dc_stream *stream, const struct dcc_command *command) {
+    struct dcc_streams *streams = stream->context->streams;
+    bool is_first = stream->pushed == stream->finished + 1;
+    /* The kernels ahead of a gate are no longer to be followed at leisure. */
+    bool hurries = command->gates.count && stream->last_gated <= stream->finished;
+    if (is_first)
+        dcc_stream_requeue(stream);
+    if (command->gates.count)
+        stream->last_gated = stream->pushed;
+    if (command->kernels)
+        streams->lingers_until = dcp_quick_now() + LINGERING_TIME;
+    if (hurries || (is_first && !(command->kernels && streams->is_lingering)))
+        dcc_progress_wanted(stream->context);
+}
+
 /* Takes the command. It is queued before its gates are enqueued, so that it runs and times out even
  * if the driver keeps this thread until they are open. */
 static dc_status push_command(dc_stream *stream, struct dcc_command *command) {
     dc_context *context = stream->context;
     const dc_request *request = command->batch.request;
     pthread_mutex_lock(&stream->push_lock);
-    if (stream->device)
+    bool has_kernels = command->is_launching = command->kernels != NULL;
+    if (has_kernels)
+        dcc_kernels_begin(command);
+    else if (stream->device)
         dcc_gates_number(stream->device, &command->gates);
     struct dcc_gates gates = command->gates;
     dcc_batch_enlist(&command->batch);
     pthread_mutex_lock(&context->streams->lock);
     dcp_list_append(&stream->queue, &command->link);
-    if (stream->pushed++ == stream->finished) {
-        dcc_stream_requeue(stream);
-        dcc_progress_wanted(context);
-    }
+    stream->pushed++;
+    call_for_progress(stream, command);
     if (stream->published)
         atomic_fetch_add(&stream->published->submitted, command->batch.count);
     if (command->completes)
@@ -129,10 +164,13 @@ static dc_status push_command(dc_stream *stream, struct dcc_command *command) {
         dcc_post_count_waiter(command->awaits, DCC_NEVER, 1);
     }
     pthread_mutex_unlock(&context->streams->lock);
-    dc_status status =
-        stream->device ? dcc_gates_enqueue(stream->device, gates, dcc_error()) : DC_OK;
+    dc_status status = has_kernels      ? launch_kernels(stream, command)
+                       : stream->device ? dcc_gates_enqueue(stream->device, gates, dcc_error())
+                                        : DC_OK;
     if (status != DC_OK)
         ungate_latest(stream, request);
+    if (has_kernels)
+        command->is_launching = false;
     pthread_mutex_unlock(&stream->push_lock);
     return status;
 }
@@ -162,12 +200,14 @@ static dc_status create_command(dc_stream *stream, size_t count, uint64_t *captu
 
 static dc_status claim_and_stage(dc_stream *stream, struct dcc_command *command) {
     DCP_TRY(dcc_batch_claim(&command->batch, stream->number));
-    DCP_TRY(dcc_factors_fetch(stream, command, dcc_error()));
-    if (!command->batch.request->staged)
+    if (!command->posted)
+        DCP_TRY(dcc_kernels_choose(command, false, dcc_error()));
+    DCP_TRY(dcc_fetch(stream, command, dcc_error()));
+    if (!command->batch.request->staged || command->kernels)
         return DC_OK;
     DCP_TRY(dcc_bounce_create(command->batch.request, stream->staging, &command->gates,
                               &command->bounce, dcc_error()));
-    dcc_bounce_begin(command->bounce, &command->batch);
+    dcc_bounce_begin(command->bounce, command->tasks);
     return DC_OK;
 }
 
@@ -336,13 +376,17 @@ dc_status dc_stream_destroy(dc_context *context, dc_stream *stream) {
 
 dc_status dcc_streams_open(dc_context *context) {
     struct dcc_streams *streams = malloc(sizeof *streams);
-    dc_status status = streams ? dcc_graphs_open(context) : dcp_fail_memory(dcc_error());
+    struct dcc_staging *staging = dcc_staging_create(context);
+    dc_status status = streams && staging ? dcc_graphs_open(context) : dcp_fail_memory(dcc_error());
     if (status != DC_OK) {
+        dcc_staging_destroy(staging);
         free(streams);
         return status;
     }
-    *streams = (struct dcc_streams){
-        .lock = PTHREAD_MUTEX_INITIALIZER, .completion_fd = -1, .wanted = PTHREAD_COND_INITIALIZER};
+    *streams = (struct dcc_streams){.lock = PTHREAD_MUTEX_INITIALIZER,
+                                    .hand_over_staging = staging,
+                                    .completion_fd = -1,
+                                    .wanted = PTHREAD_COND_INITIALIZER};
     dcp_list_init(&streams->all);
     dcp_list_init(&streams->levels);
     dcp_list_init(&streams->events);
@@ -375,5 +419,6 @@ void dcc_streams_close(dc_context *context) {
         pthread_join(streams->thread, NULL);
     dcc_events_close(context);
     dcc_graphs_close(context);
+    dcc_staging_destroy(streams->hand_over_staging);
     free(streams);
 }

@@ -1,5 +1,6 @@
 /* A stream is a queue of commands. The progress thread drives it, unless a caller is waiting for it
- * and so does that itself. On a CUDA stream each command also stands behind a gate. */
+ * and so does that itself. On a CUDA stream each command also stands behind a gate, or else
+ * follows a collective kernel. */
 #ifndef DCC_STREAM_H
 #define DCC_STREAM_H
 
@@ -15,10 +16,10 @@ struct dcc_marker {
     struct dcp_error failure;
 };
 
-/* Where a CUDA stream copies a batch's factors from the device, ahead of the first gate. */
-struct dcc_fetched_factors {
+/* Where a CUDA stream copies what a batch needs from the device, ahead of the first gate. */
+struct dcc_fetched {
     struct dcc_device *device;
-    uint64_t *pinned; /* a word for each task, or NULL */
+    uint64_t *pinned; /* or NULL */
 };
 
 static inline bool dcc_marker_is_pending(const struct dcc_marker *marker) {
@@ -41,7 +42,12 @@ struct dcc_command {
     uint32_t gate;             /* the one that the stream is at, or on its way to */
     bool watched, arrived;     /* that gate has been polled, and reached */
     atomic_bool ungated;       /* the stream may never get there: the driver or the device failed */
-    struct dcc_fetched_factors factors;
+    struct dcc_fetched fetched;
+    /* Or, in place of gates, a part of a collective kernel for each task. */
+    struct dcc_stand_in *kernels;
+    size_t kernel_count;
+    bool is_captured;
+    atomic_bool is_launching; /* the thread that pushed it is still reading it */
     struct dcc_task tasks[];
 };
 
@@ -62,6 +68,7 @@ struct dc_stream {
     struct dcp_list busy_link; /* points to itself unless it is among the busy streams */
     uint64_t polled_in;        /* the progress thread's latest pass that came by */
     uint64_t pushed, finished;
+    uint64_t last_gated;         /* the position of the latest command that has a gate to open */
     struct dcp_queue *published; /* its place in the wait table, if one was free */
     unsigned waiters;            /* callers that are waiting for it */
     unsigned blocked;            /* those of them that have no deadline */
@@ -99,6 +106,10 @@ struct dcc_streams {
     struct dcp_list events;
     struct dcp_list handed_over; /* blocking calls that the progress thread drives for now */
     struct dcc_posts posts;
+    struct dcc_staging *hand_over_staging;
+    /* The progress thread looks for kernels until then, so that launching one need not wake it. */
+    uint64_t lingers_until;
+    bool is_lingering;
     uint32_t made;
     int completion_fd;
     pthread_t thread;
@@ -179,15 +190,40 @@ bool dcc_wait_takes_over(uint64_t deadline);
 dc_status dcc_progress_start(dc_context *context, struct dcp_error *error);
 void dcc_progress_wanted(dc_context *context);
 
-/* ---- factors.c */
+/* ---- fetch.c */
 
-/* Enqueues the copies, if the batch has factors on the device. */
-dc_status dcc_factors_fetch(dc_stream *stream, struct dcc_command *command,
-                            struct dcp_error *error);
+/* Enqueues the copies, if the batch has factors or counts on the device. */
+dc_status dcc_fetch(dc_stream *stream, struct dcc_command *command, struct dcp_error *error);
 
 /* Only once no copy can land any more. A command that cannot know this leaves its few bytes until
  * the context closes. */
-void dcc_factors_free(struct dcc_command *command);
+void dcc_fetched_free(struct dcc_command *command);
+
+/* ---- kernels.c */
+
+/* Sets command->kernels, if this rank's kernels can run all of its open batch. */
+dc_status dcc_kernels_choose(struct dcc_command *command, bool is_captured,
+                             struct dcp_error *error);
+void dcc_kernels_free(struct dcc_command *command);
+
+/* Makes the tasks follow the next launch. Call it before they are enlisted. */
+void dcc_kernels_begin(struct dcc_command *command);
+
+/* Of an operation in a graph: the key of its first launch. */
+typedef struct dcp_key dcc_captured_key(const void *captured, size_t index);
+
+/* The last three are NULL, unless the stream is being captured. */
+dc_status dcc_kernels_launch(dc_stream *stream, const struct dcc_command *command,
+                             const struct dcc_graph_gate *gate, dcc_captured_key *key_of,
+                             const void *captured);
+
+/* In place of dcc_command_advance. */
+enum dcc_progress dcc_kernels_advance(dc_context *context, struct dcc_command *command,
+                                      struct dcc_poll *poll, struct dcp_error *error);
+
+/* How many launches have begun, and whether one of them has needed the host. */
+uint64_t dcc_kernels_launches(const struct dcc_command *command);
+bool dcc_kernels_have_handed_over(const struct dcc_command *command);
 
 /* ---- post.c */
 

@@ -121,7 +121,9 @@ void dcc_publish_stream(dc_stream *stream, uint64_t now) {
         wait_state->awaited_position = first->awaits->position;
     } else if (post) {
         add_command(&draft, post, true);
-    } else if (stream->device && !dcc_gate_is_reached(&first->gates, first->gate)) {
+    } else if (stream->device &&
+               !(first->kernels ? first->arrived
+                                : dcc_gate_is_reached(&first->gates, first->gate))) {
         wait_state->hold = DCP_HOLD_DEVICE;
         if (any_gate_is_closed(stream->context))
             wait_state->hardware_queues =

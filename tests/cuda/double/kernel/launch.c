@@ -26,12 +26,17 @@ static CUresult check_shape(const struct launch *launch) {
     return CUDA_SUCCESS;
 }
 
-static CUresult enqueue(CUstream stream, const struct launch *shape, void **values) {
+/* The arguments come either one by one, or packed. What a short buffer leaves out is poison. */
+static CUresult enqueue(CUstream stream, const struct launch *shape, void **values, void **packed) {
     const struct ptx_kernel *kernel = shape->kernel;
     size_t size = sizeof *shape + kernel->parameter_bytes;
     struct launch *launch = double_alloc(size);
     *launch = *shape;
-    for (size_t i = 0; kernel->parameters[i].size; i++)
+    if (packed) {
+        memset(launch->parameters, POISON, kernel->parameter_bytes);
+        memcpy(launch->parameters, packed[1], *(size_t *)packed[3]);
+    }
+    for (size_t i = 0; !packed && kernel->parameters[i].size; i++)
         memcpy(launch->parameters + kernel->parameters[i].offset, values[i],
                kernel->parameters[i].size);
     CUresult result = double_enqueue_kernel(stream, double_grid_run, launch, size);
@@ -48,8 +53,12 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
     CUcontext context = NULL;
     CHECK(double_current(&context));
     REQUIRE(f && f->context == context, INVALID_HANDLE);
-    REQUIRE(!extra, NOT_SUPPORTED);
-    REQUIRE(kernelParams || !f->kernel->parameter_bytes, INVALID_VALUE);
+    REQUIRE(!extra || (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER &&
+                       extra[2] == CU_LAUNCH_PARAM_BUFFER_SIZE && extra[4] == CU_LAUNCH_PARAM_END),
+            NOT_SUPPORTED);
+    REQUIRE(extra ? !kernelParams && *(size_t *)extra[3] <= f->kernel->parameter_bytes
+                  : kernelParams || !f->kernel->parameter_bytes,
+            INVALID_VALUE);
     REQUIRE(sharedMemBytes <= MAX_SHARED_BYTES, INVALID_VALUE);
     uint32_t dynamic_start = (uint32_t)dcp_round_up(f->kernel->shared_bytes, 16);
     struct launch launch = {.kernel = f->kernel,
@@ -65,5 +74,5 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
     f->launched = true;
     if (!double_is_librarys(f->kernel) && ++launches == double_setting("CUDA_DOUBLE_FAULT_AT", 0))
         return double_enqueue(hStream, run_hardware_error, NULL, 0);
-    return enqueue(hStream, &launch, kernelParams);
+    return enqueue(hStream, &launch, kernelParams, extra);
 }

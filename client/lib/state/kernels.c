@@ -1,0 +1,122 @@
+#include "client/lib/state/kernels.h"
+
+#include "proto/base/units.h"
+
+#include <stdlib.h>
+
+#define USUAL_BLOCKS 32
+#define USUAL_COPY_BYTES (256 * DCP_MIB)
+#define CLOCK_DRIFT 10000 /* the two clocks differ by less than one part in so many */
+
+static dc_status read_settings(struct dcc_kernels *kernels, struct dcp_error *error) {
+    const char *blocks = secure_getenv("DC_DEVICE_BLOCKS");
+    const char *bytes = secure_getenv("DC_DEVICE_COPY_BYTES");
+    char *end = NULL;
+    long count = blocks && *blocks ? strtol(blocks, &end, 10) : USUAL_BLOCKS;
+    if ((end && *end) || count < 1 || count > DCC_MOST_BLOCKS)
+        return dcp_fail(error, DC_ERR_INVALID, "DC_DEVICE_BLOCKS is \"%s\"; use 1 to %d", blocks,
+                        DCC_MOST_BLOCKS);
+    kernels->most_blocks = (unsigned)count;
+    kernels->copy_bytes = USUAL_COPY_BYTES;
+    if (bytes && *bytes && dcp_parse_size(bytes, &kernels->copy_bytes, error) != DC_OK)
+        return dcp_fail(error, DC_ERR_INVALID, "DC_DEVICE_COPY_BYTES: %s", error->text);
+    return DC_OK;
+}
+
+dc_status dcc_kernels_open(dc_context *context, struct dcp_error *error) {
+    if (!context->device || context->kernels == DCP_KERNELS_DAEMON)
+        return DC_OK;
+    struct dcc_kernels *kernels = context->collectives = calloc(1, sizeof *kernels);
+    if (!kernels)
+        return dcp_fail_memory(error);
+    pthread_mutex_init(&kernels->setup_lock, NULL);
+    pthread_mutex_init(&kernels->lock, NULL);
+    DCP_TRY(read_settings(kernels, error));
+    DCP_TRY(dcc_device_stream_create(context->device, 0, &kernels->zeroing, error));
+    return dcc_collective_load(context->device, error);
+}
+
+/* Its memory goes with the context's. */
+void dcc_kernels_close(dc_context *context) {
+    if (context->collectives && context->collectives->zeroing)
+        dcc_device_stream_destroy(context->collectives->zeroing);
+    free(context->collectives);
+}
+
+static dc_status zero(dc_context *context, const struct dcc_allocation *memory,
+                      struct dcc_gates *done, struct dcp_error *error) {
+    struct dcc_kernels *kernels = context->collectives;
+    if (!kernels->furniture) {
+        struct dcc_allocation *made = NULL;
+        DCP_TRY(dcc_memory_reserve(context, false, sizeof *kernels->furniture, &made, error));
+        DCP_TRY(dcc_device_zero(kernels->zeroing, made->start, made->size, error));
+        kernels->furniture = (struct dcc_furniture *)made->start;
+    }
+    DCP_TRY(dcc_device_zero(kernels->zeroing, memory->start, memory->size, error));
+    *done = (struct dcc_gates){0};
+    dcc_gates_number(kernels->zeroing, done);
+    return dcc_gates_enqueue(kernels->zeroing, *done, error);
+}
+
+dc_status dcc_kernels_zero(dc_context *context, const struct dcc_allocation *memory,
+                           struct dcc_gates *done, struct dcp_error *error) {
+    pthread_mutex_lock(&context->collectives->setup_lock);
+    dc_status status = zero(context, memory, done, error);
+    pthread_mutex_unlock(&context->collectives->setup_lock);
+    return status;
+}
+
+const struct dcc_allocation *dcc_kernels_seats(dc_context *context) {
+    struct dcc_kernels *kernels = context->collectives;
+    struct dcc_allocation *seats = kernels->seats;
+    if (seats)
+        return seats;
+    pthread_mutex_lock(&kernels->setup_lock);
+    if (!kernels->seats &&
+        dcc_memory_reserve(context, false,
+                           (uint64_t)(DCC_WIDE_SEATS + DCC_SPARE_SEATS) * DCC_SEAT_BYTES, &seats,
+                           &(struct dcp_error){0}) == DC_OK)
+        kernels->seats = seats;
+    pthread_mutex_unlock(&kernels->setup_lock);
+    return kernels->seats;
+}
+
+void dcc_draft_begin(struct dcc_draft *draft, const struct dcc_kernels *kernels) {
+    const struct dcc_allocation *seats = kernels->seats;
+    draft->orders = draft->words = draft->threads = 0;
+    draft->launch.head = (struct dcc_launch_head){.seating = &kernels->furniture->seating,
+                                                  .seats = seats ? seats->start : NULL};
+}
+
+uint32_t dcc_desk_take(struct dcc_kernels *kernels) {
+    pthread_mutex_lock(&kernels->lock);
+    uint32_t desk = kernels->free_desk;
+    if (desk)
+        kernels->free_desk = kernels->desks[desk].next_free;
+    else if (kernels->desks_used < DCC_DESKS)
+        desk = ++kernels->desks_used;
+    pthread_mutex_unlock(&kernels->lock);
+    return desk;
+}
+
+void dcc_desk_give(struct dcc_kernels *kernels, uint32_t desk, uint64_t launches) {
+    pthread_mutex_lock(&kernels->lock);
+    kernels->desks[desk].launches += launches;
+    kernels->desks[desk].next_free = kernels->free_desk;
+    kernels->free_desk = desk;
+    pthread_mutex_unlock(&kernels->lock);
+}
+
+/* A report is read some time after it was written, so the least difference is the best. It may
+ * creep up as fast as the clocks can drift. Threads that race here lose only a sample. */
+uint64_t dcc_kernels_host_time(struct dcc_kernels *kernels, uint64_t reported, uint64_t now) {
+    uint64_t set_at = atomic_load_explicit(&kernels->clock_set_at, memory_order_relaxed);
+    int64_t offset = atomic_load_explicit(&kernels->clock_offset, memory_order_relaxed) +
+                     (int64_t)((now - dcp_min(set_at, now)) / CLOCK_DRIFT);
+    int64_t seen = (int64_t)(now - reported);
+    if (set_at && seen > offset)
+        return reported + (uint64_t)offset;
+    atomic_store_explicit(&kernels->clock_offset, seen, memory_order_relaxed);
+    atomic_store_explicit(&kernels->clock_set_at, now, memory_order_relaxed);
+    return now;
+}

@@ -1,0 +1,58 @@
+/* What the collective kernels of a context share, whatever their groups. See docs/kernels.md. */
+#ifndef DCC_KERNELS_H
+#define DCC_KERNELS_H
+
+#include "client/lib/cuda/collective/launch.h"
+#include "client/lib/state/context.h"
+
+#define DCC_DESKS 32768
+
+/* Device memory that starts as zeros. */
+struct dcc_furniture {
+    struct dcc_seating seating;
+    struct dcc_desk desks[DCC_DESKS];
+};
+
+struct dcc_kernels {
+    unsigned most_blocks;            /* DC_DEVICE_BLOCKS */
+    uint64_t copy_bytes;             /* DC_DEVICE_COPY_BYTES */
+    _Atomic uint64_t handed_over_at; /* on dcp_now(): the latest operation that a kernel was */
+    _Atomic int64_t clock_offset;    /* the host's clock less the GPU's, or a little more */
+    _Atomic uint64_t clock_set_at;
+
+    pthread_mutex_t setup_lock; /* for making these three; held across driver calls */
+    struct dcc_device_stream *zeroing;
+    struct dcc_furniture *furniture;
+    struct dcc_allocation *_Atomic seats;
+
+    pthread_mutex_t lock; /* guards the rest */
+    uint32_t desks_used, free_desk;
+    struct {
+        uint64_t launches; /* that the desk had counted when it was last given back */
+        uint32_t next_free;
+    } desks[DCC_DESKS + 1]; /* from 1 */
+};
+
+/* Sets context->collectives, if the context wishes for kernels of its own. */
+dc_status dcc_kernels_open(dc_context *context, struct dcp_error *error);
+void dcc_kernels_close(dc_context *context);
+
+/* Has the GPU fill memory with zeros, and the furniture too the first time. That is done once
+ * gate 0 of `done` has been reached. */
+dc_status dcc_kernels_zero(dc_context *context, const struct dcc_allocation *memory,
+                           struct dcc_gates *done, struct dcp_error *error);
+
+/* The seats' memory, which the first call allocates. NULL if it cannot. */
+const struct dcc_allocation *dcc_kernels_seats(dc_context *context);
+
+/* For a launch that has no orders yet. */
+void dcc_draft_begin(struct dcc_draft *draft, const struct dcc_kernels *kernels);
+
+/* A desk's number, or 0 if none is left. Give it back once its kernel has ended for good. */
+uint32_t dcc_desk_take(struct dcc_kernels *kernels);
+void dcc_desk_give(struct dcc_kernels *kernels, uint32_t desk, uint64_t launches);
+
+/* Turns a time that a kernel has reported into one of the host's, which is not after `now`. */
+uint64_t dcc_kernels_host_time(struct dcc_kernels *kernels, uint64_t reported, uint64_t now);
+
+#endif
