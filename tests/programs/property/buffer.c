@@ -51,6 +51,7 @@ void buffer_create(struct buffer *buffer, struct supply *supply, dc_type type, s
     const struct platform *platform = supply->platform;
     uint64_t *random = &supply->random;
     size_t size = dc_type_size(type), below;
+    may_stride &= !platform->contiguous;
     *buffer = (struct buffer){.element_size = size, .contiguous = !may_stride || one_in(random, 4)};
     buffer->kind =
         supply->kind ? supply->kind : platform->kinds[random_below(random, platform->kind_count)];

@@ -23,7 +23,8 @@ struct platform {
     int device; /* for dc_open */
     const struct memory_kind *const *kinds;
     size_t kind_count;
-    bool aligned; /* keep buffers aligned to their element's size */
+    bool aligned;    /* keep buffers aligned to their element's size */
+    bool contiguous; /* no strides, so that a rank's own kernel can take nearly every case */
 };
 
 /* Arguments: SEED FIRST_CASE CASES NODE_OF_RANK_0 NODE_OF_RANK_1 ... */
