@@ -135,6 +135,8 @@ CUresult double_grid_run(CUcontext context, void *argument) {
     unsigned count = blocks > 1 ? WORKERS : 1;
     _Atomic CUresult fault = CUDA_SUCCESS;
     struct weak_device *device = ordering_begin_launch(context);
+    static _Atomic uint64_t launches;
+    uint64_t seed = dcp_hash(double_setting("CUDA_DOUBLE_SEED", 1), launches++);
     struct worker workers[WORKERS];
     pthread_t threads[WORKERS];
     for (unsigned i = 0; i < count; i++) {
@@ -146,7 +148,7 @@ CUresult double_grid_run(CUcontext context, void *argument) {
                                      .skipped_fence = getenv("CUDA_DOUBLE_SKIP_FENCE"),
                                      .narrowed_fence = getenv("CUDA_DOUBLE_NARROW_FENCE"),
                                      .device = device,
-                                     .random = dcp_hash(double_setting("CUDA_DOUBLE_SEED", 1), i)};
+                                     .random = dcp_hash(seed, i)};
         dcp_list_init(&workers[i].blocks);
         dcp_list_init(&workers[i].ended);
     }

@@ -188,10 +188,8 @@ static void refresh(struct level *level, struct copy *copy) {
 // NOLINTNEXTLINE(misc-no-recursion): to the level below
 void level_read(struct level *level, const struct piece *piece, unsigned fresh, char *to) {
     struct copy *copy = place_for_copy(level, &piece->line);
-    uint32_t rank = (uint32_t)(hash_of(&piece->line) / COPIES);
-    if (!copy->line.address || rank < copy->rank) {
+    if (!copy->line.address) {
         copy->line = piece->line;
-        copy->rank = rank;
         refresh(level, copy);
     }
     bool is_copied = copy->line.address == piece->line.address;
@@ -223,7 +221,7 @@ void level_thin_out(struct level *level, uint64_t random) {
     for (unsigned i = 0; i < COPIES; i++) {
         struct line *line = &level->copies[i].line;
         if (line->address &&
-            ((random + i) % 16 == 0 || double_region_at(line->address)->kind == REGION_REGISTERED))
+            ((random + i) % 4 == 0 || double_region_at(line->address)->kind == REGION_REGISTERED))
             line->address = 0;
     }
 }

@@ -36,10 +36,10 @@ struct level {
     uint16_t *index; /* a hash table of positions in `held`, counting from 1 */
     size_t count, capacity;
 
-    /* A sample of the lines that have been read. One stale line is enough to spoil a result. */
+    /* A sample of the lines that have been read: the first keeps its place. One stale line is
+     * enough to spoil a result. */
     struct copy {
         struct line line;
-        uint32_t rank; /* the lowest keeps the place */
         char bytes[LINE_BYTES];
     } copies[COPIES];
 };

@@ -19,6 +19,7 @@
 #include "tests/cuda/double/memory/memory.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #define DELAY_DOUBLINGS 11 /* of a microsecond: the longest delay is about a millisecond */
 #define MOST_ENDED 64      /* blocks of a worker whose stores are still held back */
@@ -36,6 +37,10 @@ static uint64_t draw(struct weak_device *device) {
     return device->random = dcp_hash(device->random, 1);
 }
 
+static uint64_t delay_of(uint64_t random) {
+    return DCP_MICROSECOND << random % DELAY_DOUBLINGS;
+}
+
 /* How many levels lie between a block and the others in the scope. */
 static unsigned depth_of(enum ptx_scope scope) {
     return scope == PTX_SYS ? 2 : scope == PTX_GPU;
@@ -50,7 +55,7 @@ void ordering_load(struct block *block, const struct piece *piece, enum ptx_scop
 
 char *ordering_store(struct block *block, const struct piece *piece, enum ptx_scope scope) {
     if (depth_of(scope)) {
-        uint64_t delay = DCP_MICROSECOND << draw(block->worker->device) % DELAY_DOUBLINGS;
+        uint64_t delay = delay_of(draw(block->worker->device));
         struct flight *flight = double_alloc(sizeof *flight);
         *flight = (struct flight){.piece = *piece, .scope = scope, .due = dcp_now() + delay};
         dcp_list_append(&block->flights, &flight->link);
@@ -154,7 +159,9 @@ struct weak_device *ordering_begin_launch(CUcontext context) {
     return device;
 }
 
+/* A kernel ends some time after its last store has arrived, and the host may act on that store. */
 void ordering_end_launch(struct worker *worker) {
+    usleep((useconds_t)(delay_of(dcp_hash(worker->random, 1)) / DCP_MICROSECOND));
     HOLDING(&worker->device->lock);
     MEMORY_LOCKED(rd);
     level_check_regions(worker->device->level);
