@@ -12,6 +12,9 @@
 /* Generations wrap this early in a cell's life, so that every test run meets a wrap. */
 #define TURNS_TO_WRAP 8U
 
+/* Makes a number that no acknowledgement of the cell has. */
+#define BUSY (1U << 31)
+
 DCP_INLINED uint32_t generation_of(struct turn turn) {
     return turn.number - TURNS_TO_WRAP;
 }
@@ -34,7 +37,7 @@ DCP_INLINED bool claim_cell(unsigned leg) {
     struct dcc_port *port = legs[leg].near;
     for (uint32_t cell = 0; cell < DCC_CELLS; cell++) {
         uint32_t latest = peek(&port->acknowledged[cell]);
-        if (atomicCAS(&port->claimed[cell], latest, latest + 1) == latest) {
+        if (atomicCAS(&port->claimed[cell], latest, latest ^ BUSY) == latest) {
             minutes.parties[leg].own = {cell, latest + 1, true};
             return true;
         }
@@ -146,10 +149,19 @@ DCP_INLINED bool is_revoked(unsigned leg) {
     return has_reached(peek(&their_cell(leg)->revoked), minutes.parties[leg].theirs.number);
 }
 
-/* Frees a cell that the party will never acknowledge. */
-DCP_INLINED void withdraw(unsigned leg) {
+/* The party may acknowledge a cell early, but until now this rank might have had to revoke it. */
+DCP_INLINED void release_cell(unsigned leg) {
     struct turn turn = minutes.parties[leg].own;
-    poke(&legs[leg].near->acknowledged[turn.cell], turn.number);
+    poke(&legs[leg].near->claimed[turn.cell], turn.number);
+}
+
+/* Frees a cell that the party will never acknowledge. A turn that has written nothing does not
+ * count, since it may be the one that refreshes the cell. */
+DCP_INLINED void withdraw(unsigned leg, bool has_written) {
+    struct turn turn = minutes.parties[leg].own;
+    if (has_written)
+        poke(&legs[leg].near->acknowledged[turn.cell], turn.number);
+    poke(&legs[leg].near->claimed[turn.cell], turn.number - !has_written);
 }
 
 /* ---- Barriers */

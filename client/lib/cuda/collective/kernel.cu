@@ -141,8 +141,9 @@ DCP_INLINED bool close_leg(unsigned leg) {
     acknowledge(leg);
     if (!lends_to(legs[leg]))
         return true;
-    return await([&] { return is_acknowledged(leg); },
-                 [&] { return is_revoked(leg) || is_stopped(); });
+    /* The party's cell may have gone on to another operation, so a revocation there says nothing.
+     */
+    return await([&] { return is_acknowledged(leg); }, [] { return is_stopped(); });
 }
 
 /* By one thread. */
@@ -193,7 +194,7 @@ DCP_INLINED void retreat(void) {
 DCP_INLINED void hand_over(void) {
     struct dcc_report *report = order.report;
     if (has_peer() && minutes.parties[threadIdx.x].own.exists)
-        withdraw(threadIdx.x);
+        withdraw(threadIdx.x, meeting.has_begun);
     if (threadIdx.x == 0)
         make_way();
     if (threadIdx.x == 0 && order.factor_address)
@@ -245,6 +246,8 @@ DCP_INLINED void lead(uint32_t *const flags[3]) {
     is_sound = is_sound && __syncthreads_and(!has_peer() || close_leg(threadIdx.x));
     if (!is_sound)
         return give_up(has_agreed);
+    if (has_peer())
+        release_cell(threadIdx.x);
     if (threadIdx.x == 0) {
         make_way();
         report_end(DCC_KERNEL_DONE);

@@ -46,8 +46,9 @@ struct dcc_cell {
 
 /* Followed by the words of each cell's inline data. */
 struct dcc_port {
-    /* Of the cells that the owner writes, in the peer's port: their latest turns, and those that
-     * the peer has finished with. A cell is free while the two are equal. */
+    /* Of the cells that the owner writes, in the peer's port: the latest turns that the owner
+     * has ended, and those that the peer has finished with. A cell is free while the two are equal.
+     */
     uint32_t claimed[DCC_CELLS], acknowledged[DCC_CELLS];
     struct dcc_cell cells[DCC_CELLS];
 };
