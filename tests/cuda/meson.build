@@ -21,6 +21,11 @@ test('litmus',
     dependencies: [proto, cmocka, cuda_test_dep]),
   suite: 'unit', timeout: 120)
 
+test('protocol',
+  executable('protocol_test', 'protocol_test.c', cuda_images['dcc_collective'],
+    dependencies: [proto, cmocka, cuda_test_dep]),
+  suite: 'unit', timeout: 120)
+
 cuda_rank_dep = declare_dependency(
   link_with: static_library('cuda_memory', 'memory.c', cuda_images['test_kernels'],
     dependencies: [rank_dep, cuda_headers]),
@@ -30,7 +35,7 @@ executable('property', 'property.c', dependencies: cuda_rank_dep)
 executable('scenario',
   'scenarios/allocator.c',
   'scenarios/blocking.c', 'scenarios/experts.c', 'scenarios/factors.c', 'scenarios/failures.c',
-  'scenarios/graphs.c', 'scenarios/main.c', 'scenarios/messages.c',
+  'scenarios/fences.c', 'scenarios/graphs.c', 'scenarios/main.c', 'scenarios/messages.c',
   'scenarios/pools.c', 'scenarios/results.c', 'scenarios/staging.c',
   dependencies: cuda_rank_dep, export_dynamic: true)
 subdir('benchmark')

@@ -89,11 +89,11 @@ static __device__ void play_gates(dcc_gate_words *words, uint32_t first, uint32_
     for (uint32_t gate = first;; gate++) {
         __syncthreads();
         if (threadIdx.x == 0) {
-            __threadfence_system();
+            asm volatile("fence.sc.sys; // before_gate" ::: "memory");
             shared->reached = gate;
             while (gate != first + count && (int32_t)(shared->opened - gate) < 0)
                 __nanosleep(1000);
-            __threadfence_system();
+            asm volatile("fence.sc.sys; // after_gate" ::: "memory");
         }
         if (gate == first + count)
             return;
