@@ -19,6 +19,13 @@ CONTESTED_SHRINK = ["OLD=3", "BALLOTS=3"]
 WIDE_SHRINK = ["OLD=4", "BALLOTS=2"]
 WIDE_GROW = ["OLD=3", "NEWCOMERS=2", "BALLOTS=2"]
 
+KINDS = ["WITH_INLINE", "WITH_LENT", "WITH_ONE_WAY", "WITH_SEATS", "WITH_GATE", "WITH_MISMATCH"]
+EVERY_KIND = ["OPERATIONS=3", *KINDS]
+WRAP = ["OPERATIONS=10", "CELLS=1", "WITH_INLINE", "WITH_BARE", "WITH_GATE"]
+ABORT = ["OPERATIONS=2", "WITH_LENT", "WITH_ONE_WAY", "WITH_SEATS", "WITH_ABORT", "WITH_ABANDON"]
+TWO_STREAMS = ["OPERATIONS=2", "STREAMS=2", "WITH_LENT", "WITH_ONE_WAY", "WITH_GATE"]
+ABORTED_STREAMS = ["OPERATIONS=2", "STREAMS=2", "WITH_ONE_WAY", "WITH_ABORT"]
+
 LARGE = os.environ.get("DCD_TEST_LARGE_MODELS") == "1"
 large = pytest.mark.skipif(not LARGE, reason="takes minutes: scripts/release-check models")
 
@@ -95,3 +102,37 @@ def test_each_precaution_against_two_successors_is_needed(sandbox, precaution, s
 def test_two_successors_need_no_more_than_a_node_that_votes_for_both(sandbox):
     fault = check(sandbox, ["OLD=4", "BALLOTS=3", "WITHOUT_ONE_VOTE"], "membership", sampled=True)
     assert re.match("assertion violated .*successor", fault or "no fault")
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [EVERY_KIND, WRAP, ABORT, TWO_STREAMS, pytest.param(ABORTED_STREAMS, marks=large)],
+    ids=["kinds", "wrap", "abort", "streams", "aborted_streams"],
+)
+def test_the_protocol_of_the_ranks_kernels_has_no_fault(sandbox, setting):
+    assert check(sandbox, setting, "kernels") is None
+
+
+WRONG_DATA = "assertion violated .*is_spoilt"
+LATE_READ = "assertion violated .*abandoned"
+
+
+@pytest.mark.parametrize(
+    ("precaution", "setting", "fault"),
+    [
+        ("GENERATIONS", WRAP, "assertion violated .*source"),
+        ("REFRESH", WRAP, WRONG_DATA),
+        ("GIVING_BACK", WRAP, WRONG_DATA),
+        ("ACKNOWLEDGEMENTS", WRAP, "invalid end state"),
+        ("WITHDRAWAL", WRAP, "invalid end state"),
+        ("HALVES", EVERY_KIND, WRONG_DATA),
+        ("CLOSING", EVERY_KIND, LATE_READ),
+        ("FIRST_LOOK", ABORT, LATE_READ),
+        ("LAST_LOOK", ABORT, WRONG_DATA),
+        ("RETREAT", ABORT, LATE_READ),
+        ("BUSY", ABORTED_STREAMS, LATE_READ),
+    ],
+)
+def test_each_precaution_of_the_ranks_kernels_is_needed(sandbox, precaution, setting, fault):
+    found = check(sandbox, [*setting, f"WITHOUT_{precaution}"], "kernels")
+    assert re.match(fault, found or "no fault")
