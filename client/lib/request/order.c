@@ -22,7 +22,7 @@ static struct shape shape_of(const struct dcc_op *op) {
     uint64_t element = dcp_type_size(signature->type);
     return (struct shape){op,
                           signature,
-                          dcp_kind(signature->kind),
+                          &dcp_kinds[signature->kind],
                           op->endpoint->channel->engine.placement.ranks,
                           op->endpoint->rank,
                           element,

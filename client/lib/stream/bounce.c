@@ -121,6 +121,7 @@ static void fit_part(struct part *part, uint64_t room) {
         return;
     part->chunks = 2;
     measure_part(part, &elements, &rings);
+    assert(rings > 0);
     uint64_t half = room / element / 2;
     part->padding = DCP_CHUNK_ALIGNMENT;
     if (dcp_kind(signature->kind)->uneven)

@@ -33,6 +33,9 @@ static bool suits_kernels(const dc_request *request, bool is_captured) {
         /* Only the library's matching counts the messages that have a tag, outside graphs. */
         if ((op->tag && !is_captured) || !dcc_op_suits_kernel(op))
             return false;
+        /* When a group is destroyed, a graph skips the whole batch, which a kernel could not. */
+        if (is_captured && op->group != request->ops->group)
+            return false;
         is_one_sequence &= !op->mailbox && op->endpoint == request->ops->endpoint;
         words += dcc_order_words(op);
     }

@@ -144,7 +144,8 @@ static dc_status push_command(dc_stream *stream, struct dcc_command *command) {
     dc_context *context = stream->context;
     const dc_request *request = command->batch.request;
     pthread_mutex_lock(&stream->push_lock);
-    bool has_kernels = command->is_launching = command->kernels != NULL;
+    bool has_kernels = command->kernels != NULL;
+    atomic_init(&command->is_launching, has_kernels);
     if (has_kernels)
         dcc_kernels_begin(command);
     else if (stream->device)
