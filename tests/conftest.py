@@ -18,6 +18,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.cluster import Cluster  # noqa: E402
+from support.executor import RANK_KERNELS, Executor  # noqa: E402
 from support.sandbox import Sandbox  # noqa: E402
 
 # GCC 12's leak checker guesses where UCX's thread-local storage lies, and with some layouts of the
@@ -60,6 +61,13 @@ def node(start_cluster):
 @pytest.fixture(params=[1, 2], ids=["one_node", "two_nodes"])
 def cluster(request, start_cluster):
     return start_cluster(request.param)
+
+
+@pytest.fixture(params=["daemon", pytest.param("rank", marks=[*RANK_KERNELS, pytest.mark.slow])])
+def executor(request, start_cluster, sandbox):
+    """Runs a GPU test with the daemon's kernels, and again with the ranks' own."""
+    with Executor(request.param, start_cluster, sandbox) as made:
+        yield made
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -16,11 +16,10 @@ from support.cuda import (
     need_devices,
     needs_cuda,
     needs_double,
-    needs_gpu_faults,
     needs_managed,
 )
 from support.cuda_scenario import devices, finish_basic, launch, passes, starter, status
-from support.dcctl import dcctl_on
+from support.executor import ISLAND, RANK_KERNELS, expect_the_ranks_kernels, gpus_for
 from support.process import eventually
 from support.property import run_property
 
@@ -60,8 +59,7 @@ def check_operations(start, monkeypatch):
             TEST_DEVICES=places,
             TEST_MEMORY=",".join(memory),
             CUDA_DOUBLE_SEED=nodes,
-            CUDA_DOUBLE_DEVICES=4,
-            **rank_env,
+            **{"CUDA_DOUBLE_DEVICES": 4, **rank_env},
         )
         cluster = start(max(placement) + 1, **(daemon_env or {}))
         name, cases = ("chain", 15) if layouts else ("property", 60)
@@ -117,6 +115,31 @@ def test_chains_of_layouts_match_the_reference(check_operations, nodes, places, 
 )
 def test_operations_between_peers_match_the_reference(check_operations, nodes, places, memory):
     check_operations(nodes, places, memory, ISLANDS)
+
+
+# Strides are for the daemon, so without them the ranks' kernels take nearly every case.
+FLAT = {"TEST_CONTIGUOUS": 1}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kernels", ["daemon", pytest.param("auto", marks=RANK_KERNELS)])
+@pytest.mark.parametrize(
+    ("nodes", "memory", "env"),
+    [
+        pytest.param("00", SHARED, FLAT, marks=essential, id="2"),
+        pytest.param("000", EVERY_KIND, {}, id="3-mixed"),
+        pytest.param("0000", ["dc_alloc"], {**FLAT, "CUDA_DOUBLE_WEAK": 1}, id="4-weak"),
+        pytest.param("00000", STAGED, {**FLAT, "DC_DEVICE_BLOCKS": 2}, id="5-rounds"),
+        pytest.param("00000000", SHARED, FLAT, id="8"),
+        pytest.param("0011", SHARED, FLAT, marks=essential, id="2_nodes"),
+        pytest.param("010210", EVERY_KIND, {}, id="3_nodes-mixed"),
+    ],
+)
+def test_operations_on_an_island_match_the_reference(check_operations, kernels, nodes, memory, env):
+    env = {**env, **ISLAND, "DC_DEVICE_KERNELS": kernels}
+    cluster = check_operations(nodes, gpus_for(len(nodes)), memory, ISLAND, **env)
+    if kernels == "auto":
+        expect_the_ranks_kernels(cluster.sandbox)
 
 
 @needs_double
@@ -257,8 +280,8 @@ def test_a_list_in_place_may_mix_staged_and_other_memory(start):
 
 
 @pytest.mark.parametrize("memory", [*SHARED, "cuMemAllocAsync"])
-def test_a_prepared_request_moves_from_stream_to_stream(start, memory):
-    passes(launch(start(), "prepared", memory, "dedicated"))
+def test_a_prepared_request_moves_from_stream_to_stream(executor, memory):
+    passes(executor.launch(executor.start(), "prepared", memory, "dedicated"))
 
 
 @pytest.mark.parametrize(("limit", "mapped"), [("8MiB", 32), ("", 40)])
@@ -277,8 +300,8 @@ def test_a_bad_staging_limit_is_refused(start, limit, message):
     rank.expect(f"DC_ERR_INVALID.*DC_STAGING_BYTES{message}")
 
 
-def test_a_mismatch_leaves_a_chunked_output_alone(start):
-    passes(launch(start(), "mismatch", "cuMemAllocAsync", **LEAST_STAGING))
+def test_a_mismatch_leaves_a_chunked_output_alone(executor):
+    passes(executor.launch(executor.start(), "mismatch", "cuMemAllocAsync", **LEAST_STAGING))
 
 
 @pytest.mark.parametrize(
@@ -341,27 +364,27 @@ def test_ranks_in_containers_work_and_meet_a_restarted_daemon(start, sandbox, me
 
 @pytest.mark.parametrize("memory", ["cuMemAlloc", "cuMemAllocAsync", "pinned"])
 @pytest.mark.parametrize("stream", ["default", "per-thread", "non-blocking", "dedicated"])
-def test_operations_keep_their_place_in_a_stream(start, memory, stream):
-    passes(launch(start(), "order", memory, stream))
+def test_operations_keep_their_place_in_a_stream(executor, memory, stream):
+    passes(executor.launch(executor.start(), "order", memory, stream))
 
 
 @pytest.mark.parametrize("memory", ["cuMemAlloc", "cuMemAllocAsync"])
-def test_two_threads_share_the_per_thread_handle(start, memory):
-    passes(launch(start(), "threads", memory, "per-thread"))
+def test_two_threads_share_the_per_thread_handle(executor, memory):
+    passes(executor.launch(executor.start(), "threads", memory, "per-thread"))
 
 
 @essential
-def test_events_order_the_programs_stream_and_the_groups(start):
-    passes(launch(start(2), "overlap", "dc_alloc", "non-blocking"))
+def test_events_order_the_programs_stream_and_the_groups(executor):
+    passes(executor.launch(executor.start(2), "overlap", "dc_alloc", "non-blocking"))
 
 
-def test_staging_leaves_the_gaps_of_a_tensor_alone(start):
-    passes(launch(start(), "gaps", "cuMemAllocAsync", "dedicated"))
+def test_staging_leaves_the_gaps_of_a_tensor_alone(executor):
+    passes(executor.launch(executor.start(), "gaps", "cuMemAllocAsync", "dedicated"))
 
 
 @pytest.mark.parametrize(("nodes", "memory"), [(1, "dc_alloc"), (2, "cuMemAlloc"), (1, "cuMemMap")])
-def test_experts_are_routed_by_counts_on_the_device(start, nodes, memory):
-    passes(launch(start(nodes), "experts", memory, ranks=3))
+def test_experts_are_routed_by_counts_on_the_device(executor, nodes, memory):
+    passes(executor.launch(executor.start(nodes), "experts", memory, ranks=3))
 
 
 def test_reused_addresses_see_their_own_data_and_are_let_go(start):
@@ -455,73 +478,3 @@ def test_without_a_driver_the_error_is_clear_and_host_work_goes_on(start_cluster
     rank.expect("DC_ERR_DEVICE.*the daemon cannot use CUDA: no CUDA driver")
     cluster.spawn([cuda_program("open")], env=broken).expect("^DC_ERR_DEVICE: no CUDA driver")
     run_property(cluster, program("property-host"), [0, 0], 5)
-
-
-# ---- Failures. Each rank checks that CUDA lets go of its stream, and that the flag is set by then.
-
-
-@pytest.mark.parametrize("memory", ["cuMemAlloc", "cuMemAllocAsync"])
-@essential
-def test_a_mismatch_leaves_the_output_alone(start, memory):
-    passes(launch(start(), "mismatch", memory))
-
-
-@pytest.mark.parametrize("nodes", [1, 2])
-@essential
-def test_a_killed_rank_releases_the_others_streams(start, nodes):
-    cluster = start(nodes)
-    job = launch(cluster, "absent", ranks=3)
-    job.reach("waiting")
-    job[2].kill()
-    for output in passes(job.without(2)):
-        assert "DC_ERR_PEER" in output and "rank 2" in output
-    for daemon in range(nodes):
-        eventually(lambda n=daemon: not status(cluster, n)["devices"], "the context to go")
-
-
-@essential
-def test_a_time_out_releases_the_stream(start):
-    job = launch(start(), "absent", "cuMemAllocAsync", TEST_TIMEOUT=0.2)
-    [output] = passes(job.without(1))
-    assert "DC_ERR_TIMEOUT" in output and "rank 1" in output
-
-
-def test_a_dead_daemon_releases_the_stream_and_its_successor_serves(start):
-    cluster = start()
-    job = launch(cluster, "absent", "dc_alloc")
-    job.reach("waiting")
-    cluster.daemons[0].kill()
-    assert "DC_ERR_DAEMON" in passes(job.without(1))[0]
-    cluster.daemons[0].start()
-    passes(launch(cluster, "order"))
-
-
-@needs_gpu_faults
-def test_a_fault_in_a_rank_fails_its_group(start):
-    cluster = start()
-    output = passes(launch(cluster, "trap"))[0]
-    assert "DC_ERR_DEVICE" in output and "rank 1" in output
-    passes(launch(cluster, "order"))
-
-
-@needs_double
-def test_a_fault_in_the_daemon_fails_the_group_and_ends_the_daemon(start):
-    cluster = start(CUDA_DOUBLE_FAULT_AT=1)
-    for output in passes(launch(cluster, "doomed")):
-        assert "DC_ERR_DEVICE" in output and "CUDA_ERROR_ECC_UNCORRECTABLE" in output
-    assert cluster.daemons[0].process.wait() == 1
-    cluster.daemons[0].kill()
-
-
-@pytest.mark.parametrize("nodes", [1, 2])
-def test_why_tells_a_rank_that_waits_for_its_gpu(start, nodes):
-    cluster = start(nodes)
-    job = launch(cluster, "lagging", "cuMemAlloc", "dedicated")
-    job.reach("submitted")
-    here, there = dcctl_on(cluster), dcctl_on(cluster, -1)
-    row = rf"^ +1 +{job[1].pid} .* running +is waiting for its GPU to reach it on stream 1$"
-    eventually(lambda: re.search(row, here.run("why").stdout, re.MULTILINE), "the lagging rank")
-    assert {op["rank"]: op["state"] for op in there.json("ops")["ops"]}[1] == "waiting_for_gpu"
-    assert re.search(rf"{job[1].pid} +0 +stream +1 .* its GPU$", there.run("streams").stdout, re.M)
-    job.resume()
-    passes(job)

@@ -155,3 +155,18 @@ def test_a_row_of_the_ranks_kernels_fails_if_the_daemons_ran(benchmark):
     reason = "the daemon's kernels ran instead: DC_DEVICE_KERNELS is daemon in rank 0"
     assert re.search(f"^FAILED +latency.*: {reason}$", process.stdout, re.M)
     assert "The ranks' kernels FAILED: 1 of their checks" in process.stdout
+
+
+@needs_double
+@pytest.mark.slow
+def test_the_benchmark_checks_every_row_of_the_ranks_kernels(benchmark):
+    output = benchmark(", (dc|copy), (ranks' kernels|a GPU each)").finish(8 * PATIENCE)
+    tables = re.findall(
+        r"^CUDA test double, the ranks' (.*)\n.*\n((?:.{36} {3}.*\n)+)", output, re.M
+    )
+    assert [title for title, _ in tables] == ["kernels under MPS", "kernels, a GPU each"]
+    for _, table in tables:
+        rows = re.findall(r"^.{36} +correct +(correct|-)(  not measured.*)?$", table, re.M)
+        assert len(rows) == table.count("\n") == 2 * 15 + 24
+        assert re.search(r"^latency, 128 B, 4 ranks .*\(at most 10 us\)$", table, re.M)
+    assert "are NOT PROVEN: 108 checks passed, but on the driver's double" in output

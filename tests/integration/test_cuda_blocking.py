@@ -66,8 +66,8 @@ BLOCKING = [
     ("scenario", "memory"),
     [("mismatch", "cuMemAllocAsync"), ("graphs", "cuMemMap"), ("gaps", "cuMemAlloc")],
 )
-def test_programs_work_when_calls_block(start, env, scenario, memory):
-    passes(launch(start(), scenario, memory, "dedicated", **env))
+def test_programs_work_when_calls_block(executor, env, scenario, memory):
+    passes(executor.launch(executor.start(), scenario, memory, "dedicated", **env))
 
 
 @pytest.mark.parametrize("env", BLOCKING)
@@ -80,38 +80,40 @@ def test_chunks_move_when_calls_block(start, env):
 
 @pytest.mark.parametrize("env", BLOCKING)
 @pytest.mark.parametrize("memory", ["cuMemAlloc", "cuMemAllocAsync"])
-def test_a_time_out_ends_a_call_that_blocks(start, env, memory):
-    [output] = passes(launch(start(), "absent", memory, TEST_TIMEOUT=0.2, **env).without(1))
+def test_a_time_out_ends_a_call_that_blocks(executor, env, memory):
+    [output] = passes(
+        executor.launch(executor.start(), "absent", memory, TEST_TIMEOUT=0.2, **env).without(1)
+    )
     assert "DC_ERR_TIMEOUT" in output and "rank 1" in output
 
 
 @pytest.mark.parametrize("memory", ["cuMemAlloc", "cuMemAllocAsync"])
-def test_a_time_out_ends_a_call_that_finds_the_launch_queue_full(start, memory):
-    passes(launch(start(), "flood", memory).without(1))
+def test_a_time_out_ends_a_call_that_finds_the_launch_queue_full(executor, memory):
+    passes(executor.launch(executor.start(), "flood", memory).without(1))
 
 
-def test_a_waiting_operation_holds_up_no_call_that_needs_pinned_memory(start):
-    job = launch(start(), "first_needs")
+def test_a_waiting_operation_holds_up_no_call_that_needs_pinned_memory(executor):
+    job = executor.launch(executor.start(), "first_needs")
     job.reach("served")
     job.resume()
     passes(job)
 
 
 @essential
-def test_a_stream_goes_on_while_its_waiter_lacks_the_interpreters_lock(start):
-    job = launch(start(), "interpreter_lock")
+def test_a_stream_goes_on_while_its_waiter_lacks_the_interpreters_lock(executor):
+    job = executor.launch(executor.start(), "interpreter_lock")
     job.reach("stuck")
     job[1].resume()
     passes(job)
 
 
-def test_a_rank_learns_of_a_time_out_although_its_gpu_is_stuck(start):
-    passes(launch(start(), "stuck_kernel"))
+def test_a_rank_learns_of_a_time_out_although_its_gpu_is_stuck(executor):
+    passes(executor.launch(executor.start(), "stuck_kernel"))
 
 
-def test_a_rank_learns_of_a_dead_daemon_although_its_gpu_is_stuck(start):
-    cluster = start()
-    job = launch(cluster, "stuck_without_daemon")
+def test_a_rank_learns_of_a_dead_daemon_although_its_gpu_is_stuck(executor):
+    cluster = executor.start()
+    job = executor.launch(cluster, "stuck_without_daemon")
     job.reach("stuck")
     cluster.daemons[0].kill()
     passes(job)
@@ -157,5 +159,5 @@ def test_a_stopping_daemon_keeps_its_ranks_waiting_while_it_may_write(start, san
         assert "may still write" not in output
 
 
-def test_groups_form_in_the_background_while_a_stream_is_held(start):
-    passes(launch(start(2), "regrouping", "dc_alloc", "non-blocking", ranks=3))
+def test_groups_form_in_the_background_while_a_stream_is_held(executor):
+    passes(executor.launch(executor.start(2), "regrouping", "dc_alloc", "non-blocking", ranks=3))

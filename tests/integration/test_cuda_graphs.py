@@ -1,12 +1,12 @@
 """Operations in CUDA graphs, and what an idle process pays for having some."""
 
 import time
-from pathlib import Path
 
 import pytest
 from support.build import is_sanitized
 from support.cuda import essential, needs_cuda, needs_double, needs_gpu_faults
 from support.cuda_scenario import devices, launch, passes, starter
+from support.threads import cpu_seconds
 
 pytestmark = needs_cuda
 
@@ -25,33 +25,35 @@ def start(start_cluster):
         (1, "pinned", "dedicated"),
     ],
 )
-def test_every_replay_of_a_graph_communicates(start, nodes, memory, stream):
-    passes(launch(start(nodes), "graphs", memory, stream, ranks=3))
+def test_every_replay_of_a_graph_communicates(executor, nodes, memory, stream):
+    passes(executor.launch(executor.start(nodes), "graphs", memory, stream, ranks=3))
 
 
 @pytest.mark.parametrize(
     ("nodes", "memory"), [(1, "cuMemAlloc"), (2, "dc_alloc"), (1, "cuMemMap"), (1, "pinned")]
 )
-def test_every_call_start_and_replay_reads_its_factor_in_stream_order(start, nodes, memory):
-    passes(launch(start(nodes), "factors", memory, "non-blocking", ranks=3))
+def test_every_call_start_and_replay_reads_its_factor_in_stream_order(executor, nodes, memory):
+    passes(executor.launch(executor.start(nodes), "factors", memory, "non-blocking", ranks=3))
 
 
-def test_a_missed_replay_times_out_and_a_destroyed_graph_lets_go(start):
-    passes(launch(start(), "graph_failure", "dc_alloc", "dedicated").without(1))
+def test_a_missed_replay_times_out_and_a_destroyed_graph_lets_go(executor):
+    passes(executor.launch(executor.start(), "graph_failure", "dc_alloc", "dedicated").without(1))
 
 
 @needs_gpu_faults
-def test_a_fault_ahead_of_a_replay_fails_the_group(start):
-    passes(launch(start(), "trap_before_graph", "cuMemAlloc", "non-blocking"))
+def test_a_fault_ahead_of_a_replay_fails_the_group(executor):
+    passes(executor.launch(executor.start(), "trap_before_graph", "cuMemAlloc", "non-blocking"))
 
 
 @essential
-def test_destroying_a_group_awaits_its_launches_and_spares_a_capture(start):
-    passes(launch(start(), "destroy_during_capture", "cuMemAlloc", "non-blocking"))
+def test_destroying_a_group_awaits_its_launches_and_spares_a_capture(executor):
+    passes(
+        executor.launch(executor.start(), "destroy_during_capture", "cuMemAlloc", "non-blocking")
+    )
 
 
-def test_a_spoilt_capture_refuses_an_operation_and_the_group_goes_on(start):
-    passes(launch(start(), "spoilt_capture", "cuMemAlloc", "non-blocking"))
+def test_a_spoilt_capture_refuses_an_operation_and_the_group_goes_on(executor):
+    passes(executor.launch(executor.start(), "spoilt_capture", "cuMemAlloc", "non-blocking"))
 
 
 def test_thousands_of_captured_operations_share_their_staging_memory(start):
@@ -85,18 +87,11 @@ def test_a_graph_that_gets_no_staging_area_says_so(start, sandbox):
     passes(job)
 
 
-def cpu_seconds(process):
-    """Without the double's threads, which stand for the GPU."""
-    threads = Path(f"/proc/{process.pid}/task").iterdir()
-    own = [thread for thread in threads if not (thread / "comm").read_text().startswith("double")]
-    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in own) / 1e9
-
-
 @pytest.mark.skipif(is_sanitized(), reason="the sanitizers make every poll dearer")
 @pytest.mark.parametrize(("scenario", "step"), [("server", "idle"), ("lagging", "submitted")])
-def test_idle_graphs_and_long_kernels_cost_under_one_percent_of_a_core(start, scenario, step):
-    cluster = start()
-    job = launch(cluster, scenario, "cuMemAlloc", "dedicated")
+def test_idle_graphs_and_long_kernels_cost_under_one_percent_of_a_core(executor, scenario, step):
+    cluster = executor.start()
+    job = executor.launch(cluster, scenario, "cuMemAlloc", "dedicated")
     everyone = [cluster.daemons[0].process, *job]
     job.reach(step)
     time.sleep(1)

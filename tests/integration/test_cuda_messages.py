@@ -2,7 +2,7 @@
 
 import pytest
 from support.cuda import needs_cuda
-from support.cuda_scenario import launch, passes, starter
+from support.cuda_scenario import passes
 
 pytestmark = needs_cuda
 
@@ -11,9 +11,9 @@ PLACES = [(1, "cuMemAlloc"), (2, "dc_alloc"), (1, "cuMemMap"), (2, "cuMemAllocAs
 
 
 @pytest.fixture
-def start(start_cluster):
+def start(executor):
     def start_scenario(name, nodes, memory):
-        return launch(starter(start_cluster)(nodes), name, memory, "non-blocking")
+        return executor.launch(executor.start(nodes), name, memory, "non-blocking")
 
     return start_scenario
 

@@ -13,7 +13,9 @@ from pathlib import Path
 import pytest
 from support.build import is_sanitized
 from support.cluster import Cluster, board_bytes
+from support.cuda import needs_cuda, needs_double
 from support.dcctl import Dcctl
+from support.executor import Executor
 from support.process import Process, eventually
 from support.scenario import failure, introductions, scenario
 from test_protocol import ARENA_ADD, assert_serves, connect, greet, message, receive
@@ -163,6 +165,36 @@ def test_another_tenant_gets_fresh_memory_and_no_other(start_cluster) -> None:
             assert receive(client)[0] == "DC_ERR_INVALID"
     job.resume()
     job.finish()
+
+
+@needs_cuda
+@needs_double
+@pytest.mark.slow
+def test_another_job_gets_none_of_the_device_memory_that_ranks_lend(start_cluster, sandbox) -> None:
+    with Executor("rank", start_cluster, sandbox) as kernels:
+        cluster = kernels.start()
+        jobs = [kernels.launch(cluster, "late", "dc_alloc") for _ in range(2)]
+        for job in jobs:
+            job[1].reach("late")
+        mapped = [[device_files(rank) for rank in job] for job in jobs]
+        assert all(first & second for first, second in mapped)
+        assert not set.union(*mapped[0]) & set.union(*mapped[1])
+        with connect(cluster.daemons[0]) as client:
+            greet(client)
+            (own_arena,) = struct.unpack_from("Q", add_arena(client)[1])
+            client.send(message(JOIN, struct.pack("256s256sQ4I", b"mine", b"world", 0, 0, 1, 0, 0)))
+            client.send(message(JOINED, receive(client)[1]))
+            (own_group,) = struct.unpack_from("Q", receive(client)[1])
+            assert own_arena > 8  # each of the four ranks has one on the host and one on its GPU
+            for other in range(1, own_arena):
+                client.send(message(ARENA_GET, struct.pack("QQ", own_group, other)))
+                assert receive(client)[0] == "DC_ERR_PERMISSION"
+
+
+def device_files(rank: Process) -> set[str]:
+    """The inodes behind the double's device memory that it has mapped."""
+    maps = Path(f"/proc/{rank.pid}/maps").read_text().splitlines()
+    return {line.split()[4] for line in maps if "cuda-double-memory-" in line}
 
 
 def test_daemon_does_not_commit_a_clients_buffer(node: Cluster) -> None:

@@ -2,9 +2,13 @@
 
 import functools
 import subprocess
+from collections.abc import Callable
+from typing import Any, Self
 
 import pytest
 
+from support import cuda_scenario
+from support.cluster import Cluster, Job
 from support.cuda import IS_REAL, UNDER_MPS, cuda_program
 from support.sandbox import Sandbox
 
@@ -41,3 +45,38 @@ def expect_the_ranks_kernels(sandbox: Sandbox) -> None:
     """Every GPU group so far has used them, so that no test passes by falling back."""
     logs = "".join(p.stderr for p in sandbox.processes if "-node" in p.name)
     assert "uses its ranks' kernels" in logs and "uses the daemon's kernels" not in logs, logs
+
+
+class Executor:
+    """Starts clusters and jobs for the kernels of the "daemon" or of each "rank".
+
+    At the end of its `with` block, it checks that the ranks' kernels were really used.
+    """
+
+    def __init__(self, name: str, start_cluster: Callable[..., Cluster], sandbox: Sandbox) -> None:
+        self.name = name
+        self._start = cuda_scenario.starter(start_cluster)
+        self._sandbox = sandbox
+        self._has_jobs = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.name == "rank" and self._has_jobs:
+            expect_the_ranks_kernels(self._sandbox)
+
+    def start(self, nodes: int = 1, **options: Any) -> Cluster:
+        return self._start(nodes, **ISLAND, **options)
+
+    def variables(self, ranks: int) -> dict[str, object]:
+        """For a job's ranks. With the daemon's kernels they share GPU 0, as any host allows."""
+        if self.name == "daemon":
+            return {**ISLAND, "DC_DEVICE_KERNELS": "daemon"}
+        places = gpus_for(ranks)
+        self._has_jobs = True
+        return {**ISLAND, "DC_DEVICE_KERNELS": "auto", "TEST_DEVICES": places}
+
+    def launch(self, cluster: Cluster, *arguments: object, ranks: int = 2, **env: object) -> Job:
+        """A scenario."""
+        return cuda_scenario.launch(cluster, *arguments, ranks=ranks, **self.variables(ranks) | env)

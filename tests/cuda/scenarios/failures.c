@@ -151,3 +151,96 @@ SCENARIO(lagging) {
     OK(dc_stream_sync(context, stream));
     verify(memory, COUNT, 1);
 }
+
+/* ---- No output is written before the ranks agree */
+
+#define WIDE 150000 /* elements, which take two shots */
+
+enum twist {
+    NO_TWIST,
+    OTHER_TYPE,
+    OTHER_REDUCTION,
+    OTHER_ROOT,
+    ON_HOST
+};
+
+/* What all ranks but the last call, and what that one does. */
+static const struct {
+    dc_op_kind kinds[2];
+    size_t counts[2];
+    enum twist twist;
+} disagreements[] = {
+    {{DC_OP_ALL_REDUCE, DC_OP_ALL_REDUCE}, {8, 9}, NO_TWIST},
+    {{DC_OP_ALL_REDUCE, DC_OP_ALL_REDUCE}, {8, 4 * COUNT}, NO_TWIST},
+    {{DC_OP_ALL_REDUCE, DC_OP_ALL_REDUCE}, {4 * COUNT, WIDE}, NO_TWIST},
+    {{DC_OP_ALL_REDUCE, DC_OP_ALL_REDUCE}, {WIDE, 1}, NO_TWIST},
+    {{DC_OP_ALL_REDUCE, DC_OP_ALL_REDUCE}, {8, 0}, NO_TWIST},
+    {{DC_OP_ALL_REDUCE, DC_OP_ALL_REDUCE}, {WIDE, 8}, ON_HOST},
+    {{DC_OP_ALL_REDUCE, DC_OP_ALL_REDUCE}, {WIDE, WIDE}, OTHER_TYPE},
+    {{DC_OP_ALL_REDUCE, DC_OP_ALL_REDUCE}, {8, 8}, OTHER_REDUCTION},
+    {{DC_OP_REDUCE, DC_OP_REDUCE}, {8, 8}, OTHER_ROOT},
+    {{DC_OP_BROADCAST, DC_OP_BROADCAST}, {8, WIDE}, NO_TWIST},
+    /* The test has the larger one go to the copy engines. */
+    {{DC_OP_ALL_GATHER, DC_OP_ALL_GATHER}, {8, WIDE / 8}, NO_TWIST},
+    {{DC_OP_ALL_TO_ALL, DC_OP_ALL_GATHER}, {8, 8}, NO_TWIST},
+    {{DC_OP_ALL_REDUCE, DC_OP_BARRIER}, {8, 0}, NO_TWIST},
+};
+
+/* Prints each error. Every case fails a group of its own. */
+SCENARIO(disagreements) {
+    static int32_t before[WIDE], after[WIDE], host[WIDE];
+    int32_t *in = allocate(WIDE), *out = allocate(WIDE);
+    bool is_odd = rank == ranks - 1;
+    write_input(before, WIDE, 9);
+    fill(in, WIDE, 0);
+    for (size_t i = 0; i < LENGTH(disagreements); i++) {
+        __typeof__(*disagreements) *how = &disagreements[i];
+        enum twist twist = is_odd ? how->twist : NO_TWIST;
+        dc_op op = {.size = sizeof op,
+                    .kind = how->kinds[is_odd],
+                    .type = twist == OTHER_TYPE ? DC_FLOAT32 : DC_INT32,
+                    .reduction = twist == OTHER_REDUCTION ? DC_MAX : DC_SUM,
+                    .peer = twist == OTHER_ROOT ? rank : 0,
+                    .count = how->counts[is_odd],
+                    .in.data = in,
+                    .out.data = out};
+        if (twist == ON_HOST)
+            op.in.data = op.out.data = host;
+        copy_now(op.out.data, before, sizeof before);
+        OK(dc_group_split(world, 0, rank, NULL, &op.group));
+        dc_status status = dc_submit(&op, 1, stream);
+        CU(cuStreamSynchronize(native));
+        GIVES(status == DC_OK ? dc_stream_sync(context, stream) : status, DC_ERR_MISMATCH);
+        printf("%s\n", dc_last_error());
+        CHECK(memcmp(copy_now(after, op.out.data, sizeof after), before, sizeof after) == 0);
+        (void)dc_group_destroy(op.group);
+    }
+    sum_and_verify(in, WIDE, 0);
+}
+
+/* ---- Once a failure is reported, the buffers are the caller's again */
+
+/* It sums until the test fails the group, and then overwrites both buffers at once. A peer that
+ * still read the input would get a wrong sum, and one that still wrote would spoil the canaries. */
+SCENARIO(canaries) {
+    static int32_t canaries[WIDE], after[WIDE];
+    int32_t *buffers[] = {allocate(WIDE), allocate(WIDE)};
+    memset(canaries, 0x5a, sizeof canaries);
+    for (int round = 0;; round++) {
+        fill(buffers[0], WIDE, round);
+        dc_status status =
+            dc_all_reduce(buffers[0], buffers[1], WIDE, DC_INT32, DC_SUM, world, stream);
+        if (status != DC_OK || dc_stream_sync(context, stream) != DC_OK)
+            break;
+        verify(buffers[1], WIDE, round);
+        if (round == 1)
+            announce("summing");
+    }
+    for (size_t i = 0; i < LENGTH(buffers); i++)
+        copy_now(buffers[i], canaries, sizeof canaries);
+    printf("%s\n", dc_status_name(dc_group_status(world, NULL)));
+    CU(cuCtxSynchronize());
+    pause_at("failed");
+    for (size_t i = 0; i < LENGTH(buffers); i++)
+        CHECK(memcmp(copy_now(after, buffers[i], sizeof after), canaries, sizeof after) == 0);
+}
