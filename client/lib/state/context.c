@@ -175,13 +175,13 @@ dc_status dcc_context_open(dc_context *context, int device, const dc_context_opt
 
 void dcc_context_close(dc_context *context) {
     struct dcc_memory *memory = context->memory;
+    dcc_kernels_close(context);
     dcc_lending_destroy(context);
     lock_registry();
     context->memory = NULL;
     unlock_registry();
     if (memory)
         dcc_memory_destroy(memory);
-    dcc_kernels_close(context);
     if (context->device)
         dcc_device_close(context->device);
     if (context->lifeline)

@@ -1,5 +1,7 @@
 #include "client/lib/state/kernels.h"
 
+#include "client/lib/state/wait.h"
+#include "proto/base/thread.h"
 #include "proto/base/units.h"
 
 #include <stdlib.h>
@@ -38,6 +40,8 @@ dc_status dcc_kernels_open(dc_context *context, struct dcp_error *error) {
 
 /* Its memory goes with the context's. */
 void dcc_kernels_close(dc_context *context) {
+    if (context->collectives && context->collectives->has_seat_maker)
+        pthread_join(context->collectives->seat_maker, NULL);
     if (context->collectives && context->collectives->zeroing)
         dcc_device_stream_destroy(context->collectives->zeroing);
     free(context->collectives);
@@ -66,18 +70,44 @@ dc_status dcc_kernels_zero(dc_context *context, const struct dcc_allocation *mem
     return status;
 }
 
-const struct dcc_allocation *dcc_kernels_seats(dc_context *context) {
-    struct dcc_kernels *kernels = context->collectives;
-    struct dcc_allocation *seats = kernels->seats;
-    if (seats)
-        return seats;
-    pthread_mutex_lock(&kernels->setup_lock);
-    if (!kernels->seats &&
-        dcc_memory_reserve(context, false,
+static void *make_seats(void *argument) {
+    dc_context *context = argument;
+    struct dcc_allocation *seats = NULL;
+    if (dcc_memory_reserve(context, false,
                            (uint64_t)(DCC_WIDE_SEATS + DCC_SPARE_SEATS) * DCC_SEAT_BYTES, &seats,
                            &(struct dcp_error){0}) == DC_OK)
-        kernels->seats = seats;
+        context->collectives->seats = seats;
+    context->collectives->is_making_seats = false;
+    dcc_wake_sleepers(context);
+    return NULL;
+}
+
+static enum dcc_progress poll_seat_maker(void *work, struct dcc_poll *poll) {
+    const struct dcc_kernels *kernels = work;
+    poll->shares_core = true;
+    return kernels->is_making_seats ? DCC_IDLE : DCC_DONE;
+}
+
+/* The driver may hold up a new arena until the kernels that are running have ended, and those may
+ * be waiting for what the caller does next. So another thread asks for it. */
+const struct dcc_allocation *dcc_kernels_seats(dc_context *context, uint64_t patience) {
+    struct dcc_kernels *kernels = context->collectives;
+    if (kernels->seats)
+        return kernels->seats;
+    pthread_mutex_lock(&kernels->setup_lock);
+    bool starts = !kernels->is_making_seats && !kernels->seats;
+    if (starts) {
+        if (kernels->has_seat_maker)
+            pthread_join(kernels->seat_maker, NULL);
+        kernels->is_making_seats = true;
+        kernels->has_seat_maker = dcp_thread_start(&kernels->seat_maker, "dc-seats", make_seats,
+                                                   context, &(struct dcp_error){0}) == DC_OK;
+        if (!kernels->has_seat_maker)
+            kernels->is_making_seats = false;
+    }
     pthread_mutex_unlock(&kernels->setup_lock);
+    if (starts)
+        dcc_wait(context, poll_seat_maker, kernels, dcp_deadline(patience));
     return kernels->seats;
 }
 

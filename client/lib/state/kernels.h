@@ -20,10 +20,13 @@ struct dcc_kernels {
     _Atomic int64_t clock_offset;    /* the host's clock less the GPU's, or a little more */
     _Atomic uint64_t clock_set_at;
 
-    pthread_mutex_t setup_lock; /* for making these three; held across driver calls */
+    pthread_mutex_t setup_lock; /* for making these; held across driver calls */
     struct dcc_device_stream *zeroing;
     struct dcc_furniture *furniture;
     struct dcc_allocation *_Atomic seats;
+    pthread_t seat_maker;
+    bool has_seat_maker;
+    atomic_bool is_making_seats;
 
     pthread_mutex_t lock; /* guards the rest */
     uint32_t desks_used, free_desk;
@@ -42,8 +45,9 @@ void dcc_kernels_close(dc_context *context);
 dc_status dcc_kernels_zero(dc_context *context, const struct dcc_allocation *memory,
                            struct dcc_gates *done, struct dcp_error *error);
 
-/* The seats' memory, which the first call allocates. NULL if it cannot. */
-const struct dcc_allocation *dcc_kernels_seats(dc_context *context);
+/* The seats' memory, or NULL while there is none. The first call has it allocated, and waits for
+ * that for at most `patience` nanoseconds. */
+const struct dcc_allocation *dcc_kernels_seats(dc_context *context, uint64_t patience);
 
 /* For a launch that has no orders yet. */
 void dcc_draft_begin(struct dcc_draft *draft, const struct dcc_kernels *kernels);

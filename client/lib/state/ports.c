@@ -5,7 +5,8 @@
 #include <stdlib.h>
 
 #define LANES_BYTES 128
-/* For which the first operation that needs the seats waits until the peers have mapped them. */
+/* For which the first operation that needs the seats waits for them, and again for the peers to
+ * map them. */
 #define MAPPING_TIME DCP_SECOND
 
 static_assert(DCC_MOST_LEGS == DCP_MAX_LENDERS, "a leg for each");
@@ -94,7 +95,7 @@ void dcc_ports_unref(struct dcc_ports *ports) {
 }
 
 const struct dcc_allocation *dcc_ports_seats(dc_group *group) {
-    const struct dcc_allocation *seats = dcc_kernels_seats(group->context);
+    const struct dcc_allocation *seats = dcc_kernels_seats(group->context, MAPPING_TIME);
     if (seats && !group->ports->has_awaited_seats) {
         dcc_lending_await(group, seats, dcp_deadline(MAPPING_TIME), &(struct dcp_error){0});
         group->ports->has_awaited_seats = true;
