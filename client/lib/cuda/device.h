@@ -157,8 +157,9 @@ void dcc_graph_gate_destroy(struct dcc_graph_gate *gate);
 /* Waits until the launches so far have passed all its gates. */
 void dcc_graph_gate_synchronize(const struct dcc_graph_gate *gate);
 
-/* Calls `arrived` once for each launch that gets to a first gate. No driver call. */
-void dcc_graph_gates_poll(struct dcc_device *device, void (*arrived)(void *owner));
+/* Calls `arrived` once for each launch that gets to a first gate. False if no flag was raised at
+ * all. No driver call. */
+bool dcc_graph_gates_poll(struct dcc_device *device, void (*arrived)(void *owner));
 
 /* Whether the graph and all its instances are destroyed, and their launches have ended. The count
  * rises whenever that happens to a gate of the process. */

@@ -191,10 +191,12 @@ static bool take_flag(_Atomic uint32_t *flag) {
     return true;
 }
 
-void dcc_graph_gates_poll(struct dcc_device *device, void (*arrived)(void *owner)) {
+bool dcc_graph_gates_poll(struct dcc_device *device, void (*arrived)(void *owner)) {
+    bool is_raised = false;
     for (struct page *page = device->graph_gates->pages; page; page = page->next) {
         if (!take_flag(&page->pinned->any))
             continue;
+        is_raised = true;
         for (unsigned row = 0; row < ROWS; row++) {
             if (!take_flag(&page->pinned->rows[row]))
                 continue;
@@ -203,6 +205,7 @@ void dcc_graph_gates_poll(struct dcc_device *device, void (*arrived)(void *owner
                     arrived(page->gates[row][column].owner);
         }
     }
+    return is_raised;
 }
 
 bool dcc_graph_gate_is_orphan(const struct dcc_graph_gate *gate) {

@@ -89,7 +89,7 @@ struct dc_request {
     /* Starts that have not ended, and their stream. The lock of the first operation's endpoint, or
      * of its mailbox, guards a start. */
     atomic_uint running;
-    uint32_t stream;
+    _Atomic uint32_t stream;
     size_t count;
     struct dcc_op ops[];
 };

@@ -38,6 +38,7 @@ struct dcc_graphs {
     struct dcp_list all, running;
     uint64_t orphaned; /* as of the last sweep */
     uint64_t next_probe;
+    unsigned searches_due; /* see find_arrivals */
     size_t needing_host;
 };
 
@@ -216,8 +217,13 @@ static void on_arrival(void *owner) {
         start_launch(captured);
 }
 
-/* A kernel raises its flags with no fence between them, so a poll may miss one. */
+/* A kernel raises its flags with no fence between them, so a poll may miss one. A server has
+ * thousands of operations, so they are searched only at the two checks that follow a raised flag,
+ * and once for each probe. */
 static void find_arrivals(struct dcc_graphs *graphs) {
+    if (!graphs->context->collectives || (!graphs->searches_due && dcp_now() < graphs->next_probe))
+        return;
+    graphs->searches_due -= graphs->searches_due > 0;
     DCP_EACH (struct captured, captured, &graphs->all)
         if (!is_running(captured) && is_behind(captured))
             start_launch(captured);
@@ -271,7 +277,8 @@ bool dcc_graphs_advance(dc_context *context, struct dcc_poll *poll) {
     bool moved = false;
     pthread_mutex_lock(&graphs->lock);
     *(graphs->needing_host ? &poll->awaits_gpu : &poll->at_leisure) = true;
-    dcc_graph_gates_poll(context->device, on_arrival);
+    if (dcc_graph_gates_poll(context->device, on_arrival))
+        graphs->searches_due = 2;
     if (poll->check)
         find_arrivals(graphs);
     /* The oldest first, so that one which has ended leaves its staging area to the next. */

@@ -209,6 +209,13 @@ static bool is_alert(const dc_context *context) {
     return latest && dcp_now() - latest < ALERT_TIME;
 }
 
+bool dcc_kernels_have_ended(const struct dcc_command *command) {
+    for (size_t i = 0; i < command->kernel_count; i++)
+        if (dcc_follower_state(&command->kernels[i].follower) < DCC_KERNEL_DONE)
+            return false;
+    return command->kernel_count > 0;
+}
+
 bool dcc_kernels_have_handed_over(const struct dcc_command *command) {
     for (size_t i = 0; i < command->kernel_count; i++)
         if (command->kernels[i].follower.report->handed_over)

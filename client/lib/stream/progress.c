@@ -242,6 +242,37 @@ dc_status dcc_stream_await(dc_stream *stream, uint64_t position, uint64_t deadli
     return wait.interrupted ? DC_ERR_ABORTED : ended ? DC_OK : DC_PENDING;
 }
 
+struct catching_up {
+    struct dcc_streams *streams;
+    uint32_t number;
+};
+
+/* It finds the stream anew each time, since another thread may destroy it. */
+static enum dcc_progress poll_ended_kernels(void *work, struct dcc_poll *poll) {
+    const struct catching_up *which = work;
+    enum dcc_progress progress = DCC_DONE;
+    pthread_mutex_lock(&which->streams->lock);
+    dc_stream *stream = dcc_next_busy(which->streams, NULL);
+    while (stream && stream->number != which->number)
+        stream = dcc_next_busy(which->streams, stream);
+    if (stream && drive_stream(stream, poll)) {
+        progress = DCC_MOVED;
+    } else if (stream && !dcp_list_empty(&stream->queue) &&
+               (stream->driven ||
+                dcc_kernels_have_ended(DCP_FIRST(struct dcc_command, &stream->queue)))) {
+        poll->no_doorbell = poll->shares_core = true;
+        progress = DCC_IDLE;
+    }
+    pthread_mutex_unlock(&which->streams->lock);
+    return progress;
+}
+
+/* A message also needs its peer's library, which may be stopped. */
+void dcc_stream_catch_up(dc_context *context, uint32_t number) {
+    dcc_wait(context, poll_ended_kernels, &(struct catching_up){context->streams, number},
+             dcp_deadline(DCP_SECOND));
+}
+
 /* ---- Blocking calls */
 
 struct blocking_call {

@@ -200,6 +200,10 @@ static dc_status create_command(dc_stream *stream, size_t count, uint64_t *captu
 }
 
 static dc_status claim_and_stage(dc_stream *stream, struct dcc_command *command) {
+    /* The program may have learnt from CUDA that the request's previous start has ended. */
+    const dc_request *request = command->batch.request;
+    if (stream->context->collectives && request->running && request->stream != stream->number)
+        dcc_stream_catch_up(stream->context, request->stream);
     DCP_TRY(dcc_batch_claim(&command->batch, stream->number));
     if (!command->posted)
         DCP_TRY(dcc_kernels_choose(command, false, dcc_error()));

@@ -177,6 +177,10 @@ void dcc_command_end(dc_context *context, struct dcc_command *command);
 dc_status dcc_stream_await(dc_stream *stream, uint64_t position, uint64_t deadline,
                            bool interruptible);
 
+/* Retires the operations of that stream whose kernels have ended, which the progress thread would
+ * do only at its leisure. */
+void dcc_stream_catch_up(dc_context *context, uint32_t number);
+
 /* Runs the request on the calling thread, outside every stream, in any kind of context. */
 dc_status dcc_run_blocking(dc_request *request);
 
@@ -220,6 +224,9 @@ dc_status dcc_kernels_launch(dc_stream *stream, const struct dcc_command *comman
 /* In place of dcc_command_advance. */
 enum dcc_progress dcc_kernels_advance(dc_context *context, struct dcc_command *command,
                                       struct dcc_poll *poll, struct dcp_error *error);
+
+/* False for a command without kernels. */
+bool dcc_kernels_have_ended(const struct dcc_command *command);
 
 /* How many launches have begun, and whether one of them has needed the host. */
 uint64_t dcc_kernels_launches(const struct dcc_command *command);
