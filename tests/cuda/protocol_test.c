@@ -236,10 +236,9 @@ TEST(the_output_is_there_once_the_kernel_says_so) {
 }
 
 static bool take_back(unsigned round) {
-    (void)round;
     launch((struct part){.takes = LONG_BYTES});
     answer(0);
-    AWAIT(scene->reports->agreed_at);
+    usleep(round % ROUNDS * 200); /* before, during or after the kernel's reads */
     STORE(scene->near.head.cells[0].revoked, 1);
     memset(scene->theirs, 2, sizeof scene->theirs);
     STORE(scene->stop, 1);

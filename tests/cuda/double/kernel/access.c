@@ -39,8 +39,8 @@ static struct target find_global(struct worker *worker, uint64_t address, size_t
 }
 
 /* The other spaces, in each of which addresses start at 0. */
-static struct span span_of(const struct ptx_thread *thread, enum ptx_space space,
-                           enum ptx_access access) {
+static inline __attribute__((always_inline)) struct span
+span_of(const struct ptx_thread *thread, enum ptx_space space, enum ptx_access access) {
     const struct launch *launch = thread->block->launch;
     if (space == PTX_SHARED)
         return (struct span){.size = launch->shared_bytes, .bytes = thread->block->shared};

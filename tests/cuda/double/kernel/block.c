@@ -15,7 +15,10 @@ static uint32_t coordinate(uint64_t index, const uint32_t extents[3], unsigned a
 }
 
 static char *poisoned(size_t size) {
-    return memset(double_alloc(dcp_max(size, 1)), POISON, size);
+    char *bytes = malloc(dcp_max(size, 1));
+    if (!bytes)
+        abort();
+    return memset(bytes, POISON, size);
 }
 
 static struct warp *warp_of(const struct ptx_thread *thread) {
@@ -81,7 +84,7 @@ uint64_t ptx_clock(void) {
 
 void ptx_pause(struct ptx_thread *thread) {
     warp_of(thread)->ready |= bit_of(thread);
-    thread->block->worker->polled = true;
+    thread->block->has_paused = true;
 }
 
 static void release_barrier(struct block *block, struct barrier *barrier) {

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #define WORKERS 2
+#define MOST_STEPS 32 /* in one turn of a block */
 
 /* How long a worker runs between two naps, while its blocks get on and while they only spin. */
 #define BUSY_SLICE (400 * DCP_MICROSECOND)
@@ -44,11 +45,21 @@ static bool has_failed(const struct worker *worker) {
     return *worker->fault || worker->context->fault;
 }
 
+/* A block's stacks fill a cache, so it keeps its turn for some steps, unless it may be spinning. */
+static void take_steps(struct block *block) {
+    block->has_paused = false;
+    for (uint64_t left = 1 + block->worker->random % MOST_STEPS;
+         left && block->alive && !block->has_paused; left--)
+        double_block_step(block);
+    block->worker->polled |= block->has_paused;
+}
+
 static void run_threads(struct worker *worker, struct block *block) {
     memset(worker->regions, 0, sizeof worker->regions);
-    if (block->alive && !has_failed(worker))
-        if (setjmp(worker->on_fault) == 0)
-            double_block_step(block);
+    if (has_failed(worker))
+        return;
+    if (setjmp(worker->on_fault) == 0)
+        take_steps(block);
 }
 
 /* Each returns whether the block is over. The memory lock is held for no longer, so that the

@@ -66,7 +66,8 @@ struct block {
     const struct launch *launch;
     unsigned multiprocessor;
     uint32_t position[3];
-    uint32_t alive; /* threads */
+    uint32_t alive;  /* threads */
+    bool has_paused; /* one of them, in this turn */
     char *shared, *stacks;
     struct level *level;     /* if memory is weak */
     struct dcp_list flights; /* its strong stores that have yet to arrive */

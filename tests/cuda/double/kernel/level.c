@@ -7,8 +7,8 @@
 
 #define MOST_HELD 8192 /* lines; a level that has no more room passes them all on */
 
-static uint64_t hash_of(const struct line *line) {
-    uint64_t hash = line->address / LINE_BYTES * 0x9e3779b97f4a7c15;
+static uint64_t hash_of(const struct line *line, uint64_t salt) {
+    uint64_t hash = (line->address / LINE_BYTES + salt) * 0x9e3779b97f4a7c15;
     return (hash ^ hash >> 32) * 0xbf58476d1ce4e5b9 >> 16;
 }
 
@@ -80,7 +80,7 @@ static void store_written(const struct held *held, uint64_t bits) {
 
 /* The line's place in the index, which is never more than half full. */
 static uint16_t *place_of(const struct level *level, const struct line *line) {
-    for (uint64_t hash = hash_of(line);; hash++) {
+    for (uint64_t hash = hash_of(line, 0);; hash++) {
         uint16_t *place = &level->index[hash & (2 * level->capacity - 1)];
         if (!*place || level->held[*place - 1].line.address == line->address)
             return place;
@@ -135,7 +135,7 @@ char *level_write(struct level *level, const struct piece *piece) {
 }
 
 static struct copy *place_for_copy(struct level *level, const struct line *line) {
-    return &level->copies[hash_of(line) % COPIES];
+    return &level->copies[hash_of(line, level->salt) % COPIES];
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): to the level below
@@ -218,6 +218,10 @@ void level_drop_copy(struct level *level, const struct line *line) {
 
 /* A program may unmap registered memory between two kernels, so that is never prefetched. */
 void level_thin_out(struct level *level, uint64_t random) {
+    if (random / 4 % 8 == 0) { /* or a line might always lose its place to the same other one */
+        memset(level->copies, 0, sizeof level->copies);
+        level->salt = random;
+    }
     for (unsigned i = 0; i < COPIES; i++) {
         struct line *line = &level->copies[i].line;
         if (line->address &&
@@ -256,6 +260,7 @@ struct level *level_create(struct level *below) {
     level->removals = double_region_removals;
     if (below) {
         memcpy(level->copies, below->copies, sizeof level->copies);
+        level->salt = below->salt;
         level_refresh(level);
     }
     return level;

@@ -42,6 +42,7 @@ struct level {
         struct line line;
         char bytes[LINE_BYTES];
     } copies[COPIES];
+    uint64_t salt; /* decides which lines compete for a place */
 };
 
 /* It starts with copies of the lines that `below` has copies of. */

@@ -48,8 +48,10 @@ static unsigned depth_of(enum ptx_scope scope) {
 
 /* ---- Accesses */
 
+/* Threads that load the same word in one step fare alike, or the first would refresh it for all. */
 void ordering_load(struct block *block, const struct piece *piece, enum ptx_scope scope, char *to) {
-    bool is_fresh = scope != PTX_WEAK && draw(block->worker->device) % 2;
+    bool is_fresh = scope != PTX_WEAK &&
+                    dcp_hash(block->worker->random, piece->line.address + piece->offset) % 2;
     level_read(block->level, piece, is_fresh ? depth_of(scope) : 0, to);
 }
 
