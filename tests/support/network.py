@@ -9,6 +9,7 @@ import ipaddress
 import itertools
 import json
 import os
+import shutil
 import subprocess
 
 from support import rdma
@@ -31,7 +32,9 @@ QUEUE_BYTES = 4 << 20
 @functools.cache
 def can_make_networks() -> bool:
     probe = ["unshare", "--net", "ip", "link", "add", "name", "near", "type", "veth"]
-    return subprocess.run(probe, capture_output=True).returncode == 0
+    return (
+        bool(shutil.which(probe[0])) and not subprocess.run(probe, capture_output=True).returncode
+    )
 
 
 @functools.cache
