@@ -12,9 +12,9 @@
 #define SMALLEST_TIMED (16 * DCP_KIB)
 #define ENOUGH_TIMED (192 * DCP_KIB)
 #define MOST_TIMED (8 * DCP_MIB)
-#define SPEED_LASTS (2 * DCP_SECOND) /* after which a rail that was passed over gets another try \
-                                      */
-#define MOST_SKIPPED 1024            /* endpoints, each of which costs the rail a handshake */
+/* After this, a rail that was passed over gets another try. */
+#define SPEED_LASTS (2 * DCP_SECOND)
+#define MOST_SKIPPED 1024 /* endpoints, each of which costs the rail a handshake */
 
 static void give_order(const struct dcd_path *path, void *address) {
     const struct dcd_neighbour *neighbour = path->neighbour;

@@ -152,6 +152,7 @@ void dcd_fabric_probe(struct dcd_fabric *fabric, uint32_t host, unsigned rail, s
 /* Those that ended within dcd_fabric_probe. False if there was none. */
 static bool conclude_unstarted(struct dcd_probes *probes) {
     bool any = false;
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a concluded probe has left the list
     DCP_EACH (struct probe, probe, &probes->outgoing) {
         any |= probe->ended != 0;
         if (probe->ended)

@@ -171,6 +171,7 @@ static bool give_to_loop(struct dcd_neighbour *neighbour, unsigned number, const
 static bool connect_loop(struct dcd_neighbour *neighbour, const struct address_head *head,
                          const char *addresses) {
     struct dcd_main *const *mains = neighbour->fabric->mains;
+    assert(mains[0]);
     for (unsigned ours = 0; ours < DCD_MAINS && mains[ours]; ours++)
         for (unsigned theirs = 0; theirs < DCD_MAINS && head->sizes[theirs]; theirs++)
             if (mains[ours]->id == head->main_ids[theirs])

@@ -126,6 +126,7 @@ static void add_rules(const struct dcp_link *link, uint32_t targets, bool sample
 /* The time that forwarding saves in each hop by its fewer messages, less that of its further
  * stages. */
 static uint64_t forwarding_saves(const struct dcp_link *link, uint32_t nodes, uint64_t bytes) {
+    assert(nodes > 0);
     uint64_t messages = 0, stages = dcp_stages_of(nodes);
     for (uint32_t teams = nodes; teams > 1; teams = (uint32_t)dcp_divide_up(teams, DCP_RADIX))
         messages += dcp_min(teams, DCP_RADIX) - 1;
