@@ -59,8 +59,7 @@ static inline uint32_t dcd_channel_recorders(const struct dcd_channel *channel) 
 /* Whether a local rank has posted the operation, now or before its slot was used again. */
 static inline bool dcd_channel_has_posted(const struct dcd_channel *channel, uint32_t local_rank,
                                           uint64_t sequence) {
-    uint64_t stamp = dcp_board_slot(&channel->engine.board, local_rank, sequence)->stamp;
-    return (stamp & ~DCP_IN_KERNEL) > sequence;
+    return dcp_board_has_arrived(&channel->engine.board, local_rank, sequence);
 }
 
 /* For a board with flight recorders. Bit i says that the rank has posted operation `retired` + i.

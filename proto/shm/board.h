@@ -186,6 +186,14 @@ static inline bool dcp_board_posted(const struct dcp_board *board, uint32_t loca
                                 memory_order_acquire) == sequence + 1;
 }
 
+/* Whether the rank has got to the operation, now or earlier. A kernel that does not have to wait
+ * leaves no stamp. */
+static inline bool dcp_board_has_arrived(const struct dcp_board *board, uint32_t local_rank,
+                                         uint64_t sequence) {
+    return (dcp_board_slot(board, local_rank, sequence)->stamp & ~DCP_IN_KERNEL) > sequence ||
+           board->cursors[local_rank].retired > sequence;
+}
+
 /* Where an inline input of `size` bytes lies. It must fit the slot, or else `long_payload`. The
  * ranks trade places at each lap of the ring, since a core writes fastest to lines that it read
  * last. */

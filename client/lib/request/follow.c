@@ -10,6 +10,7 @@ dc_status dcc_follower_open(struct dcc_follower *follower, const dc_group *group
     dc_context *context = group->context;
     *follower = (struct dcc_follower){group->ports, .desk = dcc_desk_take(context->collectives)};
     group->ports->references++;
+    context->followers++;
     if (!follower->desk)
         return DC_ERR_LIMIT;
     DCP_TRY(dcc_pinned_alloc(context->device, sizeof *follower->report, (void **)&follower->report,
@@ -28,6 +29,7 @@ void dcc_follower_close(struct dcc_follower *follower, bool is_replayed) {
     if (follower->report && !follower->is_lost)
         dcc_pinned_free(context->device, follower->report);
     dcc_ports_unref(follower->ports);
+    context->followers--;
 }
 
 void dcc_follower_begin(struct dcc_follower *follower, struct dcc_task *task) {
@@ -108,6 +110,15 @@ static bool show_on_board(struct dcc_task *task) {
     return true;
 }
 
+/* Such a peer rings the doorbell when it has come and gone, so this rank can sleep until then. */
+static bool awaits_late_peer(const struct dcc_task *task) {
+    const struct dcp_board *board = &task->endpoint->channel->engine.board;
+    for (uint32_t local_rank = 0; task->entry && local_rank < board->local_ranks; local_rank++)
+        if (!dcp_board_has_arrived(board, local_rank, task->sequence))
+            return true;
+    return false;
+}
+
 /* Such a rank has no kernel, or has handed over. */
 static bool has_peer_with_daemon(const struct dcc_task *task) {
     const struct dcp_board *board = &task->endpoint->channel->engine.board;
@@ -178,7 +189,7 @@ static bool wind_down(struct dcc_task *task, enum dcc_kernel_state state, struct
 bool dcc_task_follow(struct dcc_task *task, struct dcc_poll *poll) {
     struct dcp_channel *engine = &task->endpoint->channel->engine;
     enum dcc_kernel_state state = dcc_follower_state(task->follower);
-    poll->at_leisure = true;
+    poll->at_leisure |= state != DCC_KERNEL_STARTED || !awaits_late_peer(task);
     if (state == DCC_KERNEL_QUEUED || task->follower->stage != DCC_FOLLOWING)
         return false;
     if (task->matching)

@@ -190,8 +190,9 @@ static bool has_seats_if_needed(const struct shape *shape) {
 bool dcc_op_suits_kernel(const struct dcc_op *op) {
     if (!op->group->ports)
         return false;
-    /* Only the library's matching knows who gets a message from any source, or one with a tag. */
-    if (op->mailbox && (!dcc_endpoint_pair(op->endpoint) || !op->bytes))
+    /* Only the library's matching knows who gets a message from any source. And only the host can
+     * write the sender's rank before the stream goes on. */
+    if (op->mailbox && (!dcc_endpoint_pair(op->endpoint) || op->source || !op->bytes))
         return false;
     struct shape shape = shape_of(op);
     return op->endpoint->channel->engine.placement.nodes == 1 && !shape.kind->spec_is_valid &&
@@ -224,13 +225,17 @@ static uint8_t flags_of(const struct shape *shape) {
     return (shape->kind->uneven ? DCC_UNEVEN : 0) | (shape->kind->many[DCP_IN] ? 0 : DCC_COMMON);
 }
 
-/* The parties use the fewest blocks that any of them offers. So in an uneven kind, a rank that has
- * little to move offers all. */
-static unsigned choose_blocks(const struct shape *shape, unsigned legs, unsigned most) {
-    uint64_t bytes = takes_two_shots(shape) ? shape->bytes : shape->bytes * legs;
-    if (shape->kind->uneven)
-        return most;
-    return (unsigned)dcp_min(dcp_max(dcp_divide_up(bytes, DCC_SWEEP_BYTES), 1), most);
+/* What a launch is sized for. The parties use the fewest blocks that any of them offers. So in an
+ * uneven kind a rank offers all, unless it has only inline legs, and so stands aside. */
+static uint64_t bytes_to_offer(const struct shape *shape, struct dcc_order *order) {
+    uint64_t longest = 0;
+    if (!shape->kind->uneven)
+        return takes_two_shots(shape) ? shape->bytes : shape->bytes * order->legs;
+    for (const struct dcc_leg *leg = dcc_order_legs(order);
+         leg < dcc_order_legs(order) + order->legs; leg++)
+        longest = dcp_max(longest, dcp_max(leg->in_bytes, leg->out_bytes));
+    return is_routed(shape->op) || longest > order->inline_bytes ? DCP_MAX_BYTES
+                                                                 : longest * order->legs;
 }
 
 static struct dcc_routing routing_of(const struct shape *shape) {
@@ -269,7 +274,6 @@ struct dcc_order *dcc_order_write(struct dcc_draft *draft, const struct dcc_task
                                 .legs = (uint8_t)legs,
                                 .self = op->mailbox ? DCC_NO_LEG : (uint8_t)shape.self,
                                 .root = (uint8_t)shape.signature->root,
-                                .blocks = (uint8_t)choose_blocks(&shape, legs, blocks),
                                 .wide_seats = ports->wide_seats};
     for (unsigned leg = 0; leg < legs; leg++) {
         uint32_t party = party_of(&shape, leg);
@@ -281,8 +285,9 @@ struct dcc_order *dcc_order_write(struct dcc_draft *draft, const struct dcc_task
     }
     if (is_routed(op))
         *(struct dcc_routing *)(dcc_order_legs(order) + legs) = routing_of(&shape);
-    bool is_tiny = !shape.kind->uneven && shape.bytes * legs <= FEW_THREADS_BYTES;
-    dcc_draft_add(draft, is_tiny ? DCC_LEAST_THREADS : DCC_MOST_THREADS);
+    uint64_t bytes = bytes_to_offer(&shape, order);
+    order->blocks = (uint8_t)dcp_min(dcp_max(dcp_divide_up(bytes, DCC_SWEEP_BYTES), 1), blocks);
+    dcc_draft_add(draft, bytes <= FEW_THREADS_BYTES ? DCC_LEAST_THREADS : DCC_MOST_THREADS);
     return order;
 }
 

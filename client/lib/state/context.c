@@ -9,6 +9,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#define CATCHING_UP_MS 250
+
 /* The process's contexts. The lock is for all but say_goodbye, which may walk the list at any
  * moment. So a single store adds or removes a context. */
 static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -37,16 +39,28 @@ __attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(lock_registry, unlock_registry, disown_in_child);
 }
 
+/* The daemon would take an operation that a kernel has finished for one that this rank has left
+ * undone. So the progress thread gets a moment to catch up: one whole poll that finds nothing. */
+static void await_followers(dc_context *context) {
+    unsigned polls = context->idle_polls;
+    for (int i = 0; i < CATCHING_UP_MS && context->followers && context->idle_polls - polls < 2;
+         i++)
+        nanosleep(&(struct timespec){.tv_nsec = DCP_MILLISECOND}, NULL);
+}
+
 /* Returning from main without dc_close is leaving, not dying.
  *
  * Programs call exit() from signal handlers, and so from the middle of any call of ours. This must
- * therefore take no lock, allocate nothing and wait for nobody. It goes by the process's id, since
+ * therefore take no lock, allocate nothing and count on nobody. It goes by the process's id, since
  * a child of vfork() or _Fork() has run no fork handler and must not speak for its parent. */
 __attribute__((destructor)) static void say_goodbye(void) {
     atomic_store(&exiting, true);
-    for (dc_context *context = registry; context; context = context->next)
-        if (context->opener == getpid())
-            dcp_hint(&context->daemon, DCP_GOODBYE, NULL, 0);
+    for (dc_context *context = registry; context; context = context->next) {
+        if (context->opener != getpid())
+            continue;
+        await_followers(context);
+        dcp_hint(&context->daemon, DCP_GOODBYE, NULL, 0);
+    }
 }
 
 static void register_context(dc_context *context) {

@@ -26,6 +26,10 @@ struct dc_context {
     struct dcp_wait_table *wait_table; /* which has the doorbell */
     atomic_uint sleepers;              /* threads on the doorbell */
 
+    /* Kernels that may have done more than the boards show, and the progress thread's polls that
+     * have found nothing new. */
+    atomic_uint followers, idle_polls;
+
     /* Each belongs to its module. */
     struct dcc_device *device; /* NULL in a host context */
     struct dcc_memory *memory;

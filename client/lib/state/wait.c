@@ -41,7 +41,7 @@ static uint64_t sleep_time(const struct waiter *waiter) {
     if (waiter->poll.no_doorbell)
         time = dcp_min(time, dcp_min(idle / 16 + 1, LONGEST_POLL));
     if (waiter->poll.at_leisure)
-        time = dcp_min(time, dcp_max(idle / 8, LEISURELY_PERIOD));
+        time = dcp_min(time, dcp_min(dcp_max(idle / 8, LEISURELY_PERIOD), LONGEST_POLL));
     if (waiter->poll.awaits_gpu) {
         uint64_t overdue = idle - dcp_min(idle, GPU_POLL_TIME);
         time = dcp_min(time, dcp_min(overdue / 16 + GPU_POLL_PERIOD, LONGEST_POLL));

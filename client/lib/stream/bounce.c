@@ -171,16 +171,16 @@ static uint64_t round_area(uint64_t size, uint64_t limit) {
     return dcp_min(dcp_round_up(size + !size, step), dcp_max(size, limit));
 }
 
-static dc_status plan_bounce(const struct dcc_op *ops, size_t count, struct dcc_gates *gates,
-                             struct dcc_bounce **result, struct dcc_area_size *needed,
-                             struct dcp_error *error) {
+dc_status dcc_bounce_create(const struct dcc_op *ops, size_t count, struct dcc_staging *staging,
+                            struct dcc_gates *gates, struct dcc_bounce **result,
+                            struct dcp_error *error) {
     struct dcc_bounce *bounce = *result = calloc(1, sizeof *bounce + count * sizeof *bounce->parts);
     if (!bounce)
         return dcp_fail_memory(error);
     for (size_t i = 0; i < count; i++)
         if (ops[i].record->flags & DCP_STAGED)
             bounce->parts[bounce->count++] = (struct part){&ops[i], .task = i};
-    uint64_t limit = dcc_device_staging_limit(ops->group->context->device);
+    uint64_t limit = dcc_staging_limit(staging);
     uint64_t size = lay_out_parts(bounce, limit), steps = 2, copies = 0;
     for (struct part *part = bounce->parts; part < bounce->parts + bounce->count; part++) {
         assert(part->ring_count);
@@ -196,27 +196,9 @@ static dc_status plan_bounce(const struct dcc_op *ops, size_t count, struct dcc_
     }
     gates->count = (uint32_t)dcp_min(steps, INT32_MAX);
     gates->copy_bytes = size + 1;
-    *needed = (struct dcc_area_size){round_area(size, limit), dcp_round_up(copies, 64)};
-    return DC_OK;
-}
-
-dc_status dcc_bounce_create(const dc_request *request, struct dcc_staging *staging,
-                            struct dcc_gates *gates, struct dcc_bounce **result,
-                            struct dcp_error *error) {
-    struct dcc_area_size needed;
-    DCP_TRY(plan_bounce(request->ops, request->count, gates, result, &needed, error));
-    (*result)->staging = staging;
-    return dcc_staging_reserve(staging, needed, error);
-}
-
-dc_status dcc_bounce_create_later(const struct dcc_op *op, struct dcc_staging *staging,
-                                  struct dcc_gates *gates, struct dcc_bounce **result,
-                                  struct dcp_error *error) {
-    struct dcc_area_size needed;
-    DCP_TRY(plan_bounce(op, 1, gates, result, &needed, error));
-    (*result)->staging = staging;
-    dcc_staging_expect(staging, needed);
-    return DC_OK;
+    bounce->staging = staging;
+    return dcc_staging_reserve(staging, round_area(size, limit),
+                               dcp_round_up(copies, DCC_FEWEST_COPIES), error);
 }
 
 void dcc_bounce_destroy(struct dcc_bounce *bounce) {

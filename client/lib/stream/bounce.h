@@ -18,15 +18,11 @@
 
 struct dcc_bounce;
 
-/* Plans the staging of a request, makes an area that suits it, and sizes `gates`. */
-dc_status dcc_bounce_create(const dc_request *request, struct dcc_staging *staging,
+/* Plans the staging of a batch's operations, makes an area unless one suits it, and sizes `gates`.
+ */
+dc_status dcc_bounce_create(const struct dcc_op *ops, size_t count, struct dcc_staging *staging,
                             struct dcc_gates *gates, struct dcc_bounce **result,
                             struct dcp_error *error);
-
-/* The same for a batch of one operation, with no driver call. Its first step waits for the area. */
-dc_status dcc_bounce_create_later(const struct dcc_op *op, struct dcc_staging *staging,
-                                  struct dcc_gates *gates, struct dcc_bounce **result,
-                                  struct dcp_error *error);
 void dcc_bounce_destroy(struct dcc_bounce *bounce);
 
 /* Begins a run of the batch, whose tasks then wait for their data. */

@@ -55,6 +55,8 @@ static dc_status await_marker(dc_context *context, struct dcc_marker *marker, ui
                               dc_outcome *outcome) {
     dc_status status = DC_OK;
     pthread_mutex_lock(&context->streams->lock);
+    if (marker && marker->stream && !deadline)
+        dcc_stream_hurry(marker->stream, marker->position);
     if (dcc_marker_is_pending(marker))
         status = deadline ? dcc_marker_await(context, marker, deadline, true) : DC_PENDING;
     if (status == DC_OK)

@@ -95,8 +95,8 @@ static dc_status capture_command(struct captured *captured, dc_stream *stream, u
     }
     DCP_TRY(dcc_kernels_choose(command, true, error));
     if (batch->request->staged && !command->kernels)
-        DCP_TRY(dcc_bounce_create(batch->request, captured->graphs->staging, &command->gates,
-                                  &command->bounce, error));
+        DCP_TRY(dcc_bounce_create(batch->request->ops, batch->count, captured->graphs->staging,
+                                  &command->gates, &command->bounce, error));
     for (size_t i = 0; i < batch->count; i++) {
         captured->ops[i] = (struct captured_op){.endpoint = batch->tasks[i].op->endpoint};
         DCP_TRY(dcc_endpoint_for_capture(&captured->ops[i].endpoint, capture, error));

@@ -47,6 +47,9 @@ dc_status dcc_kernels_choose(struct dcc_command *command, bool is_captured,
     const struct dcc_batch *batch = &command->batch;
     if (!batch->request->ops->group->ports || !suits_kernels(batch->request, is_captured))
         return DC_OK;
+    /* By a hand-over it would be too late: allocating may have to wait for the kernel. */
+    if (batch->request->staged)
+        DCP_TRY(dcc_staging_fix(batch->request->context->streams->hand_over_staging, error));
     if (!(command->kernels = calloc(batch->count, sizeof *command->kernels)))
         return dcp_fail_memory(error);
     command->kernel_count = batch->count;
@@ -120,8 +123,8 @@ static void begin_gates(struct dcc_stand_in *stand_in, struct dcc_task *task) {
     struct dcp_error error;
     stand_in->gates = (struct dcc_gates){&report->words, report->words.reached + 1, .count = 1};
     if (!dcc_task_ended(task) && task->op->record->flags & DCP_STAGED) {
-        if (dcc_bounce_create_later(task->op, context->streams->hand_over_staging, &stand_in->gates,
-                                    &stand_in->bounce, &error) == DC_OK) {
+        if (dcc_bounce_create(task->op, 1, context->streams->hand_over_staging, &stand_in->gates,
+                              &stand_in->bounce, &error) == DC_OK) {
             dcc_bounce_begin(stand_in->bounce, task);
         } else {
             dcc_bounce_destroy(stand_in->bounce);
@@ -227,10 +230,10 @@ enum dcc_progress dcc_kernels_advance(dc_context *context, struct dcc_command *c
                                       struct dcc_poll *poll, struct dcp_error *error) {
     struct dcc_batch *batch = &command->batch;
     check_device(context, command, poll);
-    poll->at_leisure = true;
     poll->awaits_gpu |= is_alert(context);
     bool moved = !command->arrived;
     command->arrived = dcc_follower_state(&command->kernels->follower) != DCC_KERNEL_QUEUED;
+    poll->at_leisure |= !command->arrived || batch->ended == batch->count;
     if (!command->arrived)
         return DCC_IDLE;
     enum dcc_progress progress =

@@ -133,7 +133,7 @@ static void pop_command(dc_stream *stream, struct dcc_command *command, size_t o
  * that has itself waited for a while is looked at less and less often. */
 static void pace_kernels(const dc_stream *stream, const struct dcc_command *command,
                          struct dcc_poll *poll) {
-    if (!stream->waiters && stream->last_gated <= stream->finished &&
+    if (!stream->waiters && stream->urgent_until <= stream->finished &&
         stream->context->streams->completion_fd < 0)
         return;
     poll->shares_core = true;
@@ -441,6 +441,8 @@ static enum dcc_progress poll_everything(void *work, struct dcc_poll *poll) {
     poll->at_leisure |= streams->is_lingering;
     pthread_mutex_unlock(&streams->lock);
     moved |= dcc_graphs_advance(context, poll);
+    if (!moved && context->collectives)
+        context->idle_polls++;
     return !more ? DCC_DONE : moved ? DCC_MOVED : DCC_IDLE;
 }
 

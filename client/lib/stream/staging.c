@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+#define FIXED_BYTES (8 * DCP_MIB) /* one block does the copies, so more would gain little */
+
 struct dcc_staging {
     dc_context *context;
     pthread_mutex_t lock;
@@ -12,7 +14,7 @@ struct dcc_staging {
     atomic_size_t bounces;    /* that count on them */
     pthread_t grower;
     bool has_grower, growing;
-    atomic_bool has_area;     /* one was made ahead of its use, as for a graph */
+    atomic_bool is_fixed;
     struct dcp_error failure; /* of the grower's latest try */
 };
 
@@ -117,9 +119,8 @@ void dcc_staging_trim(struct dcc_staging *staging) {
 }
 
 /* An area that is too small goes first if it can, so that the two need not exist together. */
-dc_status dcc_staging_reserve(struct dcc_staging *staging, struct dcc_area_size needed,
+dc_status dcc_staging_reserve(struct dcc_staging *staging, uint64_t size, uint64_t list_size,
                               struct dcp_error *error) {
-    uint64_t size = needed.bytes, list_size = needed.copies;
     pthread_mutex_lock(&staging->lock);
     bool grows = size > staging->size || list_size > staging->list_size;
     size = dcp_max(size, staging->size);
@@ -128,22 +129,17 @@ dc_status dcc_staging_reserve(struct dcc_staging *staging, struct dcc_area_size 
     if (grows)
         dcc_staging_trim(staging);
     staging->bounces++;
-    staging->has_area = true;
     return add_area(staging, size, list_size, false, error);
 }
 
-void dcc_staging_expect(struct dcc_staging *staging, struct dcc_area_size needed) {
-    struct dcc_area *too_small = NULL;
-    pthread_mutex_lock(&staging->lock);
-    if (needed.bytes > staging->size || needed.copies > staging->list_size) {
-        too_small = staging->idle;
-        staging->idle = NULL;
-        staging->size = dcp_max(staging->size, needed.bytes);
-        staging->list_size = dcp_max(staging->list_size, needed.copies);
-    }
-    staging->bounces++;
-    pthread_mutex_unlock(&staging->lock);
-    free_areas(staging->context, too_small);
+uint64_t dcc_staging_limit(const struct dcc_staging *staging) {
+    uint64_t limit = dcc_device_staging_limit(staging->context->device);
+    return staging->is_fixed ? dcp_min(limit, FIXED_BYTES) : limit;
+}
+
+dc_status dcc_staging_fix(struct dcc_staging *staging, struct dcp_error *error) {
+    staging->is_fixed = true;
+    return add_area(staging, dcc_staging_limit(staging), DCC_FEWEST_COPIES, false, error);
 }
 
 void dcc_staging_unreserve(struct dcc_staging *staging) {
@@ -152,10 +148,9 @@ void dcc_staging_unreserve(struct dcc_staging *staging) {
 
 void dcc_staging_explain_lack(struct dcc_staging *staging, struct dcp_error *error) {
     pthread_mutex_lock(&staging->lock);
-    dcp_error_set(error, DC_ERR_TIMEOUT, "%s: %s",
-                  staging->has_area
-                      ? "other graphs are using every staging area, and no more could be made"
-                      : "no staging area could be made",
+    dcp_error_set(error, DC_ERR_TIMEOUT,
+                  "other %s are using every staging area, and no more could be made: %s",
+                  staging->is_fixed ? "operations" : "graphs",
                   staging->failure.status ? staging->failure.text : "the driver has not answered");
     pthread_mutex_unlock(&staging->lock);
 }

@@ -6,6 +6,7 @@
 #include "client/lib/state/context.h"
 
 #define DCC_SMALLEST_AREA (64 * DCP_KIB)
+#define DCC_FEWEST_COPIES 64 /* that an area has room to list */
 
 struct dcc_staging;
 
@@ -16,10 +17,6 @@ struct dcc_area {
     struct dcc_copies *copies; /* pinned, and followed by the lists */
 };
 
-struct dcc_area_size {
-    uint64_t bytes, copies;
-};
-
 /* NULL if there is no memory. Destroying takes NULL. */
 struct dcc_staging *dcc_staging_create(dc_context *context);
 void dcc_staging_destroy(struct dcc_staging *staging);
@@ -27,11 +24,16 @@ void dcc_staging_destroy(struct dcc_staging *staging);
 /* Frees the areas, if none is reserved. */
 void dcc_staging_trim(struct dcc_staging *staging);
 
-/* After either of these, and until the third, the areas have at least this size. The first makes
- * one. The second makes no driver call, and leaves that to dcc_staging_take. */
-dc_status dcc_staging_reserve(struct dcc_staging *staging, struct dcc_area_size needed,
+/* Makes the areas small, and one of them now. Reserving for one operation of a collective kernel
+ * then makes no driver call. May be repeated. */
+dc_status dcc_staging_fix(struct dcc_staging *staging, struct dcp_error *error);
+
+/* The most bytes that an area should have. */
+uint64_t dcc_staging_limit(const struct dcc_staging *staging);
+
+/* From the first until the second, there is an area of at least this size. */
+dc_status dcc_staging_reserve(struct dcc_staging *staging, uint64_t size, uint64_t list_size,
                               struct dcp_error *error);
-void dcc_staging_expect(struct dcc_staging *staging, struct dcc_area_size needed);
 void dcc_staging_unreserve(struct dcc_staging *staging);
 
 /* NULL if all are in use, as when graphs run side by side. Making one more takes driver calls, so

@@ -122,19 +122,23 @@ static dc_status launch_kernels(dc_stream *stream, const struct dcc_command *com
     return keep_order(stream);
 }
 
+void dcc_stream_hurry(dc_stream *stream, uint64_t position) {
+    if (stream->urgent_until <= stream->finished && stream->context->collectives)
+        dcc_progress_wanted(stream->context);
+    stream->urgent_until = dcp_max(stream->urgent_until, position);
+}
+
 /* With the streams' lock, for a command that has just been queued. */
 static void call_for_progress(dc_stream *stream, const struct dcc_command *command) {
     struct dcc_streams *streams = stream->context->streams;
     bool is_first = stream->pushed == stream->finished + 1;
-    /* The kernels ahead of a gate are no longer to be followed at leisure. */
-    bool hurries = command->gates.count && stream->last_gated <= stream->finished;
     if (is_first)
         dcc_stream_requeue(stream);
-    if (command->gates.count)
-        stream->last_gated = stream->pushed;
+    if (stream->device && (command->gates.count || command->posted))
+        dcc_stream_hurry(stream, stream->pushed);
     if (command->kernels)
         streams->lingers_until = dcp_quick_now() + LINGERING_TIME;
-    if (hurries || (is_first && !(command->kernels && streams->is_lingering)))
+    if (is_first && !(command->kernels && streams->is_lingering))
         dcc_progress_wanted(stream->context);
 }
 
@@ -210,8 +214,8 @@ static dc_status claim_and_stage(dc_stream *stream, struct dcc_command *command)
     DCP_TRY(dcc_fetch(stream, command, dcc_error()));
     if (!command->batch.request->staged || command->kernels)
         return DC_OK;
-    DCP_TRY(dcc_bounce_create(command->batch.request, stream->staging, &command->gates,
-                              &command->bounce, dcc_error()));
+    DCP_TRY(dcc_bounce_create(command->batch.request->ops, command->batch.count, stream->staging,
+                              &command->gates, &command->bounce, dcc_error()));
     dcc_bounce_begin(command->bounce, command->tasks);
     return DC_OK;
 }

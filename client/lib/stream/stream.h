@@ -68,7 +68,7 @@ struct dc_stream {
     struct dcp_list busy_link; /* points to itself unless it is among the busy streams */
     uint64_t polled_in;        /* the progress thread's latest pass that came by */
     uint64_t pushed, finished;
-    uint64_t last_gated;         /* the position of the latest command that has a gate to open */
+    uint64_t urgent_until;       /* see dcc_stream_hurry */
     struct dcp_queue *published; /* its place in the wait table, if one was free */
     unsigned waiters;            /* callers that are waiting for it */
     unsigned blocked;            /* those of them that have no deadline */
@@ -158,6 +158,10 @@ dc_status dcc_stream_post(dc_stream *stream, dc_request *request, struct dcc_mar
 /* Queues a command without operations. Either marker may be NULL. */
 dc_status dcc_stream_push_markers(dc_stream *stream, struct dcc_marker *awaits,
                                   struct dcc_marker *completes);
+
+/* With the lock. Something waits for the host to get to `position`, so the kernels up to there are
+ * no longer followed at leisure. */
+void dcc_stream_hurry(dc_stream *stream, uint64_t position);
 
 /* Drains the stream and frees it. Returns its first failure since the last sync. */
 dc_status dcc_stream_free(dc_stream *stream);

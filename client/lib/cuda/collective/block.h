@@ -13,6 +13,15 @@ struct turn {
     bool exists;
 };
 
+/* An entry's shape has the writer's number of blocks, and these. */
+#define WIDTH_MASK 0xffU
+#define STAGES_INPUT (1U << 8) /* for some party */
+#define STAGES_RESULT (1U << 9)
+#define SOURCE_SEATED (1U << 10) /* the address is that of a slot in the writer's first seat */
+#define RESULT_SEATED (1U << 11)
+/* All its legs are inline. So it has no part in the rounds, and does not narrow them. */
+#define STANDS_ASIDE (1U << 12)
+
 struct party {
     struct turn own, theirs;
     uint64_t source, result, factor; /* from its entry */

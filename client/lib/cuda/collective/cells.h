@@ -172,7 +172,7 @@ DCP_OUTLINED bool pass_barrier(unsigned block, uint32_t step) {
     const unsigned leg = threadIdx.x;
     bool passed = true;
     __syncthreads();
-    if (has_peer()) {
+    if (has_peer() && !(minutes.parties[leg].shape & STANDS_ASIDE)) {
         const uint32_t theirs = generation_of(minutes.parties[leg].theirs);
         FENCE_FOR_SYSTEM(before_arrival);
         poke(&own_cell(leg)->steps[block], word_of(step, generation_of(minutes.parties[leg].own)));

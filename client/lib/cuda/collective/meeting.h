@@ -6,13 +6,6 @@
 
 #include "client/lib/cuda/collective/cells.h"
 
-/* An entry's shape has the writer's number of blocks, and these. */
-#define WIDTH_MASK 0xffU
-#define STAGES_INPUT (1U << 8) /* for some party */
-#define STAGES_RESULT (1U << 9)
-#define SOURCE_SEATED (1U << 10) /* the address is that of a slot in the writer's first seat */
-#define RESULT_SEATED (1U << 11)
-
 static __shared__ struct {
     uint64_t launch; /* counting from 1 */
     bool has_begun;  /* until then, nothing of a peer's has been touched */
@@ -76,6 +69,8 @@ DCP_INLINED void describe_own_part(uint64_t entry[DCC_ENTRY_FIELDS]) {
         if (leg != order.self && order.flags & DCC_TWO_SHOT && !legs[leg].lent_result)
             entry[DCC_SHAPE] |= STAGES_RESULT;
     }
+    if (is_inline(entry[DCC_LONGEST]))
+        entry[DCC_SHAPE] = STANDS_ASIDE | WIDTH_MASK;
 }
 
 DCP_INLINED void take_minutes(unsigned leg, const uint64_t entry[DCC_ENTRY_FIELDS]) {
@@ -140,6 +135,8 @@ DCP_INLINED bool settle(void) {
     for (unsigned peer = 0; peer < peer_count(); peer++) {
         unsigned leg = leg_of_peer(peer);
         balance += meeting.entries[leg].balance;
+        if (own[DCC_SHAPE] & STANDS_ASIDE)
+            continue;
         longest = max(longest, meeting.entries[leg].longest);
         width = min(width, minutes.parties[leg].shape & WIDTH_MASK);
         shapes |= minutes.parties[leg].shape;

@@ -32,7 +32,7 @@ enum dcc_entry_field {
     DCC_SOURCE,  /* where the reader finds the writer's input */
     DCC_RESULT,  /* and, in two shots, the slice that the writer has made */
     DCC_FACTOR,
-    DCC_SHAPE, /* see meeting.h */
+    DCC_SHAPE, /* see block.h */
     DCC_ENTRY_FIELDS
 };
 

@@ -12,6 +12,8 @@
 
 #include "client/lib/cuda/collective/meeting.h"
 
+#define SHORT_RUN_BYTES 4096 /* below which a run is not worth a sweep of its own */
+
 struct round {
     uint64_t first; /* byte of each leg */
     uint64_t seat;  /* the offset of the block's half from a party's first seat */
@@ -40,8 +42,37 @@ DCP_INLINED void set_copy(unsigned index, uint64_t from, uint64_t to, uint64_t b
     sweep.ranges[index] = {from, to, from == to ? 0 : bytes};
 }
 
+/* Takes a part off the front of a range that has a routed end. That is a whole run at its real
+ * address, or else several short ones, which the sweep must look up packet by packet. */
+DCP_INLINED struct range take_part(struct range *left) {
+    struct range part = *left;
+    uint64_t routed = (left->from & ROUTED ? left->from : left->to) & ~ROUTED;
+    if (part.bytes && (left->from | left->to) & ROUTED) {
+        struct run run = follow_route(routed);
+        part.bytes = min(left->bytes, max(run.bytes, (uint64_t)SHORT_RUN_BYTES));
+        if (run.bytes >= part.bytes) {
+            part.from = left->from & ROUTED ? run.address : left->from;
+            part.to = left->to & ROUTED ? run.address : left->to;
+        }
+    }
+    *left = {left->from + part.bytes, left->to + part.bytes, left->bytes - part.bytes};
+    return part;
+}
+
+DCP_OUTLINED void copy_routed(unsigned count) {
+    struct range left = threadIdx.x < count ? sweep.ranges[threadIdx.x] : (struct range){0, 0, 0};
+    do {
+        if (threadIdx.x < count)
+            sweep.ranges[threadIdx.x] = take_part(&left);
+        __syncthreads();
+        copy_ranges(count);
+    } while (__syncthreads_or(left.bytes != 0));
+}
+
 /* Thread i has set range i. */
 DCP_INLINED void copy_all(unsigned count) {
+    if (is_routed())
+        return copy_routed(count);
     __syncthreads();
     copy_ranges(count);
     __syncthreads();

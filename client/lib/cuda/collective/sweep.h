@@ -10,10 +10,12 @@
 
 static_assert(DCC_SWEEP_BYTES == IN_FLIGHT * DCC_MOST_THREADS * DCP_PACKET_BYTES, "by definition");
 
+struct range {
+    uint64_t from, to, bytes; /* only a copy has `to` */
+};
+
 static __shared__ struct {
-    struct {
-        uint64_t from, to, bytes; /* a copy has `to` */
-    } ranges[DCC_MOST_LEGS];
+    struct range ranges[DCC_MOST_LEGS];
     uint64_t results[2]; /* the targets of a reduction, or 0 */
 } sweep;
 
