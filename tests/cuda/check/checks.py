@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from . import mps
-from .results import FAILED, HUNG, NOT_RUN, PASSED, SKIPPED, Results, name_of
+from .results import FAILED, HUNG, LISTING, NOT_RUN, PASSED, SKIPPED, Results, name_of
 from .watch import Watched, has_passed
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -87,7 +87,7 @@ class Runner:
             list(pool.map(self._run, ordered))
 
     def _list(self, arguments: Sequence[str | Path], under_mps: bool) -> list[dict[str, Any]]:
-        name = name_of("listing the tests", under_mps)
+        name = name_of(LISTING, under_mps)
         log = self.results.new_log(name)
         with mps.environment(False, log) as env:
             env["DCD_TEST_MPS"] = str(int(under_mps))

@@ -10,6 +10,7 @@ import threading
 from pathlib import Path
 
 PASSED, SKIPPED, FAILED, HUNG, NOT_RUN = "passed", "skipped", "FAILED", "HUNG", "NOT RUN"
+LISTING = "listing the tests"
 
 
 def name_of(check: str, mps: bool) -> str:
@@ -69,6 +70,8 @@ class Results:
         totals = collections.Counter(self._verdicts.get(each) for each in self._of_the_kernels)
         if wrong := totals[FAILED] + totals[HUNG]:
             verdict = f"FAILED: {wrong} of their checks failed or hung, and {totals[PASSED]} passed"
+        elif any(LISTING in check for check in self._verdicts):  # only a failed one has a verdict
+            verdict = "are NOT PROVEN: some tests could not be listed"
         elif totals[NOT_RUN]:
             verdict = f"are NOT PROVEN: {totals[NOT_RUN]} checks got no time; go on with --resume"
         elif not totals[PASSED]:
