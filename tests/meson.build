@@ -24,6 +24,12 @@ foreach isa : instruction_sets.keys()
 endforeach
 executable('kernels_bench', 'bench/kernels.c', dependencies: proto)
 
+test('passes',
+  executable('passes_test',
+    'unit/passes_test.c', '../daemon/exec/passes.c', 'unit/kernels/reference.c', 'unit/kernels/trial.c',
+    dependencies: [daemon_deps, cmocka, cc.find_library('m')]),
+  suite: 'unit')
+
 test('extents',
   executable('extents_test', 'unit/extents_test.c', '../client/lib/state/extents.c',
     dependencies: [proto, cmocka]),

@@ -12,7 +12,7 @@ client_layers = {
     'request/runlist.c', 'request/small.c', 'request/small_messages.c', 'request/task.c',
     'request/tensor.c', 'request/follow.c', 'request/order.c'),
   'stream': files('stream/bounce.c', 'stream/busy.c', 'stream/event.c', 'stream/fetch.c', 'stream/kernels.c', 'stream/staging.c',
-    'stream/graph.c', 'stream/post.c', 'stream/progress.c', 'stream/side.c', 'stream/stream.c',
+    'stream/graph.c', 'stream/post.c', 'stream/progress.c', 'stream/service.c', 'stream/side.c', 'stream/stream.c',
     'stream/wait_table.c'),
   'api': files('api/all_to_all.c', 'api/ancestors.c', 'api/collectives.c', 'api/context.c',
     'api/allocator.c', 'api/experts.c',

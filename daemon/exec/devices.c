@@ -1,5 +1,6 @@
 #include "daemon/exec/devices.h"
 
+#include "daemon/exec/errands.h"
 #include "daemon/exec/offload.h"
 #include "daemon/exec/poller.h"
 #include "daemon/exec/pools.h"
@@ -68,14 +69,20 @@ static struct survey survey_buffers(const struct dcp_operation *operation) {
     return survey;
 }
 
-/* Between nodes, a pool helps only if the fabric can send from it. Data also gets into it by a
- * kernel, whereas a node's only rank can go through the host with the copy engines alone. Without
- * MPS, that kernel would have to wait for a time slice behind the rank's own. */
+static bool needs_own_kernel(const struct dcd_op *op) {
+    return !avoids_kernels(op) ||
+           (op->run.operation.records[0]->signature.reduction && !(op->run.flags & DCP_SERVES));
+}
+
+/* Between nodes, a pool helps only if the fabric can send from it. Data may also take a kernel
+ * of the daemon to get into it, whereas a node's only rank can go through the host with the copy
+ * engines alone. Without MPS, that kernel would have to wait for a time slice behind the rank's
+ * own. */
 static bool suits_pool(const struct dcd_op *op, int32_t device) {
     const struct dcd *dcd = op->channel->group->dcd;
-    return !op->exchange ||
-           (dcd_pools_reach_nodes(op->channel) && (op->run.operation.placement->local_ranks > 1 ||
-                                                   dcd_device_has_mps(dcd->devices, device)));
+    return !op->exchange || (dcd_pools_reach_nodes(op->channel) &&
+                             (op->run.operation.placement->local_ranks > 1 ||
+                              !needs_own_kernel(op) || dcd_device_has_mps(dcd->devices, device)));
 }
 
 /* Between nodes, each GPU's pool takes a share, so that each share can leave by the adapter beside
@@ -211,6 +218,11 @@ static void end_job(void *argument, const struct dcp_error *error) {
     free(step);
 }
 
+static bool is_for_a_rank(const struct dcd_op *op, struct dcp_reducer reducer) {
+    return reducer.reduction && op->run.flags & DCP_SERVES && op->exchange &&
+           !DCP_IS_PAIR(op->channel->engine.id) && avoids_kernels(op);
+}
+
 static void start_job(struct device_step *step, int32_t device, const struct dcp_work *works,
                       size_t count) {
     struct dcd_op *op = step->op;
@@ -227,7 +239,10 @@ static void start_job(struct device_step *step, int32_t device, const struct dcp
         dcd_scratch_note_pinned(op->channel);
     }
     step->unfinished++;
-    dcd_device_run(op->channel->group->dcd->devices, device, &job);
+    if (is_for_a_rank(op, works->reducer))
+        dcd_errand_start(op, device, &job);
+    else
+        dcd_device_run(op->channel->group->dcd->devices, device, &job);
 }
 
 /* The lowest device above `after` that runs one of the moves, or DCP_ON_HOST. */
@@ -254,16 +269,20 @@ void dcd_op_run_on_devices(struct dcd_op *op, const struct dcp_claim *claim) {
     struct dcp_place *place = step->places;
     for (int32_t device = DCP_ON_HOST;
          (device = next_device(moves, count, device)) != DCP_ON_HOST;) {
-        struct dcp_work *first = work;
-        for (const struct dcp_move *move = moves; move < moves + count; move++) {
-            for (uint32_t repeat = 0; move->device == device && repeat < move->repeats; repeat++) {
-                *work = dcp_run_work(&op->run, move, repeat, claim->round, place);
-                work += work->count > 0;
-                place += move->sources + move->targets;
+        for (int for_a_rank = 0; for_a_rank < 2; for_a_rank++) {
+            struct dcp_work *first = work;
+            for (const struct dcp_move *move = moves; move < moves + count; move++) {
+                if (move->device != device || is_for_a_rank(op, move->reducer) != for_a_rank)
+                    continue;
+                for (uint32_t repeat = 0; repeat < move->repeats; repeat++) {
+                    *work = dcp_run_work(&op->run, move, repeat, claim->round, place);
+                    work += work->count > 0;
+                    place += move->sources + move->targets;
+                }
             }
+            if (work > first)
+                start_job(step, device, first, (size_t)(work - first));
         }
-        if (work > first)
-            start_job(step, device, first, (size_t)(work - first));
     }
     end_job(step, NULL);
 }

@@ -1,6 +1,7 @@
 #include "daemon/exec/op.h"
 
 #include "daemon/exec/devices.h"
+#include "daemon/exec/errands.h"
 #include "daemon/exec/exchange.h"
 #include "daemon/exec/offload.h"
 #include "daemon/exec/poller.h"
@@ -115,6 +116,7 @@ struct dcd_op *dcd_op_get(struct dcd_channel *channel, uint64_t sequence) {
         free(op);
         return NULL;
     }
+    dcp_list_init(&op->errands);
     dcp_list_append(&channel->op_queue->ops, &op->link);
     dcd_channel_begin_work(channel);
     return op;
@@ -348,6 +350,7 @@ static bool advance_op(struct dcd_op *op) {
     for (bool again = op->state == DCD_OP_RUNNING;
          again && !dcd_group_has_failed(op->channel->group); moved |= again) {
         again = dcp_run_offer_plan(&op->run);
+        again |= dcd_errands_advance(op, false);
         again |= run_steps(op);
         again |= op->exchange && dcd_exchange_advance(op);
     }
@@ -381,6 +384,7 @@ bool dcd_ops_advance(struct dcd_channel *channel, uint64_t until) {
         if (!dcd_group_has_failed(group) && !group->dcd->stopping && op->state != DCD_OP_AWAITED)
             moved |= advance_op(op);
         bool given_up = dcd_group_has_failed(group) || group->dcd->stopping || is_orphaned(op);
+        moved |= given_up && dcd_errands_advance(op, true);
         if (given_up && op->exchange)
             dcd_exchange_cancel(op);
         if (op->in_flight)

@@ -39,6 +39,7 @@ struct dcd_op {
     /* The modules' own state. */
     struct dcd_exchange *exchange; /* NULL on one node */
     struct dcd_offload *offload;   /* NULL unless it has needed a worker */
+    struct dcp_list errands;
 };
 
 /* The daemon's operations on one channel. */

@@ -51,6 +51,7 @@ dc_status dcd_client_create(struct dcd *dcd, int socket, bool admin, struct dcd_
     dcp_list_init(&client->arenas);
     dcp_list_init(&client->members);
     dcp_list_init(&client->joins);
+    dcp_list_init(&client->bay_line);
     dcp_list_init(&client->lost_members);
     dcp_list_append(&dcd->clients, &client->link);
     read_command(client);

@@ -59,6 +59,10 @@ struct dcd_client {
     bool has_lifeline;   /* a reference to the daemon's */
     char *staging_cause; /* why its last CUDA IPC handle did not open, or NULL */
     bool staging_logged;
+    /* For exec/errands.c: a bit for each bay of its workshop that is in use, and who waits for one.
+     */
+    uint32_t busy_bays;
+    struct dcp_list bay_line;
 };
 
 /* For a socket that has just been accepted. The caller gets one reference and one hold. */

@@ -1,6 +1,7 @@
 #include "daemon/state/executor.h"
 
 #include "daemon/base/log.h"
+#include "daemon/fabric/fabric.h"
 #include "proto/base/text.h"
 
 #include <stdarg.h>
@@ -65,6 +66,7 @@ static void put_on_trial(struct dcd_group *group) {
         for (uint32_t other = 0; other < count; other++)
             executor->lenders[local_rank].sharers +=
                 group->members[other].client->device == group->members[local_rank].client->device;
+    executor->has_pools = group->dcd->fabric && dcd_fabric_takes_devices(group->dcd->fabric);
     group->kernels.is_candidate = true;
     atomic_store(&executor->state, DCP_EXECUTOR_ON_TRIAL);
 }

@@ -212,6 +212,19 @@ bool dcp_channel_is_borrowed(const struct dcp_channel *channel, uint64_t sequenc
     return atomic_load(borrowed_word(channel, sequence)) == sequence + 1;
 }
 
+/* Errands are counted for the whole group, all of which has halted. */
+static uint32_t find_errand_runner(const struct dcp_roster *roster) {
+    const struct dcp_executor *executor = roster->executor;
+    if (!executor || roster->placement.local_ranks > DCP_MAX_LENDERS ||
+        atomic_load(&executor->state) != DCP_EXECUTOR_RANK)
+        return 0;
+    for (uint32_t local_rank = 0; local_rank < roster->placement.local_ranks; local_rank++)
+        if (atomic_load(&executor->lenders[local_rank].errands) &&
+            !atomic_load(&roster->control->gone[local_rank]))
+            return local_rank + 1;
+    return 0;
+}
+
 uint32_t dcp_channel_straggler(const struct dcp_channel *channel, uint64_t sequence) {
     const atomic_uchar *gone = channel->roster->control->gone;
     uint32_t found = dcp_channel_is_borrowed(channel, sequence) ? DCP_DAEMON_OWNER : 0;
@@ -227,7 +240,7 @@ uint32_t dcp_channel_straggler(const struct dcp_channel *channel, uint64_t seque
                 found = owner;
         }
     }
-    return found;
+    return found || channel->placement.nodes == 1 ? found : find_errand_runner(channel->roster);
 }
 
 /* ---- The daemon's own counts */

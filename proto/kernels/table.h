@@ -30,6 +30,21 @@ struct dcp_table_place {
     uint64_t box; /* 0: contiguous */
 };
 
+/* A table that fits a block's shared memory. */
+#define DCP_SHORT_TABLE_BYTES (16 * 1024)
+
+struct dcp_short_head {
+    uint64_t tiles;
+    uint32_t bytes;
+    uint16_t works;
+    uint16_t is_flat; /* all its works are */
+};
+
+struct dcp_short_table {
+    struct dcp_short_head head;
+    uint64_t words[DCP_SHORT_TABLE_BYTES / 8];
+};
+
 /* A table that is being written. */
 struct dcp_tabulator {
     char *bytes;

@@ -36,6 +36,13 @@ static inline bool dcp_place_is_flat(const struct dcp_place *place) {
     return !place->box || place->box->ndim == 0;
 }
 
+/* Whether `count` elements from there lie in two contiguous runs at most. */
+static inline bool dcp_place_lies_in_runs(const struct dcp_place *place, uint64_t count) {
+    const struct dcp_box *box = place->box;
+    return dcp_place_is_flat(place) ||
+           (box->stride[box->ndim - 1] == 1 && box->shape[box->ndim - 1] >= count);
+}
+
 /* A target may be exactly one of the sources, and overlaps nothing otherwise. */
 struct dcp_work {
     struct dcp_reducer reducer;

@@ -59,6 +59,7 @@ enum dcp_record_flag {
     DCP_SMALL = 1 << 3,        /* the input is inline, and the rank can compute its own output */
     DCP_STAGED = 1 << 4,       /* a buffer is a copy of device memory that cannot be shared */
     DCP_CHUNKED = 1 << 5,      /* its staged buffers are rings; see dcp_record_least_rounds */
+    DCP_SERVES = 1 << 7,       /* its stream runs a kernel that takes errands: see shm/workshop.h */
 };
 
 #define DCP_ROUNDS_SHIFT 8 /* of the rounds that a chunked record keeps above its flags */

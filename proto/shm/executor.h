@@ -4,7 +4,7 @@
 #ifndef DCP_EXECUTOR_H
 #define DCP_EXECUTOR_H
 
-#include "proto/op/record.h"
+#include "proto/shm/workshop.h"
 
 #include <stdalign.h>
 #include <stdatomic.h>
@@ -33,6 +33,9 @@ struct dcp_lender {
     struct dcp_location ports;
     atomic_uint left; /* none of its kernels runs on this group any more */
 
+    struct dcp_workshop workshop; /* in a group that spans nodes */
+    atomic_uint errands;          /* that its kernels have taken. Each counts as a claim */
+
     /* The futex of its thread that maps arenas. The arena publishes the offset. */
     _Atomic uint64_t bell_arena;
     uint64_t bell_offset;
@@ -45,7 +48,8 @@ struct dcp_lender {
 };
 
 struct dcp_executor {
-    atomic_uint state;            /* enum dcp_executor_state */
+    atomic_uint state;  /* enum dcp_executor_state */
+    uint32_t has_pools; /* the network takes device memory, so even a lone rank has errands */
     char reason[DCP_REASON_SIZE]; /* why it is the daemon */
     struct dcp_lender lenders[];  /* by local rank; none if they are more than DCP_MAX_LENDERS */
 };

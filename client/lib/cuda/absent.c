@@ -48,6 +48,7 @@ ABSENT(dcc_device_event_create);
 ABSENT(dcc_device_event_destroy);
 ABSENT(dcc_device_event_record);
 ABSENT(dcc_device_stream_wait);
+ABSENT(dcc_server_load);
 ABSENT(dcc_gates_number);
 ABSENT(dcc_gates_enqueue);
 ABSENT(dcc_graph_gate_capture);

@@ -42,6 +42,7 @@ struct dcc_gate_words {
     DCC_SHARED(uint32_t) reached;    /* the latest gate that the stream has got to */
     DCC_SHARED(uint32_t) opened;     /* the latest that it may pass */
     const struct dcc_copies *copies; /* what it copies behind a gate, or NULL */
+    DCC_SHARED(uint64_t) errand; /* a table for the serving kernel, which clears this when done */
 };
 
 #endif

@@ -184,6 +184,8 @@ static void empty_context(struct dcc_device *device) {
         dcp_cuda.cuStreamDestroy(device->probe);
     if (device->pinned)
         dcc_pinned_close(device->pinned);
+    if (device->serving_module)
+        dcp_cuda.cuModuleUnload(device->serving_module);
     if (device->module)
         dcp_cuda.cuModuleUnload(device->module);
     if (device->collective_module)

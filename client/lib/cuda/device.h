@@ -6,7 +6,7 @@
 #ifndef DCC_DEVICE_H
 #define DCC_DEVICE_H
 
-#include "client/lib/cuda/copy.h"
+#include "client/lib/cuda/serve.h"
 #include "proto/wire/connection.h"
 
 #include <stdatomic.h>
@@ -113,11 +113,12 @@ dc_status dcc_device_stream_wait(struct dcc_device_stream *stream, struct dcc_de
 struct dcc_gates {
     struct dcc_gate_words *words;
     uint32_t first, count;
-    uint64_t copy_bytes; /* the most that is copied between two gates */
+    uint64_t copy_bytes;      /* the most that is copied between two gates */
+    struct dcc_server server; /* if one kernel plays them all */
 };
 
 static inline bool dcc_gates_report_end(const struct dcc_gates *gates) {
-    return gates->copy_bytes || !gates->count;
+    return gates->copy_bytes || gates->server.blocks || !gates->count;
 }
 
 static inline bool dcc_gate_is_reached(const struct dcc_gates *gates, uint32_t index) {
@@ -136,6 +137,9 @@ static inline void dcc_gate_open(const struct dcc_gates *gates, uint32_t index) 
 void dcc_gates_number(struct dcc_device_stream *stream, struct dcc_gates *gates);
 dc_status dcc_gates_enqueue(struct dcc_device_stream *stream, struct dcc_gates gates,
                             struct dcp_error *error);
+
+/* Before any gates have a server. It may block behind a kernel or a gate. */
+dc_status dcc_server_load(struct dcc_device *device, struct dcp_error *error);
 
 /* ---- Gates that every launch of a graph reaches anew */
 

@@ -148,6 +148,12 @@ dc_status dcc_graph_gate_capture(const struct dcc_graph_gate *gate,
     DCC_USE_DEVICE(gate->device);
     gates->words = &gate->pinned->words[gate->row][gate->column];
     gates->first = 1;
+    if (gates->server.blocks) {
+        uint32_t *flags[3];
+        dcc_graph_gate_flags(gate, flags);
+        return dcc_enqueue_server(gate->device, dcc_device_stream_native(stream), gates, flags,
+                                  error);
+    }
     for (uint32_t i = 0; i < gates->count + dcc_gates_report_end(gates); i++)
         DCP_TRY(capture_gate(gate, dcc_device_stream_native(stream), gates, i, error));
     return DC_OK;

@@ -19,6 +19,8 @@ struct dcc_device {
     CUmodule collective_module;
     CUfunction collective_kernel;
     int multiprocessors;
+    CUmodule serving_module;
+    CUfunction serving_kernel;
     uint64_t staging_limit;
     unsigned hardware_queues;
 
@@ -78,6 +80,11 @@ dc_status dcc_find_capture(CUstream native, uint64_t *capture, CUgraph *graph,
 /* Enqueues the copy kernels that follow gate `index`, if any do. */
 dc_status dcc_enqueue_copies(const struct dcc_device *device, CUstream native,
                              const struct dcc_gates *gates, uint32_t index,
+                             struct dcp_error *error);
+
+/* Enqueues the serving kernel in place of the gates. `flags` is NULL outside a graph. */
+dc_status dcc_enqueue_server(const struct dcc_device *device, CUstream native,
+                             const struct dcc_gates *gates, uint32_t *const flags[3],
                              struct dcp_error *error);
 
 static inline CUstreamBatchMemOpParams dcc_wait_for(_Atomic uint32_t *word, uint32_t value) {

@@ -191,9 +191,21 @@ void dcc_gates_number(struct dcc_device_stream *stream, struct dcc_gates *gates)
     stream->numbered += gates->count + dcc_gates_report_end(gates);
 }
 
+static dc_status enqueue_served(struct dcc_device_stream *stream, const struct dcc_gates *gates,
+                                struct dcp_error *error) {
+    CUstreamBatchMemOpParams turn = dcc_wait_for(&gates->words->reached, stream->last_gate);
+    if (stream->native == CU_STREAM_PER_THREAD)
+        DCP_TRY(DCP_CUDA(error, cuStreamBatchMemOp, stream->native, 1, &turn, 0));
+    DCP_TRY(dcc_enqueue_server(stream->device, stream->native, gates, NULL, error));
+    stream->last_gate = gates->first + gates->count;
+    return DC_OK;
+}
+
 dc_status dcc_gates_enqueue(struct dcc_device_stream *stream, struct dcc_gates gates,
                             struct dcp_error *error) {
     DCC_USE_DEVICE(stream->device);
+    if (gates.server.blocks)
+        return enqueue_served(stream, &gates, error);
     for (uint32_t index = 0; index < gates.count + dcc_gates_report_end(&gates); index++) {
         CUstreamBatchMemOpParams steps[4];
         unsigned count = 0;

@@ -267,6 +267,19 @@ static void locate_buffer(struct dcp_buffer *buffer, const struct dcc_binding *b
     buffer->origin = at.offset;
 }
 
+static bool is_on_device(const struct dcc_op *op, const struct dcc_binding *binding) {
+    const struct dcc_allocation *allocation = binding->allocation;
+    return binding->view.arena || binding->view.staged ||
+           (allocation && allocation->context == op->group->context &&
+            allocation->device != DCP_ON_HOST);
+}
+
+static void stage(struct dcc_binding *binding) {
+    if (binding->view.arena)
+        dcc_device_view_release(&binding->view);
+    binding->view = (struct dcc_device_view){.staged = true};
+}
+
 /* In place, a tensor is bound twice, and the driver may agree to share it only the second time.
  * Both bindings must name the same memory, so one that is staged has all the others staged too. */
 static void stage_alike(struct dcc_op *op) {
@@ -274,10 +287,26 @@ static void stage_alike(struct dcc_op *op) {
     for (uint32_t i = 0; i < op->buffers; i++)
         staged |= op->bindings[i].view.staged;
     for (struct dcc_binding *it = op->bindings; staged && it < op->bindings + op->buffers; it++)
-        if (it->view.arena) {
-            dcc_device_view_release(&it->view);
-            it->view = (struct dcc_device_view){.staged = true};
-        }
+        if (it->view.arena)
+            stage(it);
+}
+
+/* Between nodes, the daemon launches no kernel for a group that has its own, and its copy engines
+ * take only contiguous data. A redistribution stays with the daemon's kernels, and so does a
+ * message, since staging would change what it holds up. */
+static void stage_strided(const struct encoder *encoder) {
+    struct dcc_op *op = encoder->result;
+    const struct dcp_buffer *buffers = dcp_record_buffers(op->record, DCP_IN);
+    if (!op->group->ports || op->group->roster.placement.nodes == 1 || op->mailbox ||
+        op->extra.spec)
+        return;
+    bool is_strided = false;
+    for (uint32_t i = 0; i < op->buffers; i++)
+        is_strided |= buffers[i].box.ndim && is_on_device(op, &op->bindings[i]);
+    for (uint32_t i = 0; is_strided && i < op->buffers; i++)
+        if (is_on_device(op, &op->bindings[i]) &&
+            (buffers[i].box.ndim || op->record->flags & DCP_IN_PLACE))
+            stage(&op->bindings[i]);
 }
 
 static void locate_buffers(struct dcc_op *op) {
@@ -372,6 +401,7 @@ static dc_status bind_buffers(struct encoder *encoder) {
                               op->endpoint->channel->engine.placement.ranks, encoder->error));
     if (op->record->flags & DCP_IN_PLACE && op->group->context->device)
         stage_alike(op);
+    stage_strided(encoder);
     locate_buffers(op);
     choose_path(encoder);
     return DC_OK;

@@ -127,6 +127,8 @@ static void fill_slot(struct dcc_task *task, struct dcp_slot *slot, struct dcp_s
         posted = memcpy(large->start, task->record, large->size);
     dcp_slot_fill(body, task->sequence, task->record,
                   large ? large->location : (struct dcp_location){0});
+    if (task->serves)
+        posted->flags |= DCP_SERVES;
     if (task->workspace)
         posted->workspace = task->workspace->location;
     if (task->record->signature.reduction == DC_PREMUL_SUM)

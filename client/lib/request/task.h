@@ -29,6 +29,7 @@ struct dcc_task {
     uint64_t sequence;
     enum dcc_task_state state;
     bool deferred; /* it must not be posted yet */
+    bool serves;   /* its stream waits in the serving kernel */
     bool has_blocks;
     bool matching, parked;   /* a message of protocol 2, until it has a transfer; see message.h */
     bool expired;            /* the daemon has been told so */

@@ -35,6 +35,8 @@ dc_status dcc_kernels_open(dc_context *context, struct dcp_error *error) {
     pthread_mutex_init(&kernels->lock, NULL);
     DCP_TRY(read_settings(kernels, error));
     DCP_TRY(dcc_device_stream_create(context->device, 0, &kernels->zeroing, error));
+    if (context->daemon.welcome.features & DCP_FEATURE_CLUSTER)
+        DCP_TRY(dcc_server_load(context->device, error));
     return dcc_collective_load(context->device, error);
 }
 
@@ -109,6 +111,37 @@ const struct dcc_allocation *dcc_kernels_seats(dc_context *context, uint64_t pat
     if (starts)
         dcc_wait(context, poll_seat_maker, kernels, dcp_deadline(patience));
     return kernels->seats;
+}
+
+/* What a failed attempt has got stays for the next. */
+static dc_status furnish(dc_context *context, struct dcc_workshop *workshop,
+                         struct dcp_error *error) {
+    if (!workshop->tables)
+        DCP_TRY(dcc_pinned_alloc(context->device, DCP_BAYS * sizeof *workshop->tables,
+                                 (void **)&workshop->tables, error));
+    if (!workshop->errands) {
+        DCP_TRY(dcc_memory_reserve(context, true, DCP_BAYS * sizeof(struct dcp_errand),
+                                   &workshop->errands, error));
+        struct dcp_errand *errands = (struct dcp_errand *)workshop->errands->start;
+        for (unsigned bay = 0; bay < DCP_BAYS; bay++)
+            errands[bay].turn = DCP_ERRAND_VACANT;
+    }
+    if (!workshop->bays)
+        DCP_TRY(
+            dcc_memory_reserve(context, false, DCP_BAYS * DCP_BAY_BYTES, &workshop->bays, error));
+    return DC_OK;
+}
+
+dc_status dcc_kernels_workshop(dc_context *context, struct dcp_workshop *where,
+                               struct dcp_error *error) {
+    struct dcc_workshop *workshop = &context->collectives->workshop;
+    pthread_mutex_lock(&context->collectives->setup_lock);
+    dc_status status = furnish(context, workshop, error);
+    pthread_mutex_unlock(&context->collectives->setup_lock);
+    if (status == DC_OK)
+        *where = (struct dcp_workshop){workshop->errands->location, workshop->bays->location,
+                                       (uintptr_t)workshop->bays->start};
+    return status;
 }
 
 void dcc_draft_begin(struct dcc_draft *draft, const struct dcc_kernels *kernels) {

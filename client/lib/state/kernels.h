@@ -13,6 +13,12 @@ struct dcc_furniture {
     struct dcc_desk desks[DCC_DESKS];
 };
 
+/* See stream/service.c. */
+struct dcc_workshop {
+    struct dcc_allocation *errands, *bays;
+    struct dcp_short_table *tables; /* pinned: the kernel's copy for each bay */
+};
+
 struct dcc_kernels {
     unsigned most_blocks;            /* DC_DEVICE_BLOCKS */
     uint64_t copy_bytes;             /* DC_DEVICE_COPY_BYTES */
@@ -27,6 +33,7 @@ struct dcc_kernels {
     pthread_t seat_maker;
     bool has_seat_maker;
     atomic_bool is_making_seats;
+    struct dcc_workshop workshop;
 
     pthread_mutex_t lock; /* guards the rest */
     uint32_t desks_used, free_desk;
@@ -48,6 +55,11 @@ dc_status dcc_kernels_zero(dc_context *context, const struct dcc_allocation *mem
 /* The seats' memory, or NULL while there is none. The first call has it allocated, and waits for
  * that for at most `patience` nanoseconds. */
 const struct dcc_allocation *dcc_kernels_seats(dc_context *context, uint64_t patience);
+
+/* Says where the context's workshop is, which the first call makes. That may block behind a kernel
+ * or a gate, so it is for a join rather than for an operation. */
+dc_status dcc_kernels_workshop(dc_context *context, struct dcp_workshop *where,
+                               struct dcp_error *error);
 
 /* For a launch that has no orders yet. */
 void dcc_draft_begin(struct dcc_draft *draft, const struct dcc_kernels *kernels);

@@ -123,6 +123,9 @@ static dc_status set_up(struct trial *trial, struct dcp_error *error) {
     memset(trial->pinned, 0, sizeof *trial->pinned);
     for (unsigned i = 0; i < SAMPLE_WORDS; i++)
         trial->pinned->sample[i] = sample_word(trial, trial->self, i);
+    if (group->roster.placement.nodes > 1)
+        DCP_TRY(
+            dcc_kernels_workshop(context, &trial->executor->lenders[trial->self].workshop, error));
     DCP_TRY(dcc_device_stream_create(context->device, 0, &trial->stream, error));
     DCP_TRY(dcc_kernels_zero(context, trial->ports->memory, &trial->zeroed, error));
     DCP_TRY(dcc_lending_open(group, error));

@@ -94,6 +94,7 @@ static dc_status capture_command(struct captured *captured, dc_stream *stream, u
                             "a graph cannot receive from any source; name the sender");
     }
     DCP_TRY(dcc_kernels_choose(command, true, error));
+    dcc_service_choose(command);
     if (batch->request->staged && !command->kernels)
         DCP_TRY(dcc_bounce_create(batch->request->ops, batch->count, captured->graphs->staging,
                                   &command->gates, &command->bounce, error));
@@ -185,6 +186,7 @@ static void start_launch(struct captured *captured) {
                                   op->mailbox ? op->endpoint : kept->endpoint,
                                   op->record,
                                   sequence,
+                                  .serves = task->serves,
                                   .stream = task->stream,
                                   .fetched = task->fetched,
                                   .follower = task->follower};

@@ -35,6 +35,18 @@ static bool poll_gate(dc_context *context, struct dcc_command *command, struct d
     return is_new || command->arrived;
 }
 
+/* For a stream that has work between its gates or behind them. Returns the gate to wait for next.
+ */
+static uint32_t take_step(struct dcc_command *command, bool has_ended, struct dcc_poll *poll) {
+    const struct dcc_gates *gates = &command->gates;
+    if (command->bounce)
+        return dcc_bounce_step(command->bounce, &command->batch, gates, command->gate, poll);
+    if (!has_ended)
+        return command->gate;
+    dcc_gate_open(gates, gates->count - 1);
+    return gates->count;
+}
+
 enum dcc_progress dcc_command_advance(dc_context *context, struct dcc_command *command,
                                       struct dcc_poll *poll, struct dcp_error *error) {
     struct dcc_batch *batch = &command->batch;
@@ -49,11 +61,13 @@ enum dcc_progress dcc_command_advance(dc_context *context, struct dcc_command *c
         return DCC_DONE;
 
     enum dcc_progress progress = dcc_batch_advance(batch, poll);
-    bool steps = command->bounce && !command->ungated;
-    bool done =
-        progress == DCC_DONE && (!steps || (command->arrived && command->gate == gates->count));
+    if (command->service.desk)
+        moved |= dcc_service_advance(command, poll);
+    bool has_ended = progress == DCC_DONE && !command->service.task;
+    bool steps = (command->bounce || command->service.desk) && !command->ungated;
+    bool done = has_ended && (!steps || (command->arrived && command->gate == gates->count));
     if (steps && command->arrived && command->gate < gates->count) {
-        uint32_t next = dcc_bounce_step(command->bounce, batch, gates, command->gate, poll);
+        uint32_t next = take_step(command, has_ended, poll);
         command->arrived = command->watched = next == command->gate;
         command->gate = next;
         moved |= !command->arrived;
@@ -71,6 +85,7 @@ enum dcc_progress dcc_command_advance(dc_context *context, struct dcc_command *c
 
 void dcc_command_free(struct dcc_command *command) {
     dcc_kernels_free(command);
+    dcc_service_free(command);
     dcc_bounce_destroy(command->bounce);
     dcc_batch_close(&command->batch);
     free(command);

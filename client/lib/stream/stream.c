@@ -211,6 +211,7 @@ static dc_status claim_and_stage(dc_stream *stream, struct dcc_command *command)
     DCP_TRY(dcc_batch_claim(&command->batch, stream->number));
     if (!command->posted)
         DCP_TRY(dcc_kernels_choose(command, false, dcc_error()));
+    dcc_service_choose(command);
     DCP_TRY(dcc_fetch(stream, command, dcc_error()));
     if (!command->batch.request->staged || command->kernels)
         return DC_OK;

@@ -22,6 +22,14 @@ struct dcc_fetched {
     uint64_t *pinned; /* or NULL */
 };
 
+/* Of a command whose gates the serving kernel plays. */
+struct dcc_service {
+    struct dcc_kernels *kernels;
+    uint32_t desk;         /* 0 if it has no such kernel */
+    struct dcc_task *task; /* whose errand the kernel has now, or NULL */
+    unsigned bay;          /* of its latest errand */
+};
+
 static inline bool dcc_marker_is_pending(const struct dcc_marker *marker) {
     return marker && (marker->stream || marker->post);
 }
@@ -43,6 +51,7 @@ struct dcc_command {
     bool watched, arrived;     /* that gate has been polled, and reached */
     atomic_bool ungated;       /* the stream may never get there: the driver or the device failed */
     struct dcc_fetched fetched;
+    struct dcc_service service;
     /* Or, in place of gates, a part of a collective kernel for each task. */
     struct dcc_stand_in *kernels;
     size_t kernel_count;
@@ -235,6 +244,16 @@ bool dcc_kernels_have_ended(const struct dcc_command *command);
 /* How many launches have begun, and whether one of them has needed the host. */
 uint64_t dcc_kernels_launches(const struct dcc_command *command);
 bool dcc_kernels_have_handed_over(const struct dcc_command *command);
+
+/* ---- service.c */
+
+/* Gives the command's gates a server, if the daemon will have reductions for it. */
+void dcc_service_choose(struct dcc_command *command);
+void dcc_service_free(struct dcc_command *command);
+
+/* After each advance of its batch. True if anything moved. Until service.task is NULL, the command
+ * must not end. */
+bool dcc_service_advance(struct dcc_command *command, struct dcc_poll *poll);
 
 /* ---- post.c */
 

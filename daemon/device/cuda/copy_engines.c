@@ -13,11 +13,6 @@ static bool has_wide_rows(const struct dcd_stream *stream, const struct dcp_box 
            (uint64_t)box->stride[0] <= stream->max_pitch / size;
 }
 
-/* Whatever the box, the work then lies in two runs at most. */
-static bool has_long_rows(const struct dcp_box *box, uint64_t count) {
-    return box->stride[box->ndim - 1] == 1 && box->shape[box->ndim - 1] >= count;
-}
-
 static int64_t offset_in(const struct dcp_box *box, uint64_t index) {
     int64_t offset = 0;
     for (uint64_t d = box->ndim; d-- > 0; index /= box->shape[d])
@@ -25,17 +20,13 @@ static int64_t offset_in(const struct dcp_box *box, uint64_t index) {
     return offset;
 }
 
-static bool lies_in_runs(const struct dcp_place *place, uint64_t count) {
-    return dcp_place_is_flat(place) || has_long_rows(place->box, count);
-}
-
 /* Many rows go in one call only if the other end is contiguous. */
 static bool can_copy(const struct dcd_stream *stream, const struct dcp_work *work,
                      const struct dcp_place *from, const struct dcp_place *to) {
     const struct dcp_place *rows = dcp_place_is_flat(from) ? to : from;
     const struct dcp_place *other = rows == from ? to : from;
-    if (lies_in_runs(rows, work->count))
-        return lies_in_runs(other, work->count);
+    if (dcp_place_lies_in_runs(rows, work->count))
+        return dcp_place_lies_in_runs(other, work->count);
     return dcp_place_is_flat(other) &&
            has_wide_rows(stream, rows->box, dcp_type_size(work->reducer.source_type));
 }

@@ -69,7 +69,8 @@ struct dcc_seating {
 /* Where the blocks of an operation find each other. They leave it all 0, but for `launches`. */
 struct dcc_desk {
     uint32_t tickets, seats, outcome, departures;
-    uint64_t launches, reserved;
+    uint64_t launches;
+    uint64_t chore; /* of the serving kernel */
 };
 
 /* ---- Reports, in pinned memory */

@@ -1,0 +1,205 @@
+"""Between nodes, the ranks' kernels do the reductions, and the daemons only move bytes."""
+
+import os
+
+import pytest
+from support.cuda import cuda_aware_ucx, cuda_program, driver_env, needs_cuda, needs_double
+from support.cuda_scenario import devices, launch, passes, starter, status
+from support.dcctl import dcctl_on
+from support.executor import ISLAND, RANK_KERNELS, expect_the_ranks_kernels, gpus_for
+from support.process import eventually
+from support.property import run_property
+
+pytestmark = [needs_cuda, *RANK_KERNELS]
+
+slow = pytest.mark.slow
+ON_DEVICE = "dc_alloc,cuMemAlloc,cuMemAllocAsync,cuMemMap"
+EVERY_KIND = f"{ON_DEVICE},managed,pinned,malloc"
+LEAST_STAGING = {"DC_STAGING_BYTES": "256KiB"}
+UCX = {"plain": dict, "cuda_aware": cuda_aware_ucx}
+
+
+@pytest.fixture
+def start(start_cluster, sandbox):
+    """Clusters whose daemons keep their contexts, and with them their counts of launches."""
+    config = {"cuda": {"keep_contexts": True}}
+    yield lambda nodes, ucx: starter(start_cluster)(nodes, config, **ISLAND, **UCX[ucx]())
+    expect_the_ranks_kernels(sandbox)
+
+
+def rank_env(nodes, **more):
+    """Takes the node of each rank. The ranks of a node get a GPU each."""
+    gpus = gpus_for(max(map(nodes.count, nodes)))
+    places = "".join(gpus[nodes[:rank].count(node)] for rank, node in enumerate(nodes))
+    return {"TEST_DEVICES": places, "DC_DEVICE_KERNELS": "auto", **ISLAND, **more}
+
+
+def run(cluster, nodes, *arguments, **env):
+    return launch(
+        cluster, *arguments, ranks=[int(node) for node in nodes], **rank_env(nodes, **env)
+    )
+
+
+def launches(cluster):
+    everywhere = [d for node in range(len(cluster.daemons)) for d in devices(cluster, node)]
+    assert everywhere
+    return sum(device["kernel_launches"] for device in everywhere)
+
+
+def bytes_from_pools(cluster):
+    cluster.daemons[0].stop()
+    return int(cluster.daemons[0].process.expect(r"shim: sent (\d+)")[1])
+
+
+# ---- Results
+
+
+def check_property(start, monkeypatch, nodes, ucx, cases, **env):
+    monkeypatch.setenv("DCD_PROPERTY_SEED", os.environ.get("DCD_PROPERTY_SEED", nodes))
+    placement = [int(node) for node in nodes]
+    cluster = start(max(placement) + 1, ucx)
+    env = driver_env(**rank_env(nodes, CUDA_DOUBLE_SEED=nodes, **env))
+    run_property(cluster, cuda_program("property"), placement, cases, env)
+    return cluster
+
+
+@pytest.mark.parametrize(
+    ("nodes", "ucx", "cases"),
+    [
+        ("0011", "cuda_aware", 12),
+        pytest.param("0101", "plain", 60, marks=slow),
+        pytest.param("010120", "cuda_aware", 60, marks=slow),
+        pytest.param("012", "cuda_aware", 60, marks=slow),
+    ],
+)
+def test_contiguous_device_memory_needs_no_kernel_of_a_daemon(
+    start, monkeypatch, nodes, ucx, cases
+):
+    env = {"TEST_MEMORY": ON_DEVICE, "TEST_CONTIGUOUS": 1}
+    assert launches(check_property(start, monkeypatch, nodes, ucx, cases, **env)) == 0
+
+
+@slow
+@pytest.mark.parametrize(
+    ("nodes", "ucx", "memory"),
+    [
+        ("0011", "plain", ON_DEVICE),
+        ("010120", "cuda_aware", ON_DEVICE),
+        ("001122", "plain", EVERY_KIND),
+        ("0011", "cuda_aware", EVERY_KIND),
+    ],
+    ids=["device-plain", "device-cuda_aware", "all-plain", "all-cuda_aware"],
+)
+def test_any_memory_matches_the_reference(start, monkeypatch, nodes, ucx, memory):
+    check_property(start, monkeypatch, nodes, ucx, 60, TEST_MEMORY=memory)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "ucx", "memory"),
+    [
+        ("0011", "cuda_aware", "dc_alloc"),
+        pytest.param("0011", "plain", "dc_alloc", marks=slow),
+        pytest.param("0011", "plain", "cuMemAlloc", marks=slow),
+        pytest.param("00011", "cuda_aware", "cuMemAlloc", marks=slow),
+        pytest.param("0011", "cuda_aware", "cuMemAllocAsync", marks=slow),
+        pytest.param("01", "cuda_aware", "cuMemAlloc", marks=slow),
+    ],
+)
+def test_the_daemons_launch_nothing_for_any_collective(start, nodes, ucx, memory):
+    cluster = start(2, ucx)
+    job = run(cluster, nodes, "every_collective", memory, **LEAST_STAGING)
+    for step in ("begun", "done"):
+        job.reach(step)
+        job.resume()
+    passes(job)
+    assert launches(cluster) == 0
+    assert ucx == "plain" or bytes_from_pools(cluster)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "nodes", "memory", "stream"),
+    [
+        ("factors", "001", "cuMemAllocAsync", "non-blocking"),
+        pytest.param("factors", "001", "dc_alloc", "non-blocking", marks=slow),
+        pytest.param("graphs", "0011", "cuMemAlloc", "non-blocking", marks=slow),
+        pytest.param("graphs", "0011", "cuMemMap", "dedicated", marks=slow),
+        pytest.param("gaps", "0011", "dc_alloc", "default", marks=slow),
+        pytest.param("gaps", "0011", "cuMemAlloc", "default", marks=slow),
+        pytest.param("order", "0011", "dc_alloc", "per-thread", marks=slow),
+        pytest.param("mismatch", "0011", "dc_alloc", "default", marks=slow),
+        pytest.param("experts", "0011", "dc_alloc", "default", marks=slow),
+    ],
+)
+def test_graphs_batches_and_streams(start, scenario, nodes, memory, stream):
+    cluster = start(2, "plain")
+    passes(run(cluster, nodes, scenario, memory, stream))
+    assert launches(cluster) == 0
+
+
+@slow
+@needs_double
+@pytest.mark.parametrize("memory", ["dc_alloc", "cuMemAlloc", "cuMemAllocAsync"])
+@pytest.mark.parametrize(
+    "env", [{"CUDA_DOUBLE_WEAK": 1}, {"CUDA_DOUBLE_MULTIPROCESSORS": 2}], ids=["weak", "narrow"]
+)
+def test_late_stores_and_few_multiprocessors(start, memory, env):
+    cluster = start(2, "cuda_aware")
+    job = run(cluster, "0011", "basic", memory, DC_STAGING_BYTES="2MiB", **env)
+    for step in ("summed", "freed"):
+        job.reach(step)
+        job.resume()
+    passes(job)
+    assert launches(cluster) == 0
+
+
+# ---- Failures
+
+
+@pytest.mark.parametrize(
+    ("ucx", "memory"),
+    [
+        ("cuda_aware", "dc_alloc"),
+        pytest.param("plain", "cuMemAlloc", marks=slow),
+        pytest.param("plain", "cuMemAllocAsync", marks=slow),
+    ],
+)
+def test_a_rank_killed_in_mid_operation_releases_the_others(start, ucx, memory):
+    cluster = start(2, ucx)
+    job = run(cluster, "0011", "endless", memory, **LEAST_STAGING)
+    job.reach("summing")
+    job[3].kill()
+    assert all("rank 3" in output for output in passes(job.without(3)))
+    eventually(lambda: not any(d["mappings"] for d in devices(cluster, 1)), "the mappings to go")
+    assert launches(cluster) == 0
+
+
+@slow
+@pytest.mark.parametrize("scenario", ["endless", "absent"])
+def test_an_abort_releases_the_serving_kernels(start, scenario):
+    cluster = start(2, "cuda_aware")
+    job = run(cluster, "0011", scenario, "dc_alloc")
+    job.reach("summing" if scenario == "endless" else "waiting")
+    dcctl_on(cluster).run("abort", status(cluster)["groups"][0]["job"], "--reason", "enough")
+    assert all("enough" in output for output in passes(job.without(3)))
+
+
+@slow
+def test_a_dead_daemon_releases_the_serving_kernels(start):
+    cluster = start(2, "plain")
+    job = run(cluster, "0011", "endless", "dc_alloc")
+    job.reach("summing")
+    cluster.daemons[1].kill()
+    assert all("node1" in output for output in passes(job))
+
+
+@slow
+def test_the_daemon_does_not_wait_for_a_stopped_rank(start):
+    cluster = start(2, "plain")
+    job = run(cluster, "0011", "endless", "dc_alloc")
+    job.reach("summing")
+    job[3].suspend()
+    dcctl_on(cluster).run("abort", status(cluster)["groups"][0]["job"], "--reason", "enough")
+    assert all("enough" in output for output in passes(job.without(3)))
+    passes(run(cluster, "0011", "order", "dc_alloc"))
+    job[3].proceed()
+    assert job[3].finish().endswith("passed\n")
