@@ -34,14 +34,14 @@ void dcd_op_free_pools(struct dcd_op *op) {
     op->run.pools = NULL;
 }
 
+/* ---- Planning */
+
 /* A group whose ranks run their own kernels gets none of the daemon's where that can be helped. A
  * redistribution has too many pieces for that. */
-static bool avoids_kernels(const struct dcd_op *op) {
+static bool should_avoid_kernels(const struct dcd_op *op) {
     return dcd_executor_state(op->channel->group) == DCP_EXECUTOR_RANK &&
            !dcp_kind(op->run.operation.records[0]->signature.kind)->spec_is_valid;
 }
-
-/* ---- Planning */
 
 /* The devices of an operation's buffers. */
 struct survey {
@@ -70,7 +70,7 @@ static struct survey survey_buffers(const struct dcp_operation *operation) {
 }
 
 static bool needs_own_kernel(const struct dcd_op *op) {
-    return !avoids_kernels(op) ||
+    return !op->avoids_kernels ||
            (op->run.operation.records[0]->signature.reduction && !(op->run.flags & DCP_SERVES));
 }
 
@@ -155,6 +155,7 @@ dc_status dcd_op_replan(struct dcd_op *op, uint64_t rounds, struct dcp_error *er
 dc_status dcd_op_plan(struct dcd_op *op, uint64_t rounds, struct dcp_error *error) {
     struct dcp_topology *topology = &op->run.operation.topology;
     dcd_devices_islands(op->channel->group->dcd->devices, topology->island);
+    op->avoids_kernels = should_avoid_kernels(op);
     /* Rounds are given for an eager operation, whose data arrives with the agreement, on the
      * host. */
     uint32_t pools = rounds ? 0 : choose_pools(op);
@@ -218,9 +219,10 @@ static void end_job(void *argument, const struct dcp_error *error) {
     free(step);
 }
 
+/* A step has room for each move once, so this must not depend on anything that a rank can write. */
 static bool is_for_a_rank(const struct dcd_op *op, struct dcp_reducer reducer) {
     return reducer.reduction && op->run.flags & DCP_SERVES && op->exchange &&
-           !DCP_IS_PAIR(op->channel->engine.id) && avoids_kernels(op);
+           !DCP_IS_PAIR(op->channel->engine.id) && op->avoids_kernels;
 }
 
 static void start_job(struct device_step *step, int32_t device, const struct dcp_work *works,
@@ -232,7 +234,7 @@ static void start_job(struct device_step *step, int32_t device, const struct dcp
                                  .argument = step,
                                  .memories = step->memories,
                                  .memory_count = step->memory_count,
-                                 .spares_multiprocessors = avoids_kernels(op)};
+                                 .spares_multiprocessors = op->avoids_kernels};
     if (op->run.plan->scratch && !op->pools) {
         job.scratch = op->run.scratch;
         job.scratch_size = dcd_op_pinned_size(op);

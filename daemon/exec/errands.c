@@ -173,8 +173,7 @@ static void free_errand(struct dcd_errand *errand) {
     free(errand);
 }
 
-/* A rank that has taken the errand says so on the board, and its peers wait for that by themselves.
- */
+/* It does not wait for a rank that has taken the errand. That rank's peers do, by the board. */
 static void end_errand(struct dcd_errand *errand) {
     uint64_t asked = errand->turn;
     if (errand->stage == ASKING)

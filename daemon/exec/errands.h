@@ -8,8 +8,7 @@
  * is one and it can. `done` may be called at once. */
 void dcd_errand_start(struct dcd_op *op, int32_t device, const struct dcd_device_job *job);
 
-/* True if any moved. Those of an operation that is `given_up` end without waiting for their ranks.
- */
+/* True if any moved. If the operation is `given_up`, they end without waiting for their ranks. */
 bool dcd_errands_advance(struct dcd_op *op, bool given_up);
 
 #endif

@@ -35,6 +35,7 @@ struct dcd_op {
     uint32_t region;            /* of the board's scratch */
     struct dcd_op_pools *pools; /* the scratch on devices that it uses instead, or NULL */
     bool avoids_pool;           /* since a pool has had no room for it */
+    bool avoids_kernels;        /* of the daemon. Settled with its first plan */
 
     /* The modules' own state. */
     struct dcd_exchange *exchange; /* NULL on one node */

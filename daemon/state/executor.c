@@ -68,6 +68,7 @@ static void put_on_trial(struct dcd_group *group) {
                 group->members[other].client->device == group->members[local_rank].client->device;
     executor->has_pools = group->dcd->fabric && dcd_fabric_takes_devices(group->dcd->fabric);
     group->kernels.is_candidate = true;
+    group->kernels.state = DCP_EXECUTOR_ON_TRIAL;
     atomic_store(&executor->state, DCP_EXECUTOR_ON_TRIAL);
 }
 
@@ -90,13 +91,16 @@ void dcd_executor_choose(struct dcd_group *group) {
         dcd_executor_log(group);
 }
 
-enum dcp_executor_state dcd_executor_state(const struct dcd_group *group) {
-    unsigned state = group->kernels.is_candidate ? atomic_load(&group->roster.executor->state)
-                                                 : DCP_EXECUTOR_DAEMON;
-    return state <= DCP_EXECUTOR_RANK ? (enum dcp_executor_state)state : DCP_EXECUTOR_DAEMON;
+enum dcp_executor_state dcd_executor_state(struct dcd_group *group) {
+    if (group->kernels.state == DCP_EXECUTOR_ON_TRIAL) {
+        unsigned said = atomic_load(&group->roster.executor->state);
+        group->kernels.state =
+            said <= DCP_EXECUTOR_RANK ? (enum dcp_executor_state)said : DCP_EXECUTOR_DAEMON;
+    }
+    return group->kernels.state;
 }
 
-const char *dcd_executor_describe(const struct dcd_group *group, char reason[DCP_REASON_SIZE]) {
+const char *dcd_executor_describe(struct dcd_group *group, char reason[DCP_REASON_SIZE]) {
     static const char *const names[] = {[DCP_EXECUTOR_DAEMON] = "daemon",
                                         [DCP_EXECUTOR_ON_TRIAL] = "trial",
                                         [DCP_EXECUTOR_RANK] = "rank"};

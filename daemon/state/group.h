@@ -94,6 +94,7 @@ struct dcd_group {
     /* Only executor.c uses these. */
     struct {
         bool has_device, is_candidate, is_logged;
+        enum dcp_executor_state state;
         char objection[DCP_REASON_SIZE]; /* why it is no candidate */
     } kernels;
 

@@ -33,7 +33,7 @@ cuda_rank_dep = declare_dependency(
 executable('allocations', 'allocations.c', dependencies: cuda_rank_dep)
 executable('property', 'property.c', dependencies: cuda_rank_dep)
 executable('scenario',
-  'scenarios/allocator.c', 'scenarios/costs.c', 'scenarios/independence.c',
+  'scenarios/allocator.c', 'scenarios/costs.c', 'scenarios/errands.c', 'scenarios/independence.c',
   'scenarios/blocking.c', 'scenarios/experts.c', 'scenarios/factors.c', 'scenarios/failures.c',
   'scenarios/fences.c', 'scenarios/following.c', 'scenarios/graphs.c', 'scenarios/main.c', 'scenarios/messages.c',
   'scenarios/pools.c', 'scenarios/results.c', 'scenarios/staging.c',

@@ -16,6 +16,7 @@ slow = pytest.mark.slow
 ON_DEVICE = "dc_alloc,cuMemAlloc,cuMemAllocAsync,cuMemMap"
 EVERY_KIND = f"{ON_DEVICE},managed,pinned,malloc"
 LEAST_STAGING = {"DC_STAGING_BYTES": "256KiB"}
+BAD_WORKSHOPS = 7  # see cuda/scenarios/errands.c
 UCX = {"plain": dict, "cuda_aware": cuda_aware_ucx}
 
 
@@ -120,6 +121,10 @@ def test_the_daemons_launch_nothing_for_any_collective(start, nodes, ucx, memory
     ("scenario", "nodes", "memory", "stream"),
     [
         ("factors", "001", "cuMemAllocAsync", "non-blocking"),
+        ("between_gates", "001", "dc_alloc", "per-thread"),
+        pytest.param("opposite_orders", "0011", "cuMemAlloc", "default", marks=slow),
+        pytest.param("two_streams", "0011", "dc_alloc", "default", marks=slow),
+        pytest.param("graphs_beside_calls", "0011", "cuMemAlloc", "default", marks=slow),
         pytest.param("factors", "001", "dc_alloc", "non-blocking", marks=slow),
         pytest.param("graphs", "0011", "cuMemAlloc", "non-blocking", marks=slow),
         pytest.param("graphs", "0011", "cuMemMap", "dedicated", marks=slow),
@@ -150,6 +155,57 @@ def test_late_stores_and_few_multiprocessors(start, memory, env):
         job.resume()
     passes(job)
     assert launches(cluster) == 0
+
+
+@needs_double
+@pytest.mark.parametrize(
+    ("env", "blocks"),
+    [({"DC_DEVICE_BLOCKS": 3}, 3), pytest.param({"CUDA_DOUBLE_MULTIPROCESSORS": 16}, 4, marks=slow)],
+    ids=["setting", "half_the_seats"],
+)
+def test_the_serving_kernel_has_few_blocks(start, env, blocks):
+    job = run(start(2, "plain"), "001", "seated", "dc_alloc", "dedicated", **env)
+    job.reach("counted")
+    job.resume()
+    assert f"holds {blocks} seats" in passes(job)[0]
+
+
+@slow
+@needs_double
+def test_16_groups_wait_beside_a_kernel_of_the_program(start):
+    cluster = start(2, "plain")
+    job = run(cluster, "001", "waiting_groups", "cuMemAlloc", "dedicated")
+    for step in ("waiting", "computed"):
+        job.reach(step)
+        job.resume()
+    passes(job)
+    assert launches(cluster) == 0
+
+
+# ---- What the ranks write on the board
+
+
+def test_the_outcome_of_the_trial_is_final(start):
+    cluster = start(2, "plain")
+    job = run(cluster, "001", "changed_outcome", "dc_alloc")
+    job.reach("summed")
+    assert status(cluster)["groups"][0]["kernels"] == "rank"
+    job.resume()
+    passes(job)
+    assert launches(cluster) == 0
+
+
+@slow
+def test_the_daemon_reduces_for_a_rank_whose_workshop_is_not_valid(start):
+    cluster = start(2, "plain")
+    job = run(cluster, "001", "bad_workshops", "dc_alloc")
+    before = 0
+    for case in range(BAD_WORKSHOPS):
+        job.reach(f"summed {case}")
+        assert launches(cluster) > before, case
+        before = launches(cluster)
+        job.resume()
+    passes(job)
 
 
 # ---- Failures
@@ -203,3 +259,31 @@ def test_the_daemon_does_not_wait_for_a_stopped_rank(start):
     passes(run(cluster, "0011", "order", "dc_alloc"))
     job[3].proceed()
     assert job[3].finish().endswith("passed\n")
+
+
+@slow
+def test_a_time_out_names_a_rank_that_is_stopped_with_an_errand_to_run(start):
+    job = run(start(2, "plain"), "0011", "stopped_server", "dc_alloc", "dedicated")
+    job.reach("waiting")
+    job[1].suspend()
+    job.without(1).resume()
+    assert all("timed out" in out and "rank 1 " in out for out in passes(job.without(1)))
+
+
+@slow
+@pytest.mark.parametrize("memory", ["dc_alloc", "cuMemAlloc"])
+@pytest.mark.parametrize("victim", ["rank", "daemon", "job"])
+def test_nothing_touches_the_buffers_after_a_failure(start, victim, memory):
+    cluster = start(2, "plain")
+    job = run(cluster, "0011", "canaries", memory, "non-blocking")
+    job.reach("summing")
+    if victim == "rank":
+        job[3].kill()
+        job = job.without(3)
+    elif victim == "daemon":
+        cluster.daemons[1].kill()
+    else:
+        dcctl_on(cluster).run("abort", "job0")
+    job.reach("failed")
+    job.resume()
+    passes(job)

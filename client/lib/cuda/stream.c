@@ -191,13 +191,31 @@ void dcc_gates_number(struct dcc_device_stream *stream, struct dcc_gates *gates)
     stream->numbered += gates->count + dcc_gates_report_end(gates);
 }
 
+/* Each thread has its own stream behind the per-thread handle. Gates must still be reached in
+ * order, and a kernel must not pass one that is closed. Returns how many steps it has written. */
+static unsigned await_turn(const struct dcc_device_stream *stream,
+                           CUstreamBatchMemOpParams steps[2]) {
+    if (!dcc_device_stream_is_per_thread(stream))
+        return 0;
+    steps[0] = dcc_wait_for(&stream->words->reached, stream->last_gate);
+    steps[1] = dcc_wait_for(&stream->words->opened, stream->last_gate);
+    return 1U + stream->waits_at_last;
+}
+
+static void note_enqueued(struct dcc_device_stream *stream, const struct dcc_gates *gates,
+                          uint32_t index) {
+    stream->last_gate = gates->first + index;
+    stream->waits_at_last = index < gates->count;
+}
+
 static dc_status enqueue_served(struct dcc_device_stream *stream, const struct dcc_gates *gates,
                                 struct dcp_error *error) {
-    CUstreamBatchMemOpParams turn = dcc_wait_for(&gates->words->reached, stream->last_gate);
-    if (stream->native == CU_STREAM_PER_THREAD)
-        DCP_TRY(DCP_CUDA(error, cuStreamBatchMemOp, stream->native, 1, &turn, 0));
+    CUstreamBatchMemOpParams steps[2];
+    unsigned count = await_turn(stream, steps);
+    if (count)
+        DCP_TRY(DCP_CUDA(error, cuStreamBatchMemOp, stream->native, count, steps, 0));
     DCP_TRY(dcc_enqueue_server(stream->device, stream->native, gates, NULL, error));
-    stream->last_gate = gates->first + gates->count;
+    note_enqueued(stream, gates, gates->count);
     return DC_OK;
 }
 
@@ -208,19 +226,12 @@ dc_status dcc_gates_enqueue(struct dcc_device_stream *stream, struct dcc_gates g
         return enqueue_served(stream, &gates, error);
     for (uint32_t index = 0; index < gates.count + dcc_gates_report_end(&gates); index++) {
         CUstreamBatchMemOpParams steps[4];
-        unsigned count = 0;
-        /* Gates must be reached in order, and a kernel must not pass one that is closed. */
-        if (dcc_device_stream_is_per_thread(stream) && index == 0) {
-            steps[count++] = dcc_wait_for(&gates.words->reached, stream->last_gate);
-            if (stream->waits_at_last)
-                steps[count++] = dcc_wait_for(&gates.words->opened, stream->last_gate);
-        }
+        unsigned count = index == 0 ? await_turn(stream, steps) : 0;
         steps[count++] = dcc_write_to(&gates.words->reached, gates.first + index);
         if (index < gates.count)
             steps[count++] = dcc_wait_for(&gates.words->opened, gates.first + index);
         DCP_TRY(DCP_CUDA(error, cuStreamBatchMemOp, stream->native, count, steps, 0));
-        stream->last_gate = gates.first + index;
-        stream->waits_at_last = index < gates.count;
+        note_enqueued(stream, &gates, index);
         DCP_TRY(dcc_enqueue_copies(stream->device, stream->native, &gates, index, error));
     }
     return DC_OK;

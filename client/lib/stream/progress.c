@@ -39,6 +39,9 @@ static bool poll_gate(dc_context *context, struct dcc_command *command, struct d
  */
 static uint32_t take_step(struct dcc_command *command, bool has_ended, struct dcc_poll *poll) {
     const struct dcc_gates *gates = &command->gates;
+    /* Its kernel could otherwise pass the last gate with an errand that it has not seen. */
+    if (command->service.task && command->batch.ended == command->batch.count)
+        return command->gate;
     if (command->bounce)
         return dcc_bounce_step(command->bounce, &command->batch, gates, command->gate, poll);
     if (!has_ended)

@@ -20,6 +20,13 @@ static bool has_errands(const struct dcc_op *op) {
             op->group->roster.executor->has_pools);
 }
 
+/* The kernel keeps its blocks for as long as the network takes. So it leaves half the seats to the
+ * collectives that run within the node meanwhile. */
+static uint32_t count_blocks(const struct dcc_kernels *kernels, uint64_t bytes, uint64_t seats) {
+    uint64_t most = dcp_max(dcp_min(kernels->most_blocks, seats / 2), 1);
+    return (uint32_t)dcp_min(dcp_divide_up(bytes, DCC_SWEEP_BYTES), most);
+}
+
 void dcc_service_choose(struct dcc_command *command) {
     struct dcc_batch *batch = &command->batch;
     struct dcc_kernels *kernels = batch->request->context->collectives;
@@ -40,7 +47,7 @@ void dcc_service_choose(struct dcc_command *command) {
     command->service = (struct dcc_service){.kernels = kernels, .desk = desk};
     command->gates.server = (struct dcc_server){
         &kernels->furniture->seating, &kernels->furniture->desks[desk - 1],
-        (uint32_t)dcp_max(dcp_min(dcp_divide_up(bytes, DCC_SWEEP_BYTES), seats), 1),
+        count_blocks(kernels, bytes, seats),
         (uint32_t)seats};
 }
 
