@@ -287,3 +287,20 @@ def test_nothing_touches_the_buffers_after_a_failure(start, victim, memory):
     job.reach("failed")
     job.resume()
     passes(job)
+
+
+@slow
+def test_an_error_says_that_a_peers_errand_may_still_write(start):
+    cluster = start(2, "plain")
+    job = run(cluster, "001", "unfinished_errand", "dc_alloc", "dedicated")
+    job.reach("waiting")
+    dcctl_on(cluster).run("abort", "job0")
+    job.resume()
+    job.reach("failed")
+    job.resume()
+    passes(job)
+
+
+@slow
+def test_a_fault_ahead_of_the_serving_kernel_fails_the_group(start):
+    passes(run(start(2, "plain"), "001", "trap", "dc_alloc"))

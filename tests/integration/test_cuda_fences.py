@@ -23,6 +23,7 @@ class Case(NamedTuple):
     sums: str  # see cuda/scenarios/fences.c
     memory: str
     ranks: int
+    nodes: int = 1
 
     def __str__(self) -> str:
         return "-".join(map(str, self))
@@ -47,6 +48,20 @@ SHOWN = {
 # docs/gpu.md says why the double cannot show that these are needed.
 NOT_SHOWN = ["before_lending", "after_departures", "after_revoking"]
 
+# The serving kernel. Without some of its fences it misses a call, and the operation times out.
+SERVED = Case("one_shot", "dc_alloc", 3, nodes=2)
+SERVED_STAGED = Case("one_shot", "cuMemAllocAsync", 3, nodes=2)
+SERVED_IN_GRAPH = Case("replayed", "cuMemAlloc", 3, nodes=2)
+WRONG, STUCK = "host[i] is", "waiting for its GPU"
+SERVING_SHOWN = {
+    "publish_chore": SERVED,
+    "publish_call": SERVED,
+    "see_call": SERVED,
+    "see_host": SERVED_STAGED,
+    "order_flags": SERVED_IN_GRAPH,
+}
+SERVING_NOT_SHOWN = ["report_arrival", "see_followers", "leave_desk", "clear_desk"]
+
 
 def slow(*values: object) -> object:
     return pytest.param(*values, marks=pytest.mark.slow)
@@ -59,7 +74,7 @@ Run = Callable[..., Job]
 def run(start_cluster: Callable[..., Cluster]) -> Run:
     def run_weakly(case: Case, rounds: int, **env: str) -> Job:
         return launch(
-            starter(start_cluster)(**ISLAND),
+            starter(start_cluster)(case.nodes, **ISLAND),
             f"{case.sums}_sums",
             case.memory,
             "dedicated",
@@ -75,7 +90,12 @@ def run(start_cluster: Callable[..., Cluster]) -> Run:
     return run_weakly
 
 
-@pytest.mark.parametrize("case", [LENT, SEATED, HANDED_OVER, *map(slow, [SLICED, *EIGHT])], ids=str)
+@pytest.mark.parametrize(
+    "case",
+    [LENT, SEATED, HANDED_OVER]
+    + [*map(slow, [SLICED, *EIGHT, SERVED, SERVED_STAGED, SERVED_IN_GRAPH])],
+    ids=str,
+)
 def test_sums_are_right_on_weak_memory(run: Run, sandbox: Sandbox, case: Case) -> None:
     passes(run(case, ROUNDS))
     expect_the_ranks_kernels(sandbox)
@@ -85,14 +105,29 @@ def test_sums_are_right_on_weak_memory(run: Run, sandbox: Sandbox, case: Case) -
 def test_a_sum_is_wrong_without_the_fence(run: Run, fence: str) -> None:
     job = run(SHOWN[fence], PATIENT_ROUNDS, CUDA_DOUBLE_SKIP_FENCE=fence)
     eventually(
-        lambda: any("host[i] is" in rank.stderr for rank in job),
+        lambda: any(WRONG in rank.stderr for rank in job),
         lambda: f"a wrong sum\n{job.describe()}",
     )
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("fence", SERVING_SHOWN)
+def test_the_serving_kernel_fails_without_the_fence(run: Run, fence: str) -> None:
+    job = run(SERVING_SHOWN[fence], PATIENT_ROUNDS, CUDA_DOUBLE_SKIP_FENCE=fence, DC_TIMEOUT="5")
+    eventually(
+        lambda: any(WRONG in rank.stderr or STUCK in rank.stderr for rank in job),
+        lambda: f"a wrong sum or a stuck kernel\n{job.describe()}",
+    )
+
+
+def fences_of(kernel: str) -> list[str]:
+    """One without a name counts as the empty name."""
+    ptx = (BUILD / f"client/lib/cuda/{kernel}.ptx").read_text()
+    return sorted(set(re.findall(r"\b(?:fence|membar)\.[\w.]+;(?: // (\w+))?", ptx)))
+
+
 def test_every_fence_is_accounted_for() -> None:
-    ptx = (BUILD / "client/lib/cuda/dcc_collective.ptx").read_text()
-    fences = re.findall(r"\b(?:fence|membar)\.[\w.]+;(?: // (\w+))?", ptx)
     unit_test = (ROOT / "tests/cuda/protocol_test.c").read_text()
     shown_there = re.findall(r'assert_needs\(\w+, "(\w+)"\)', unit_test)
-    assert sorted(set(fences)) == sorted([*SHOWN, *shown_there, *NOT_SHOWN])
+    assert fences_of("dcc_collective") == sorted([*SHOWN, *shown_there, *NOT_SHOWN])
+    assert fences_of("dcc_serve") == sorted([*SERVING_SHOWN, *SERVING_NOT_SHOWN])

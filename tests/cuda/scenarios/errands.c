@@ -32,20 +32,40 @@ SCENARIO(seated) {
     verify(memory, LARGE_COUNT, 0);
 }
 
+/* Of the group's first operation. */
+static void await_own_post(void) {
+    const struct dcp_channel *engine = &world->collectives->engine;
+    while (!dcp_board_posted(&engine->board, engine->placement.local_rank_of[rank], 0))
+        usleep(1000);
+}
+
 /* Rank 1 has posted its operation when the test stops it, and the others come afterwards. */
 SCENARIO(stopped_server) {
     int32_t *memory = allocate(LARGE_COUNT);
     OK(dc_group_set_timeout(world, rank == 1 ? 1000 : 2));
     if (rank == 1) {
-        const struct dcp_channel *engine = &world->collectives->engine;
         OK(sum(memory, LARGE_COUNT));
-        while (!dcp_board_posted(&engine->board, engine->placement.local_rank_of[rank], 0))
-            usleep(1000);
+        await_own_post();
     }
     pause_at("waiting");
     OK(sum(memory, LARGE_COUNT));
     CHECK(dc_stream_sync(context, stream) != DC_OK);
     puts(dc_last_error());
+}
+
+/* Rank 1 stands for one that is stopped in the middle of an errand, when the test aborts the job. */
+SCENARIO(unfinished_errand) {
+    int32_t *memory = allocate(COUNT);
+    if (rank == 1)
+        world->roster.executor->lenders[world->roster.placement.local_rank_of[rank]].errands++;
+    if (rank == 0) {
+        OK(sum(memory, COUNT));
+        await_own_post();
+    }
+    pause_at("waiting");
+    if (rank == 0)
+        GIVES(dc_stream_sync(context, stream), DC_ERR_ABORTED, "rank 1 is stopped in a step");
+    pause_at("failed");
 }
 
 /* ---- Bad input on the board */

@@ -38,6 +38,24 @@ SCENARIO(two_shot_sums) {
     repeat_sums(150000, kind);
 }
 
+/* The host learns of each launch by flags. */
+SCENARIO(replayed_sums) {
+    const char *rounds = getenv("TEST_ROUNDS");
+    CHECK(rounds);
+    int32_t *memory = allocate(COUNT);
+    begin_capture();
+    OK(sum(memory, COUNT));
+    CUgraphExec graph = end_capture();
+    for (int round = 0; round < strtol(rounds, NULL, 10); round++) {
+        fill(memory, COUNT, round);
+        CU(cuGraphLaunch(graph, native));
+        CU(cuStreamSynchronize(native));
+        OK(dc_group_status(world, NULL));
+        verify(memory, COUNT, round);
+    }
+    CU(cuGraphExecDestroy(graph));
+}
+
 /* The last rank has no kernel for host memory, so the others hand over. */
 SCENARIO(handed_over_sums) {
     repeat_sums(COUNT, rank == ranks - 1 ? &pinned_memory : kind);
