@@ -122,6 +122,7 @@ def test_the_daemons_launch_nothing_for_any_collective(start, nodes, ucx, memory
     [
         ("factors", "001", "cuMemAllocAsync", "non-blocking"),
         ("between_gates", "001", "dc_alloc", "per-thread"),
+        pytest.param("threads", "001", "cuMemAllocAsync", "per-thread", marks=slow),
         pytest.param("opposite_orders", "0011", "cuMemAlloc", "default", marks=slow),
         pytest.param("two_streams", "0011", "dc_alloc", "default", marks=slow),
         pytest.param("graphs_beside_calls", "0011", "cuMemAlloc", "default", marks=slow),
@@ -157,10 +158,21 @@ def test_late_stores_and_few_multiprocessors(start, memory, env):
     assert launches(cluster) == 0
 
 
+@slow
+@needs_double
+@pytest.mark.parametrize("setting", ["CUDA_LAUNCH_BLOCKING", "CUDA_DOUBLE_BLOCKING"])
+@pytest.mark.parametrize(("scenario", "memory"), [("graphs", "cuMemMap"), ("gaps", "cuMemAlloc")])
+def test_programs_work_when_calls_block(start, setting, scenario, memory):
+    passes(run(start(2, "plain"), "001", scenario, memory, "dedicated", **{setting: 1}))
+
+
 @needs_double
 @pytest.mark.parametrize(
     ("env", "blocks"),
-    [({"DC_DEVICE_BLOCKS": 3}, 3), pytest.param({"CUDA_DOUBLE_MULTIPROCESSORS": 16}, 4, marks=slow)],
+    [
+        ({"DC_DEVICE_BLOCKS": 3}, 3),
+        pytest.param({"CUDA_DOUBLE_MULTIPROCESSORS": 16}, 4, marks=slow),
+    ],
     ids=["setting", "half_the_seats"],
 )
 def test_the_serving_kernel_has_few_blocks(start, env, blocks):

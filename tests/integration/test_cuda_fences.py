@@ -52,6 +52,7 @@ NOT_SHOWN = ["before_lending", "after_departures", "after_revoking"]
 SERVED = Case("one_shot", "dc_alloc", 3, nodes=2)
 SERVED_STAGED = Case("one_shot", "cuMemAllocAsync", 3, nodes=2)
 SERVED_IN_GRAPH = Case("replayed", "cuMemAlloc", 3, nodes=2)
+SERVING = [SERVED, SERVED_STAGED, SERVED_IN_GRAPH]
 WRONG, STUCK = "host[i] is", "waiting for its GPU"
 SERVING_SHOWN = {
     "publish_chore": SERVED,
@@ -92,8 +93,7 @@ def run(start_cluster: Callable[..., Cluster]) -> Run:
 
 @pytest.mark.parametrize(
     "case",
-    [LENT, SEATED, HANDED_OVER]
-    + [*map(slow, [SLICED, *EIGHT, SERVED, SERVED_STAGED, SERVED_IN_GRAPH])],
+    [LENT, SEATED, HANDED_OVER, *map(slow, [SLICED, *EIGHT, *SERVING])],
     ids=str,
 )
 def test_sums_are_right_on_weak_memory(run: Run, sandbox: Sandbox, case: Case) -> None:

@@ -45,10 +45,9 @@ void dcc_service_choose(struct dcc_command *command) {
         return;
     }
     command->service = (struct dcc_service){.kernels = kernels, .desk = desk};
-    command->gates.server = (struct dcc_server){
-        &kernels->furniture->seating, &kernels->furniture->desks[desk - 1],
-        count_blocks(kernels, bytes, seats),
-        (uint32_t)seats};
+    command->gates.server =
+        (struct dcc_server){&kernels->furniture->seating, &kernels->furniture->desks[desk - 1],
+                            count_blocks(kernels, bytes, seats), (uint32_t)seats};
 }
 
 void dcc_service_free(struct dcc_command *command) {

@@ -53,7 +53,7 @@ SCENARIO(stopped_server) {
     puts(dc_last_error());
 }
 
-/* Rank 1 stands for one that is stopped in the middle of an errand, when the test aborts the job. */
+/* Rank 1 stands for one that is stopped within an errand, when the test aborts the job. */
 SCENARIO(unfinished_errand) {
     int32_t *memory = allocate(COUNT);
     if (rank == 1)
