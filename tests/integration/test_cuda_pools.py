@@ -107,6 +107,13 @@ def test_nodes_may_differ_in_their_gpus_and_their_memory(start):
     assert [set(traffic(daemon)) for daemon in cluster.daemons] == [set("0123"), set("45"), set()]
 
 
+@pytest.mark.slow
+def test_a_result_does_not_land_on_a_partial_that_is_still_being_sent(start):
+    """The node without a pool answers over the loop's worker, while the rail's thread lags."""
+    cluster = start(3, config={"network": {"measure": False}}, UCX_SHIM_LATE_MS=50)
+    run_every_collective(cluster, "01 23 00", [0, 1], ["dc_alloc", "cuMemAlloc", "malloc"])
+
+
 def test_a_node_whose_pools_have_no_room_goes_through_the_host_alone(start):
     cluster = start(2)
     cluster.daemons[1].stop()

@@ -198,7 +198,8 @@ static struct dcd_message *receive(struct dcd_op *op, const struct dcd_header *h
     bool is_data = (header->flags & ~DCD_ZERO_COPY) == DCD_DATA;
     struct dcd_transfer_step *step =
         is_data && op->state == DCD_OP_RUNNING ? dcd_find_place(op, header, size) : NULL;
-    bool lands = step && can_land(op, step->planned, arrival);
+    bool lands = step && can_land(op, step->planned, arrival) &&
+                 !dcd_place_is_in_use(op, step->planned, header->round);
     if (arrival == DCD_OFFERED && !is_data) {
         dcd_fail_misfit(op, header->node);
         return NULL;

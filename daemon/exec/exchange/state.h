@@ -28,7 +28,7 @@ struct dcd_message {
 /* A send or a receive of the plan. */
 struct dcd_transfer_step {
     const struct dcp_step *planned;
-    struct dcd_transfer_step *next; /* of a receive: another from the same node */
+    struct dcd_transfer_step *next; /* another of its kind, with the same node */
     uint64_t started;               /* rounds of a send */
     struct dcp_completions ended;   /* rounds */
     bool zero_copy, committed;
@@ -39,7 +39,7 @@ struct dcd_remote {
     bool told, heard;          /* our agreement, and its own */
     uint64_t credit, granted;  /* the rounds that we may send it, and that it may send us */
     uint64_t agreements, data; /* messages that have arrived from it; the latter with commits */
-    struct dcd_transfer_step *receives;
+    struct dcd_transfer_step *sends, *receives;
     struct dcd_transfer_step *leading_send; /* one to it that waits for no other node */
     struct dcd_contribution *contribution;
     struct dcd_message *counts; /* for it, from dcd_exchange_prepare until they are sent */
@@ -111,6 +111,9 @@ struct dcd_header dcd_header_to(struct dcd_op *op, uint32_t node, unsigned flags
 /* The receive that data of this size is for. NULL if the plan has none. */
 struct dcd_transfer_step *dcd_find_place(struct dcd_op *op, const struct dcd_header *header,
                                          size_t size);
+
+/* Whether that round of a receive must wait for a send from the same place to end. */
+bool dcd_place_is_in_use(const struct dcd_op *op, const struct dcp_step *receive, uint64_t round);
 
 /* Points the transfer of an incoming message at the place of its `step`, and cuts off the padding
  * that has no room there. False if that is a rank's buffer, and the group has halted. */

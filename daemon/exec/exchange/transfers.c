@@ -23,7 +23,9 @@ dc_status dcd_exchange_start(struct dcd_op *op, struct dcp_error *error) {
         struct dcd_remote *remote = &exchange->remotes[step->node];
         leading &= !dcd_step_hears_others(step);
         if (step->kind == DCP_STEP_SEND) {
-            *send = (struct dcd_transfer_step){.planned = step, .zero_copy = step->moves.count};
+            *send = (struct dcd_transfer_step){
+                .planned = step, .next = remote->sends, .zero_copy = step->moves.count};
+            remote->sends = send;
             remote->leading_send = leading ? send : remote->leading_send;
             exchange->bytes += step->size * plan->rounds;
             send++;
@@ -218,6 +220,23 @@ struct dcd_transfer_step *dcd_find_place(struct dcd_op *op, const struct dcd_hea
     return size >= needed && size <= step->planned->size ? step : NULL;
 }
 
+static bool share_memory(const struct dcp_step *a, const struct dcp_step *b) {
+    return !a->moves.count && !b->moves.count && a->device == b->device &&
+           a->offset < b->offset + b->size && b->offset < a->offset + a->size;
+}
+
+/* A result may land where the partial lay that was sent for it. The other node has all of that by
+ * then, but its answer may take another rail and overtake the end of the send, until which the
+ * memory is UCX's. */
+bool dcd_place_is_in_use(const struct dcd_op *op, const struct dcp_step *receive, uint64_t round) {
+    for (const struct dcd_transfer_step *send = op->exchange->remotes[receive->node].sends; send;
+         send = send->next)
+        if (send->ended.retired <= round && round < send->started &&
+            share_memory(send->planned, receive))
+            return true;
+    return false;
+}
+
 bool dcd_message_aim(struct dcd_message *message) {
     struct dcd_transfer *transfer = &message->transfer;
     const struct dcp_step *receive = message->step->planned;
@@ -282,17 +301,25 @@ static void deliver(struct dcd_op *op, struct dcd_message *message) {
     free(message);
 }
 
+/* Leaves those in the list whose place is still in use. False if that is all of them. */
+static bool take_waiting(struct dcd_op *op, struct dcp_list *messages,
+                         void (*take)(struct dcd_op *, struct dcd_message *)) {
+    bool moved = false;
+    DCP_EACH (struct dcd_message, message, messages) {
+        const struct dcd_header *header = dcd_message_header(message);
+        const struct dcd_transfer_step *step = find_receive(op, header);
+        if (step && dcd_place_is_in_use(op, step->planned, header->round))
+            continue;
+        dcp_list_remove(&message->link);
+        take(op, message);
+        moved = true;
+    }
+    return moved;
+}
+
 bool dcd_exchange_advance(struct dcd_op *op) {
-    struct dcd_exchange *exchange = op->exchange;
-    bool moved = !dcp_list_empty(&exchange->deliveries) || !dcp_list_empty(&exchange->offers);
-    DCP_EACH (struct dcd_message, message, &exchange->deliveries) {
-        dcp_list_remove(&message->link);
-        deliver(op, message);
-    }
-    DCP_EACH (struct dcd_message, message, &exchange->offers) {
-        dcp_list_remove(&message->link);
-        accept_offer(op, message);
-    }
+    bool moved = take_waiting(op, &op->exchange->deliveries, deliver);
+    moved |= take_waiting(op, &op->exchange->offers, accept_offer);
     moved |= run_sends(op);
     moved |= op->exchange->agreed && dcp_run_publish(&op->run);
     if (op->run.plan->rounds > DCP_PIPELINE)

@@ -5,6 +5,7 @@
  *     UCX_SHIM_REAL      the real library, if it is not where it was at the build
  *     UCX_SHIM_REFUSES   1: device memory cannot be registered, as without nvidia-peermem
  *     UCX_SHIM_SILENT    1: it has EFA's transport, and like that never announces a message
+ *     UCX_SHIM_LATE_MS   how long its thread takes to learn that a send from a device has ended
  *
  * At its end it prints how many bytes it moved from and to each device, and all together. */
 #include <cuda.h>
@@ -13,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #pragma GCC visibility push(default)
 #include "daemon/fabric/library.h"
@@ -184,6 +186,9 @@ static void end_send(struct bounce *bounce, ucs_status_t status) {
 
 static void on_sent(void *request, ucs_status_t status, void *bounce) {
     ucp_request_param_t given = ((struct bounce *)bounce)->given;
+    const char *late = getenv("UCX_SHIM_LATE_MS");
+    if (late)
+        usleep(1000 * (useconds_t)strtoul(late, NULL, 10));
     end_send(bounce, status);
     given.cb.send(request, status, given.user_data);
 }
