@@ -46,6 +46,11 @@ test('run_clock',
     link_args: '-Wl,--wrap=clock_gettime'),
   suite: 'unit', timeout: 120)
 
+test('paths',
+  executable('paths_test', 'unit/paths_test.c', link_with: daemon_fabric,
+    dependencies: [daemon_deps, cmocka], link_args: '-Wl,--wrap=clock_gettime'),
+  suite: 'unit')
+
 test('shrink',
   executable('shrink_test', 'unit/shrink_test.c', link_with: daemon_membership,
     dependencies: [daemon_deps, cmocka],

@@ -11,6 +11,9 @@
 #define LONGEST_PAUSE_MS 10000
 #define SMALLEST_TIMED (16 * DCP_KIB)
 #define ENOUGH_TIMED (192 * DCP_KIB)
+/* It takes either to call a rail slow. With less, one stall of its thread would decide. */
+#define CONVINCING_BYTES (2 * DCP_MIB)
+#define CONVINCING_TIME (400 * DCP_MILLISECOND)
 #define MOST_TIMED (8 * DCP_MIB)
 /* After this, a rail that was passed over gets another try. */
 #define SPEED_LASTS (2 * DCP_SECOND)
@@ -136,14 +139,32 @@ void dcd_path_on_pulled(struct dcd_path *path, size_t size) {
     if (!path->backlog) {
         uint64_t now = dcp_now();
         if (now - path->timed_until > SPEED_LASTS)
-            path->timed_bytes = path->timed_for = 0;
+            path->timed_bytes = path->timed_for = path->excused_for = 0;
         path->timed_until = now;
+        path->awaits_answer = true;
     }
     path->backlog += size;
 }
 
+/* The wait for a peer's first piece is a round trip, and whatever held the peer up. It is the same
+ * for a rail with one piece as for one with many. If it counted, a rail that has got less would
+ * seem slower for that, and go on getting less. Only a rail that waited alone has no excuse. */
+static void excuse_waits(struct dcd_path *first, uint64_t time) {
+    struct dcd_neighbour *neighbour = first->neighbour;
+    uint32_t busy = 0;
+    for (uint32_t rails = neighbour->rails; rails; rails &= rails - 1)
+        busy |= neighbour->paths[__builtin_ctz(rails)].backlog ? rails & -rails : 0;
+    for (uint32_t rails = busy; rails; rails &= rails - 1) {
+        struct dcd_path *path = &neighbour->paths[__builtin_ctz(rails)];
+        if (path->awaits_answer && busy != 1U << first->rail)
+            path->excused_for += time - dcp_min(time, path->timed_until);
+        path->awaits_answer = false;
+    }
+}
+
 void dcd_path_on_success(struct dcd_path *path, size_t received, uint64_t time) {
     if (received >= SMALLEST_TIMED) {
+        excuse_waits(path, time);
         path->timed_bytes += received;
         path->timed_for += time - dcp_min(time, path->timed_until);
     }
@@ -154,6 +175,7 @@ void dcd_path_on_success(struct dcd_path *path, size_t received, uint64_t time) 
     if (path->timed_bytes > MOST_TIMED || path->timed_for > DCP_SECOND) {
         path->timed_bytes /= 2;
         path->timed_for /= 2;
+        path->excused_for /= 2;
     }
     path->quiet_ms = 0;
     path->has_erred = false;
@@ -199,8 +221,17 @@ static double pace_of(const struct dcd_path *path, uint64_t now) {
     return is_known ? (double)path->timed_for / (double)path->timed_bytes : 0;
 }
 
-/* Timings are noisy, so rails within a factor of two of the fastest count as its equals. Those take
- * turns. */
+/* Timings are noisy, so a rail within a factor of two of the fastest counts as its equal. */
+static double slowness_of(const struct dcd_path *path, double fastest, uint64_t now) {
+    uint64_t own_time = path->timed_for - dcp_min(path->excused_for, path->timed_for);
+    bool is_convincing = path->timed_bytes >= CONVINCING_BYTES || own_time >= CONVINCING_TIME;
+    if (!is_convincing || pace_of(path, now) == 0)
+        return 1;
+    double slowness = (double)own_time / (double)path->timed_bytes / fastest;
+    return slowness > 2 ? slowness : 1;
+}
+
+/* Equals take turns. */
 struct dcd_path *dcd_paths_soonest(struct dcd_neighbour *neighbour, uint32_t rails, size_t size) {
     uint64_t now = dcp_now();
     double fastest = 0, soonest = 0;
@@ -213,8 +244,7 @@ struct dcd_path *dcd_paths_soonest(struct dcd_neighbour *neighbour, uint32_t rai
         struct dcd_path *path = &neighbour->paths[(neighbour->next_rail + i) % DCD_MAX_RAILS];
         if (!(rails >> path->rail & 1))
             continue;
-        double pace = pace_of(path, now), slowness = pace > 2 * fastest ? pace / fastest : 1;
-        double time = (double)(path->backlog + size) * slowness;
+        double time = (double)(path->backlog + size) * slowness_of(path, fastest, now);
         if (!best || time < soonest) {
             best = path;
             soonest = time;

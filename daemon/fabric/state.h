@@ -33,6 +33,8 @@ struct dcd_path {
     uint64_t pause_ms, retry_at_ms;
     /* Its recent speed: what has come in, in how many nanoseconds, and when the latest did. */
     uint64_t timed_bytes, timed_for, timed_until;
+    uint64_t excused_for; /* the part of that time in which the other rails were waiting too */
+    bool awaits_answer;   /* no rail has brought anything since this one's rest ended */
     uint64_t sent, received;
 };
 
