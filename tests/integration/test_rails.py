@@ -257,8 +257,9 @@ def test_node_whose_first_rail_is_down_from_the_start_takes_part(sandbox):
 
 
 def test_slow_rail_gets_little(sandbox):
+    """The other is as fast as the processor, and must be ten times faster even on a busy one."""
     network = Network(sandbox, 2, rails=2)
-    network.shape(0, 1, SLOW / 4)
+    network.shape(0, 1, SLOW / 4 if rdma.PORTS else SLOW / 10)
     job = network.cluster().start().launch(scenario("move_until_told"), 2)
     await_turns(job, 1)
     fast, slow = bytes_during_two_turns(network, job)
