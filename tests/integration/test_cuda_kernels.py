@@ -165,7 +165,11 @@ def test_why_history_trace_and_metrics_see_the_operations(kernels):
     [
         ({"CUDA_DOUBLE_REFUSE": "cuMemImportFromShareableHandle"}, "cuMemImportFromShareable"),
         pytest.param({"CUDA_DOUBLE_NO_LINKS": 1}, "TOO_MANY_PEERS", marks=slow),
-        pytest.param({"CUDA_DOUBLE_HANG": "cuMemImportFromShareableHandle"}, "rank 1", marks=slow),
+        pytest.param(
+            {"CUDA_DOUBLE_HANG": "cuMemImportFromShareableHandle"},
+            "rank 1 had not mapped",
+            marks=slow,
+        ),
     ],
     ids=["refused", "no_links", "deadline"],
 )

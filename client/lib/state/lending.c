@@ -380,6 +380,15 @@ char *dcc_borrowed_address(const dc_group *group, uint32_t local_rank,
     return base ? (char *)(base + location.offset) : NULL;
 }
 
+bool dcc_lending_keeps_waiting(const dc_group *group, uint32_t local_rank) {
+    const struct dcp_loan *loans = lender_at(group, own_place(group))->loans[local_rank];
+    for (uint32_t offer = 0; offer < DCP_MAX_OFFERS; offer++)
+        if (atomic_load(&lender_at(group, local_rank)->offers[offer]) !=
+            atomic_load(&loans[offer].arena))
+            return true;
+    return false;
+}
+
 static dc_status await_peer(dc_group *group, uint32_t peer, const struct dcc_arena *arena,
                             uint64_t deadline, struct dcp_error *error) {
     struct dcp_lender *lender = lender_at(group, peer);

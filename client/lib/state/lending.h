@@ -29,6 +29,9 @@ char *dcc_borrowed_address(const dc_group *group, uint32_t local_rank,
 dc_status dcc_lending_await(dc_group *group, const struct dcc_allocation *allocation,
                             uint64_t deadline, struct dcp_error *error);
 
+/* Whether that rank has offered an arena which this one has yet to map. */
+bool dcc_lending_keeps_waiting(const dc_group *group, uint32_t local_rank);
+
 /* Once none of this rank's kernels can run on the group, and before its channels close. Any group
  * will do, and more than once. Makes no driver call: the thread unmaps what no other group needs.
  *

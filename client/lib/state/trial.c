@@ -58,11 +58,16 @@ static bool is_zeroed(const struct trial *trial) {
     return dcc_gate_is_reached(&trial->zeroed, 0);
 }
 
+/* The first local rank that has not reached this one's stage, or their number. */
+static uint32_t find_laggard(const struct trial *trial) {
+    uint32_t peer = 0;
+    while (peer < trial->ranks && trial->executor->lenders[peer].stage >= trial->stage)
+        peer++;
+    return peer;
+}
+
 static bool all_are_there(const struct trial *trial) {
-    for (uint32_t peer = 0; peer < trial->ranks; peer++)
-        if (trial->executor->lenders[peer].stage < trial->stage)
-            return false;
-    return true;
+    return find_laggard(trial) == trial->ranks;
 }
 
 static enum dcc_kernel_state state_of(const struct trial *trial, unsigned step) {
@@ -100,9 +105,19 @@ static dc_status await(struct trial *trial, bool (*is_over)(const struct trial *
     return dcp_fail(error, DC_ERR_ABORTED, "the group failed or lost a rank meanwhile");
 }
 
+/* All deadlines pass at about the same time, and the first rank to give up words the reason. So a
+ * rank that is itself what the others wait for must say that. */
 static dc_status reach_stage(struct trial *trial, enum stage stage, struct dcp_error *error) {
     trial->executor->lenders[trial->self].stage = trial->stage = stage;
-    return await(trial, all_are_there, "the other ranks", error);
+    dc_status status = await(trial, all_are_there, "the other ranks", error);
+    uint32_t laggard = find_laggard(trial);
+    if (status != DC_ERR_TIMEOUT || laggard == trial->ranks)
+        return status;
+    uint32_t rank = dcp_rank_at(&trial->group->roster.placement, laggard);
+    if (dcc_lending_keeps_waiting(trial->group, laggard))
+        return dcp_fail(error, status, "rank %u had not mapped rank %u's memory in time",
+                        trial->group->join.rank, rank);
+    return dcp_fail(error, status, "it waited in vain for rank %u", rank);
 }
 
 static enum dcc_progress poll_kernels(void *work, struct dcc_poll *poll) {
