@@ -56,6 +56,7 @@ struct dcp_clearance {
 struct dcp_ring {
     struct dcp_ring_entry entries[DCP_RING_LENGTH];
     alignas(128) _Atomic uint64_t taken; /* the reader is through with the positions below this */
+    _Atomic uint64_t in_kernels;         /* messages that the reader's kernels have received */
     /* Written by the daemon, between nodes. On the sender's, `taken` of the receiver's ring. On the
      * receiver's, the value of `taken` at which the daemon wants to be woken to report it. */
     alignas(128) _Atomic uint64_t credit;

@@ -148,6 +148,7 @@ inline send_entry() {
 
 /* ---- The parts of a kernel. Each may jump to give_up. */
 
+/* The real kernel hands over if no cell comes free. Here it waits, so that a lost cell shows. */
 inline get_ready() {
     if
     :: atomic {

@@ -18,6 +18,7 @@ pytestmark = [needs_cuda, pytest.mark.slow]
         ("large_mismatch", "cuMemMap", 2),
         ("one_rank_has_little", "cuMemAlloc", 3),
         ("one_rank_has_little", "dc_alloc", 3),
+        ("leaving_behind_a_message", "dc_alloc", 3),
     ],
 )
 def test_scenario(executor, name, memory, ranks):
@@ -36,3 +37,9 @@ def test_a_rank_may_exit_once_its_stream_has_ended(executor):
         rank.reach("summed")
         rank.resume()
     assert all("passed" in output for output in job.finish()[1:])
+
+
+@pytest.mark.parametrize("memory", ["dc_alloc", "cuMemAlloc"])
+def test_operations_go_on_when_waiting_ones_have_every_cell(executor, memory):
+    queues = {"CUDA_DEVICE_MAX_CONNECTIONS": 32}
+    passes(executor.launch(executor.start(), "every_cell_taken", memory, "dedicated", **queues))

@@ -113,6 +113,8 @@ static bool show_on_board(struct dcc_task *task) {
 /* Such a peer rings the doorbell when it has come and gone, so this rank can sleep until then. */
 static bool awaits_late_peer(const struct dcc_task *task) {
     const struct dcp_board *board = &task->endpoint->channel->engine.board;
+    if (task->matching)
+        return dcc_message_awaits_late_peer(task);
     for (uint32_t local_rank = 0; task->entry && local_rank < board->local_ranks; local_rank++)
         if (!dcp_board_has_arrived(board, local_rank, task->sequence))
             return true;

@@ -57,6 +57,11 @@ static inline bool dcc_task_is_in_kernel(const struct dcc_task *task) {
     return task->follower && task->follower->stage != DCC_HANDED_OVER;
 }
 
+/* Whether a message's kernel counts on meeting the other end's. */
+static inline bool dcc_task_offers_kernel(const struct dcc_task *task) {
+    return task->follower && dcc_follower_state(task->follower) != DCC_KERNEL_REFUSED;
+}
+
 /* In place of dcc_task_advance. */
 bool dcc_task_follow(struct dcc_task *task, struct dcc_poll *poll);
 

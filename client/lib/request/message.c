@@ -188,6 +188,20 @@ static bool awaits_peer(const struct dcc_message *message) {
            message->stage == DCC_WANTED;
 }
 
+/* A receiver can be through, and even leave, before the sender's kernel has ended. */
+static bool may_be_received(const struct dcc_task *task) {
+    const struct dcc_pair *pair = dcc_endpoint_pair(task->op->endpoint);
+    return task->follower && atomic_load(&pair->writer.memory.ring->in_kernels) > pair->in_kernels;
+}
+
+bool dcc_message_awaits_late_peer(const struct dcc_task *task) {
+    dcc_mailbox_lock(task->op->mailbox);
+    enum dcc_stage stage = task->message.stage;
+    bool awaits = stage == DCC_WANTED || (stage == DCC_OFFERED && !may_be_received(task));
+    dcc_mailbox_unlock(task->op->mailbox);
+    return awaits;
+}
+
 /* Takes the message as far as the rings allow. False if it waits for a rank that has left. */
 static bool look_at_rings(struct dcc_task *task, bool halted, struct dcc_poll *poll) {
     struct dcc_mailbox *mailbox = task->op->mailbox;
@@ -201,7 +215,7 @@ static bool look_at_rings(struct dcc_task *task, bool halted, struct dcc_poll *p
     bool forsaken = is_forsaken(task, DCP_PAIR_END(key_of(task).channel, !task->op->receives));
     dcc_pair_advance(mailbox, pair, task->runlist, poll);
     return halted || !forsaken || !awaits_peer(message) ||
-           (task->op->receives && has_envelopes(task));
+           (task->op->receives ? has_envelopes(task) : may_be_received(task));
 }
 
 /* ---- Once a receive has its message. Only the thread that drives the task touches that. */
@@ -254,7 +268,7 @@ static bool kernel_has_delivered(const struct dcc_task *task) {
 
 /* The two kernels find each other unless the receive could not know its message beforehand. */
 static bool is_left_to_kernels(const struct dcc_task *task) {
-    return task->follower && task->message.ordinal != DCC_NO_ORDINAL &&
+    return dcc_task_offers_kernel(task) && task->message.ordinal != DCC_NO_ORDINAL &&
            task->message.receive.arrival->envelope.offer & DCP_OFFERED_IN_KERNEL;
 }
 
@@ -394,6 +408,15 @@ static void close_entry(struct dcc_task *task, bool succeeded) {
     dcc_mailbox_close_entry(task->op->mailbox, entry, succeeded, dcc_task_ended_at(task, entry));
 }
 
+static void count_delivery(const struct dcc_task *task, struct dcc_pair *pair) {
+    if (task->op->receives) {
+        atomic_fetch_add(&pair->reader.memory.ring->in_kernels, 1);
+        dcc_pair_wake_sender(pair);
+    } else {
+        pair->in_kernels++;
+    }
+}
+
 void dcc_message_end(struct dcc_task *task, bool succeeded) {
     struct dcc_mailbox *mailbox = task->op->mailbox;
     struct dcc_message *message = &task->message;
@@ -406,6 +429,8 @@ void dcc_message_end(struct dcc_task *task, bool succeeded) {
     detach(task, DCC_DETACHED);
     if (pair)
         pair->unfinished[task->op->receives]--;
+    if (pair && dcc_task_is_in_kernel(task) && kernel_has_delivered(task))
+        count_delivery(task, pair);
     if (pair && task->op->receives)
         pair->posted -= message->is_posted;
     if (succeeded && message->transfers)

@@ -65,6 +65,9 @@ enum dcc_verdict {
 
 enum dcc_verdict dcc_message_advance(struct dcc_task *task, struct dcc_poll *poll);
 
+/* Whether the other end has yet to come. It rings the doorbell when it does. */
+bool dcc_message_awaits_late_peer(const struct dcc_task *task);
+
 /* For a receive that is about to post its transfer: lets the sender post too. */
 void dcc_message_clear(struct dcc_task *task);
 

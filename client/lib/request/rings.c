@@ -1,6 +1,7 @@
 /* Moving a mailbox on: writing the envelopes of sends, and reading those that receives wait for. A
  * ring is read only while some receive may want what is in it. Until then it fills up, and that
  * holds its sender back. */
+#include "client/lib/request/follow.h"
 #include "client/lib/request/runlist.h"
 #include "client/lib/request/slot.h"
 
@@ -102,12 +103,12 @@ static void write_envelopes(struct pass *pass, struct dcc_pair *pair) {
             break;
         }
         dcp_list_remove(&message->link);
+        uint32_t how = dcc_task_offers_kernel(task) ? DCP_OFFERED_IN_KERNEL : 0;
         dcc_pair_write(pair, task->op,
-                       (struct dcp_envelope){
-                           .place = message->place,
-                           .number = message->number,
-                           .overtaken = message->overtaken,
-                           .offer = message->offer | (task->follower ? DCP_OFFERED_IN_KERNEL : 0)});
+                       (struct dcp_envelope){.place = message->place,
+                                             .number = message->number,
+                                             .overtaken = message->overtaken,
+                                             .offer = message->offer | how});
         enter_stage(pass, task, task->op->eager ? DCC_DELIVERED : DCC_OFFERED);
     }
     if (pair->writer.written == first)

@@ -21,6 +21,7 @@ struct dcc_pair {
     struct dcp_list ready;     /* for the ring, once it has room */
     uint32_t offers;           /* that have not been cleared */
     uint64_t sent[2];          /* so far: untagged, and tagged */
+    uint64_t in_kernels;       /* of those, the ones that its kernels were seen to deliver */
 
     /* Receives. */
     struct dcp_ring_reader reader;

@@ -82,3 +82,59 @@ SCENARIO(one_rank_has_little) {
     }
     free(host);
 }
+
+/* A receiver's kernel may end before its sender's does. */
+SCENARIO(leaving_behind_a_message) {
+    int32_t *memory = allocate(2 * FEW);
+    dc_group *parent = world;
+    for (int i = 0; i < 20; i++) {
+        OK(dc_group_split(parent, 0, rank, NULL, &world));
+        dc_op ring[] = {message(memory, rank, (rank + 1) % ranks),
+                        message(memory + FEW, (rank + ranks - 1) % ranks, rank)};
+        OK(dc_submit(ring, LENGTH(ring), stream));
+        CU(cuStreamSynchronize(native));
+        if (rank == i % ranks) {
+            OK(dc_stream_sync(context, stream));
+            OK(dc_group_status(world, NULL));
+        }
+        OK(dc_group_destroy(world));
+        OK(dc_stream_sync(context, stream));
+    }
+    world = parent;
+}
+
+/* Rank 0's receives take every cell that it has for rank 1. Meanwhile it makes a sum, a send and
+ * one more receive. */
+SCENARIO(every_cell_taken) {
+    dc_op ahead[16];
+    dc_stream *aside;
+    int32_t *memory = allocate(FEW), *boxes = allocate(LENGTH(ahead) * FEW);
+    OK(dc_stream_create(context, NULL, &aside));
+    sum_and_verify(boxes, LENGTH(ahead) * FEW, 0);
+    if (rank == 0)
+        fill(boxes, LENGTH(ahead) * FEW, 1);
+    for (size_t i = 0; i < LENGTH(ahead); i++)
+        ahead[i] = message(boxes + i * FEW, 1, 0);
+    if (rank == 0)
+        OK(dc_submit(ahead, LENGTH(ahead), aside));
+    usleep(100000);
+    sum_and_verify(memory, FEW, 2);
+    if (rank == 1)
+        fill(memory, FEW, 3);
+    dc_op there = message(memory, 0, 1), back = message(memory, 1, 0);
+    OK(dc_submit(&there, 1, stream));
+    OK(dc_stream_sync(context, stream));
+    verify(memory, FEW, 2);
+    if (rank == 0) {
+        fill(memory, FEW, 3);
+        OK(dc_submit(&back, 1, stream));
+        usleep(100000);
+    } else {
+        OK(dc_submit(ahead, LENGTH(ahead), aside));
+        OK(dc_submit(&back, 1, stream));
+    }
+    OK(dc_stream_sync(context, stream));
+    OK(dc_stream_sync(context, aside));
+    verify(memory, FEW, 2);
+    verify(boxes, LENGTH(ahead) * FEW, 0);
+}

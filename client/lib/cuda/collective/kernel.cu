@@ -6,6 +6,10 @@
 #define BLOCK_PAUSE 32  /* nanoseconds between looks at the desk */
 #define HOST_PAUSE 2000 /* and between looks at a report */
 
+/* Cells and seats that stay taken for so many nanoseconds belong to operations that wait, perhaps
+ * for this one. So it goes to the daemon. */
+#define ROOM_PATIENCE 10000000
+
 enum outcome {
     UNDECIDED,
     AGREED,
@@ -80,19 +84,30 @@ DCP_INLINED bool await_followers(void) {
 
 /* ---- Starting. Each of these waits for memory, so each has a warp of its own. */
 
-DCP_INLINED void announce(uint32_t *const flags[3]) {
+DCP_INLINED void announce(uint32_t *const flags[3], enum dcc_kernel_state state) {
     poke(&order.report->reached_at, clock_now());
-    report_state(DCC_KERNEL_STARTED);
+    report_state(state);
     for (unsigned i = 0; i < 3 && flags[i]; i++)
         poke(flags[i], 1U);
+}
+
+DCP_INLINED void read_factor(void) {
     struct packet factor = {order.factor, 0};
     if (order.factor_address)
         factor = load((uint64_t)order.factor_address, dcp_element_size(order.type));
     meeting.factor = factor.low;
 }
 
-DCP_INLINED bool is_interrupted(void) {
-    return is_stopped() || is_handed_over();
+DCP_INLINED bool has_lane(void) {
+    return !order.lane || peek(order.lane) >= order.after;
+}
+
+template <typename Take> DCP_INLINED bool await_room(Take take) {
+    uint64_t since = 0;
+    return await(take, [&] {
+        since = since && has_lane() ? since : clock_now();
+        return clock_now() - since > ROOM_PATIENCE || is_stopped() || is_handed_over();
+    });
 }
 
 DCP_INLINED bool find_seats(void) {
@@ -102,31 +117,32 @@ DCP_INLINED bool find_seats(void) {
         poke(&order.desk->seats, SEATS_ARE_KNOWN | seats.first << 8 | seats.count);
     }
     auto has_seat = [&] { return (seats = take_spare_seat(seating)).count; };
-    bool is_ready =
-        seats.count || !order.stages || await(has_seat, [] { return is_interrupted(); });
+    bool is_ready = seats.count || !order.stages || await_room(has_seat);
     minutes.seats = seats;
     return is_ready;
 }
 
-DCP_INLINED bool has_lane(void) {
-    return !order.lane || peek(order.lane) >= order.after;
-}
-
 DCP_INLINED bool get_ready(uint32_t *const flags[3]) {
     const unsigned leg = threadIdx.x;
+    const bool sends = order.flags & DCC_SENDS;
     bool is_ready = true;
     if (leg < order.legs)
         minutes.parties[leg] = {};
     if (has_peer())
-        is_ready =
-            await([&] { return has_lane() && claim_cell(leg); }, [] { return is_interrupted(); });
+        is_ready = await_room([&] { return has_lane() && claim_cell(leg); });
     else if (threadIdx.x == 32)
         is_ready = !is_stopped();
-    else if (threadIdx.x == 64)
-        announce(flags);
     else if (threadIdx.x == 96)
         is_ready = find_seats();
-    return __syncthreads_and(is_ready) && (!is_routed() || read_routes());
+    if (threadIdx.x == 64 && !sends)
+        announce(flags, DCC_KERNEL_STARTED);
+    if (threadIdx.x == 64)
+        read_factor();
+    is_ready = __syncthreads_and(is_ready);
+    /* A send's envelope says whether its kernel takes part, so the host must not hear before. */
+    if (threadIdx.x == 64 && sends)
+        announce(flags, is_ready ? DCC_KERNEL_STARTED : DCC_KERNEL_REFUSED);
+    return is_ready && (!is_routed() || read_routes());
 }
 
 /* ---- Ending */
