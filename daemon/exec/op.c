@@ -247,6 +247,7 @@ static dc_status bind_and_start(struct dcd_op *op, struct dcp_error *error) {
         bytes += dcp_record_bytes(run->operation.records[local_rank], DCP_IN) +
                  dcp_record_bytes(run->operation.records[local_rank], DCP_OUT);
     op->channel->group->staged_operations += (run->flags & DCP_STAGED) != 0;
+    op->channel->group->kernels.by_daemon += !op->exchange;
     op->is_small = bytes <= SMALL_OP_BYTES && rounds == 1;
     op->state = DCD_OP_RUNNING;
 

@@ -96,6 +96,7 @@ struct dcd_group {
         bool has_device, is_candidate, is_logged;
         enum dcp_executor_state state;
         char objection[DCP_REASON_SIZE]; /* why it is no candidate */
+        uint64_t by_daemon;              /* operations within the node that the daemon has run */
     } kernels;
 
     /* Only lifecycle.c writes these. */

@@ -12,6 +12,7 @@ static const struct dcctl_column group_columns[] = {
     {"operations", "OPERATIONS", DCCTL_AS_NUMBER},
     {"state", "STATE", DCCTL_AS_STATE},
     {"kernels", "KERNELS", DCCTL_AS_TEXT},
+    {"daemon_operations", "BY DAEMON", DCCTL_AS_NUMBER},
     {"kernels_reason", "BECAUSE", DCCTL_AS_TEXT},
     {"failure", "FAILURE", DCCTL_AS_TEXT},
     {0},

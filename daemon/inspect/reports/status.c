@@ -81,6 +81,8 @@ static void write_group(struct dcd_walk *walk, struct dcd_group *group) {
     char reason[DCP_REASON_SIZE];
     dcd_json_text(item, "kernels", dcd_executor_describe(group, reason));
     dcd_json_text(item, "kernels_reason", reason[0] ? reason : NULL);
+    dcd_json_count_if(item, "daemon_operations", dcd_executor_state(group) == DCP_EXECUTOR_RANK,
+                      group->kernels.by_daemon);
     cJSON *members = cJSON_AddArrayToObject(item, "members");
     for (uint32_t local_rank = 0; local_rank < group->roster.placement.local_ranks; local_rank++)
         add_member(dcd_json_item(members), &group->members[local_rank],
