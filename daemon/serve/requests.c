@@ -151,9 +151,10 @@ static dc_status on_device(struct message *message) {
     struct dcd_client *client = message->client;
     if (client->device != DCP_ON_HOST)
         return dcp_fail(&message->error, DC_ERR_INVALID, "this context already has a device");
-    if (use.kernels > DCP_KERNELS_RANK)
+    if (use.kernels > DCP_KERNELS_DELEGATED)
         return dcp_fail(&message->error, DC_ERR_INVALID, "%u is no choice of kernels", use.kernels);
-    client->kernels = (enum dcp_kernels_wish)use.kernels;
+    client->delegates = use.kernels == DCP_KERNELS_DELEGATED;
+    client->kernels = client->delegates ? DCP_KERNELS_DAEMON : (enum dcp_kernels_wish)use.kernels;
     client->has_mps = use.has_mps;
     struct device_request *device_request = malloc(sizeof *device_request);
     if (!device_request)

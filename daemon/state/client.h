@@ -44,6 +44,7 @@ struct dcd_client {
     /* What it has. */
     int32_t device; /* or DCP_ON_HOST */
     enum dcp_kernels_wish kernels;
+    bool delegates; /* DC_SUBMIT=socket, which is why `kernels` are the daemon's */
     bool has_mps;
     struct dcp_list arenas, members;
     const struct dcd_member *largest; /* see dcd_client_largest_membership; NULL after a change */

@@ -22,6 +22,8 @@ static bool each_rank_suits(struct dcd_group *group) {
          member++) {
         if (member->client->device == DCP_ON_HOST)
             return object(group, "rank %u has no GPU", member->rank);
+        if (member->client->delegates)
+            return object(group, "DC_SUBMIT is socket in rank %u", member->rank);
         if (member->client->kernels == DCP_KERNELS_DAEMON)
             return object(group, "DC_DEVICE_KERNELS is daemon in rank %u", member->rank);
     }

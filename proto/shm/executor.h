@@ -36,11 +36,11 @@ struct dcp_lender {
     struct dcp_workshop workshop; /* in a group that spans nodes */
     atomic_uint errands;          /* that its kernels have taken. Each counts as a claim */
 
-    /* The futex of its thread that maps arenas. The arena publishes the offset. */
+    /* The futex of its thread that maps arenas. The arena publishes the next two fields. */
     _Atomic uint64_t bell_arena;
     uint64_t bell_offset;
-    atomic_uint offered;  /* rises after `offers` has changed */
-    atomic_uint answered; /* a futex, which rises after `loans` has changed */
+    uint64_t wait_table; /* the arena that starts with it */
+    atomic_uint offered; /* rises after `offers` has changed */
 
     _Atomic uint64_t offers[DCP_MAX_OFFERS];                /* its device arenas, or 0 */
     struct dcp_loan loans[DCP_MAX_LENDERS][DCP_MAX_OFFERS]; /* by owner, and by its offer */

@@ -78,3 +78,14 @@ void dcp_wait_table_read(const struct dcp_wait_table *wait_table, uint32_t index
     for (uint32_t i = 0; i < copy->wait_state.count; i++)
         copy->items[i].label[DCP_LABEL_SIZE - 1] = '\0';
 }
+
+bool dcp_wait_table_has_held_stream(const struct dcp_wait_table *wait_table) {
+    struct dcp_queue_copy copy;
+    for (uint32_t index = 0; index < dcp_wait_table_length(wait_table); index++) {
+        dcp_wait_table_read(wait_table, index, &copy);
+        if ((copy.role == DCP_QUEUE_STREAM || copy.role == DCP_QUEUE_GRAPH) &&
+            copy.wait_state.hold == DCP_HOLD_OPERATIONS)
+            return true;
+    }
+    return false;
+}

@@ -108,6 +108,9 @@ void dcp_queue_unlist(struct dcp_wait_table *wait_table, struct dcp_queue *queue
 /* The number of queues worth reading. */
 uint32_t dcp_wait_table_length(const struct dcp_wait_table *wait_table);
 
+/* Whether a stream or a graph has reached an operation, and has been waiting there for a while. */
+bool dcp_wait_table_has_held_stream(const struct dcp_wait_table *wait_table);
+
 /* Never waits: a wait state that is being changed comes back empty. Labels are terminated. */
 void dcp_wait_table_read(const struct dcp_wait_table *wait_table, uint32_t index,
                          struct dcp_queue_copy *copy);

@@ -115,7 +115,8 @@ struct dcp_device_open {
 enum dcp_kernels_wish {
     DCP_KERNELS_DAEMON,
     DCP_KERNELS_AUTO,
-    DCP_KERNELS_RANK, /* even on a GPU that ranks share without MPS */
+    DCP_KERNELS_RANK,      /* even on a GPU that ranks share without MPS */
+    DCP_KERNELS_DELEGATED, /* the daemon's, because of DC_SUBMIT=socket */
 };
 
 /* From protocol 2, DCP_DEVICE takes this. */

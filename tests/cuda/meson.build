@@ -35,7 +35,8 @@ executable('property', 'property.c', dependencies: cuda_rank_dep)
 executable('scenario',
   'scenarios/allocator.c', 'scenarios/costs.c', 'scenarios/errands.c', 'scenarios/independence.c',
   'scenarios/blocking.c', 'scenarios/experts.c', 'scenarios/factors.c', 'scenarios/failures.c',
-  'scenarios/fences.c', 'scenarios/following.c', 'scenarios/graphs.c', 'scenarios/main.c', 'scenarios/messages.c',
+  'scenarios/fences.c', 'scenarios/following.c', 'scenarios/forming.c',
+  'scenarios/graphs.c', 'scenarios/main.c', 'scenarios/messages.c',
   'scenarios/pools.c', 'scenarios/results.c', 'scenarios/staging.c',
   dependencies: cuda_rank_dep, export_dynamic: true)
 subdir('benchmark')

@@ -34,7 +34,7 @@ def test_a_placement_that_suits_the_ranks_kernels(start, places, env):
     ("places", "env", "reason", "logged"),
     [
         ("01", {"DC_DEVICE_KERNELS": None}, "DC_DEVICE_KERNELS is daemon in rank 0", False),
-        ("01", {**AUTO, "DC_SUBMIT": "socket"}, "DC_DEVICE_KERNELS is daemon in rank 0", False),
+        ("01", {**AUTO, "DC_SUBMIT": "socket"}, "DC_SUBMIT is socket in rank 0", False),
         ("00", AUTO, "ranks 0 and 1 share a GPU without MPS", True),
         ("02", {"DC_DEVICE_KERNELS": "rank"}, "GPUs of ranks 0 and 1 have no peer access", True),
     ],

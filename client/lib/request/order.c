@@ -176,18 +176,20 @@ static uint64_t lend_seats(const struct dcc_op *op, uint32_t local_rank,
 }
 
 /* Memory that is lent stays so, and so the order will need no seats that this has not seen to. */
-static bool has_seats_if_needed(const struct shape *shape) {
+static bool has_seats_if_needed(const struct shape *shape, bool is_captured) {
+    const struct dcc_op *op = shape->op;
     struct dcc_leg unused;
-    for (unsigned leg = 0; leg < count_legs(shape->op); leg++) {
-        uint32_t party = party_of(shape, leg);
+    for (unsigned leg = 0; leg < count_legs(op); leg++) {
+        uint32_t party = party_of(shape, leg), local_rank = local_rank_of(shape, party);
         if (lay_out_leg(shape, party, &unused) &&
-            !lend_seats(shape->op, local_rank_of(shape, party), dcc_ports_seats(shape->op->group)))
+            !lend_seats(op, local_rank, op->group->context->collectives->seats) &&
+            !lend_seats(op, local_rank, dcc_ports_await_seats(op->group, is_captured)))
             return false;
     }
     return true;
 }
 
-bool dcc_op_suits_kernel(const struct dcc_op *op) {
+bool dcc_op_suits_kernel(const struct dcc_op *op, bool is_captured) {
     if (!op->group->ports)
         return false;
     /* Only the library's matching knows who gets a message from any source. And only the host can
@@ -197,7 +199,7 @@ bool dcc_op_suits_kernel(const struct dcc_op *op) {
     struct shape shape = shape_of(op);
     return op->endpoint->channel->engine.placement.nodes == 1 && !shape.kind->spec_is_valid &&
            has_flat_device_memory(op) && has_known_counts(&shape) && !suits_copy_engines(&shape) &&
-           has_seats_if_needed(&shape);
+           has_seats_if_needed(&shape, is_captured);
 }
 
 /* ---- The order */

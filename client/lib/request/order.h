@@ -6,7 +6,7 @@
 #include "client/lib/state/ports.h"
 
 /* Whether this rank's kernel can run it. The first operation to need the seats makes them. */
-bool dcc_op_suits_kernel(const struct dcc_op *op);
+bool dcc_op_suits_kernel(const struct dcc_op *op, bool is_captured);
 
 /* Of its order in a launch. */
 unsigned dcc_order_words(const struct dcc_op *op);

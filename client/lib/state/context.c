@@ -2,6 +2,7 @@
 
 #include "client/lib/state/kernels.h"
 #include "client/lib/state/lending.h"
+#include "client/lib/state/trial.h"
 #include "proto/base/rlimit.h"
 
 #include <stdlib.h>
@@ -182,13 +183,15 @@ dc_status dcc_context_open(dc_context *context, int device, const dc_context_opt
                 : dcp_fail_memory(error));
     context->wait_table = (struct dcp_wait_table *)first->start;
     if (device != DC_HOST)
-        DCP_TRY(
-            dcc_device_open(&context->daemon, device, context->kernels, &context->device, error));
+        DCP_TRY(dcc_device_open(&context->daemon, device,
+                                context->delegates ? DCP_KERNELS_DELEGATED : context->kernels,
+                                &context->device, error));
     return dcc_kernels_open(context, error);
 }
 
 void dcc_context_close(dc_context *context) {
     struct dcc_memory *memory = context->memory;
+    dcc_trials_close(context);
     dcc_kernels_close(context);
     dcc_lending_destroy(context);
     lock_registry();

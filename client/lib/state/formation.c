@@ -1,6 +1,6 @@
 #include "client/lib/state/formation.h"
 
-#include "client/lib/state/ports.h"
+#include "client/lib/state/trial.h"
 #include "client/lib/state/wait.h"
 #include "proto/base/thread.h"
 #include "proto/shm/doorbell.h"
@@ -49,10 +49,11 @@ static dc_status complete(dc_group *group, struct dcp_error *error) {
     if (fd < 0)
         return DC_OK;
     DCP_TRY(dcc_channels_open(group, fd, error));
-    if (group->context->collectives && group->roster.executor &&
-        group->roster.executor->state == DCP_EXECUTOR_ON_TRIAL)
-        dcc_ports_try(group);
-    return DC_OK;
+    if (!group->context->collectives || !group->roster.executor ||
+        group->roster.executor->state != DCP_EXECUTOR_ON_TRIAL)
+        return DC_OK;
+    group->formation->is_on_trial = true;
+    return dcc_trial_run(group, error);
 }
 
 /* With the context's lock, after which this thread must not touch the context. */
@@ -172,7 +173,8 @@ bool dcc_formation_withdraw(dc_group *group, const struct dcp_error *reason) {
     if (forming)
         cancel(group, reason);
     pthread_mutex_unlock(&group->context->lock);
-    if (forming)
+    /* A trial may take a moment to stop its kernels, and only the handle's end must follow that. */
+    if (forming && !(reason && group->formation->is_on_trial))
         dcc_wait(group->context, poll_withdrawal, group, DCC_NEVER);
     return forming;
 }

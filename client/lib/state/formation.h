@@ -19,6 +19,7 @@ struct dcc_formation {
     /* The other ranks count on this one, and it cannot make the call again. So if it is given up,
      * the group still forms, and is then failed or left. */
     bool committed;
+    atomic_bool is_on_trial; /* the daemon has formed it, and the ranks try their kernels */
     atomic_bool withdrawn;   /* publishes `reason` */
     struct dcp_error reason; /* for the other ranks, unless its status is DC_OK */
     uint64_t since;          /* on dcp_run_clock */
@@ -42,8 +43,8 @@ dc_status dcc_formation_run(dc_group **group, const dc_group_options *options);
 /* For `finish`: whether the program no longer wants the group. That may ask its callback. */
 bool dcc_formation_is_cancelled(const dc_group *group);
 
-/* Has a group that is forming give up, and waits for that unless it is committed. `reason` may be
- * NULL. False if the group has formed, or had failed to. */
+/* Has a group that is forming give up, and waits for that unless it is committed, or is aborted in
+ * its trial. `reason` is NULL but for an abort. False if the group has formed, or had failed to. */
 bool dcc_formation_withdraw(dc_group *group, const struct dcp_error *reason);
 
 /* Withdraws, for a handle that is being destroyed. True if its formation has taken it over. */

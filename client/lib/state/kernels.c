@@ -1,6 +1,5 @@
 #include "client/lib/state/kernels.h"
 
-#include "client/lib/state/wait.h"
 #include "proto/base/thread.h"
 #include "proto/base/units.h"
 
@@ -8,6 +7,7 @@
 
 #define USUAL_BLOCKS 32
 #define USUAL_COPY_BYTES (256 * DCP_MIB)
+#define TRIAL_STREAMS 2   /* more are made if more groups form at once */
 #define CLOCK_DRIFT 10000 /* the two clocks differ by less than one part in so many */
 
 static dc_status read_settings(struct dcc_kernels *kernels, struct dcp_error *error) {
@@ -25,6 +25,34 @@ static dc_status read_settings(struct dcc_kernels *kernels, struct dcp_error *er
     return DC_OK;
 }
 
+static dc_status make_stream(dc_context *context, struct dcc_trial_stream **result,
+                             struct dcp_error *error) {
+    struct dcc_trial_stream *made = malloc(sizeof *made);
+    dc_status status = made ? dcc_device_stream_create(context->device, 0, &made->stream, error)
+                            : dcp_fail_memory(error);
+    if (status == DC_OK)
+        *result = made;
+    else
+        free(made);
+    return status;
+}
+
+dc_status dcc_trial_stream_take(dc_context *context, struct dcc_trial_stream **stream,
+                                struct dcp_error *error) {
+    struct dcc_kernels *kernels = context->collectives;
+    pthread_mutex_lock(&kernels->lock);
+    if ((*stream = DCP_FIRST(struct dcc_trial_stream, &kernels->spare_streams)))
+        dcp_list_remove(&(*stream)->link);
+    pthread_mutex_unlock(&kernels->lock);
+    return *stream ? DC_OK : make_stream(context, stream, error);
+}
+
+void dcc_trial_stream_give(struct dcc_kernels *kernels, struct dcc_trial_stream *stream) {
+    pthread_mutex_lock(&kernels->lock);
+    dcp_list_append(&kernels->spare_streams, &stream->link);
+    pthread_mutex_unlock(&kernels->lock);
+}
+
 dc_status dcc_kernels_open(dc_context *context, struct dcp_error *error) {
     if (!context->device || context->kernels == DCP_KERNELS_DAEMON)
         return DC_OK;
@@ -33,8 +61,14 @@ dc_status dcc_kernels_open(dc_context *context, struct dcp_error *error) {
         return dcp_fail_memory(error);
     pthread_mutex_init(&kernels->setup_lock, NULL);
     pthread_mutex_init(&kernels->lock, NULL);
+    dcp_list_init(&kernels->spare_streams);
+    dcp_list_init(&kernels->abandoned_trials);
     DCP_TRY(read_settings(kernels, error));
-    DCP_TRY(dcc_device_stream_create(context->device, 0, &kernels->zeroing, error));
+    for (unsigned i = 0; i < TRIAL_STREAMS; i++) {
+        struct dcc_trial_stream *stream = NULL;
+        DCP_TRY(make_stream(context, &stream, error));
+        dcc_trial_stream_give(kernels, stream);
+    }
     if (context->daemon.welcome.features & DCP_FEATURE_CLUSTER)
         DCP_TRY(dcc_server_load(context->device, error));
     return dcc_collective_load(context->device, error);
@@ -42,33 +76,45 @@ dc_status dcc_kernels_open(dc_context *context, struct dcp_error *error) {
 
 /* Its memory goes with the context's. */
 void dcc_kernels_close(dc_context *context) {
-    if (context->collectives && context->collectives->has_seat_maker)
-        pthread_join(context->collectives->seat_maker, NULL);
-    if (context->collectives && context->collectives->zeroing)
-        dcc_device_stream_destroy(context->collectives->zeroing);
-    free(context->collectives);
-}
-
-static dc_status zero(dc_context *context, const struct dcc_allocation *memory,
-                      struct dcc_gates *done, struct dcp_error *error) {
     struct dcc_kernels *kernels = context->collectives;
-    if (!kernels->furniture) {
-        struct dcc_allocation *made = NULL;
-        DCP_TRY(dcc_memory_reserve(context, false, sizeof *kernels->furniture, &made, error));
-        DCP_TRY(dcc_device_zero(kernels->zeroing, made->start, made->size, error));
-        kernels->furniture = (struct dcc_furniture *)made->start;
+    if (!kernels)
+        return;
+    if (kernels->has_seat_maker)
+        pthread_join(kernels->seat_maker, NULL);
+    DCP_EACH (struct dcc_trial_stream, spare, &kernels->spare_streams) {
+        dcc_device_stream_destroy(spare->stream);
+        free(spare);
     }
-    DCP_TRY(dcc_device_zero(kernels->zeroing, memory->start, memory->size, error));
-    *done = (struct dcc_gates){0};
-    dcc_gates_number(kernels->zeroing, done);
-    return dcc_gates_enqueue(kernels->zeroing, *done, error);
+    free(kernels);
 }
 
-dc_status dcc_kernels_zero(dc_context *context, const struct dcc_allocation *memory,
+dc_status dcc_kernels_zero(struct dcc_device_stream *stream, const struct dcc_allocation *memory,
                            struct dcc_gates *done, struct dcp_error *error) {
-    pthread_mutex_lock(&context->collectives->setup_lock);
-    dc_status status = zero(context, memory, done, error);
-    pthread_mutex_unlock(&context->collectives->setup_lock);
+    struct dcc_gates gates = {0};
+    DCP_TRY(dcc_device_zero(stream, memory->start, memory->size, error));
+    dcc_gates_number(stream, &gates);
+    DCP_TRY(dcc_gates_enqueue(stream, gates, error));
+    *done = gates;
+    return DC_OK;
+}
+
+/* Memory whose zeroing has failed stays taken, since a part of that may yet run. */
+static dc_status make_furniture(dc_context *context, struct dcc_device_stream *stream,
+                                struct dcp_error *error) {
+    struct dcc_kernels *kernels = context->collectives;
+    struct dcc_allocation *made = NULL;
+    DCP_TRY(dcc_memory_reserve(context, false, sizeof *kernels->furniture, &made, error));
+    DCP_TRY(dcc_kernels_zero(stream, made, &kernels->furniture_zeroed, error));
+    kernels->furniture = (struct dcc_furniture *)made->start;
+    return DC_OK;
+}
+
+dc_status dcc_kernels_furnish(dc_context *context, struct dcc_device_stream *stream,
+                              struct dcp_error *error) {
+    struct dcc_kernels *kernels = context->collectives;
+    pthread_mutex_lock(&kernels->setup_lock);
+    dc_status status = kernels->furniture ? DC_OK : make_furniture(context, stream, error);
+    pthread_mutex_unlock(&kernels->setup_lock);
     return status;
 }
 
@@ -80,25 +126,15 @@ static void *make_seats(void *argument) {
                            &(struct dcp_error){0}) == DC_OK)
         context->collectives->seats = seats;
     context->collectives->is_making_seats = false;
-    dcc_wake_sleepers(context);
     return NULL;
-}
-
-static enum dcc_progress poll_seat_maker(void *work, struct dcc_poll *poll) {
-    const struct dcc_kernels *kernels = work;
-    poll->shares_core = true;
-    return kernels->is_making_seats ? DCC_IDLE : DCC_DONE;
 }
 
 /* The driver may hold up a new arena until the kernels that are running have ended, and those may
  * be waiting for what the caller does next. So another thread asks for it. */
-const struct dcc_allocation *dcc_kernels_seats(dc_context *context, uint64_t patience) {
+void dcc_kernels_order_seats(dc_context *context) {
     struct dcc_kernels *kernels = context->collectives;
-    if (kernels->seats)
-        return kernels->seats;
-    pthread_mutex_lock(&kernels->setup_lock);
-    bool starts = !kernels->is_making_seats && !kernels->seats;
-    if (starts) {
+    pthread_mutex_lock(&kernels->lock);
+    if (!kernels->is_making_seats && !kernels->seats) {
         if (kernels->has_seat_maker)
             pthread_join(kernels->seat_maker, NULL);
         kernels->is_making_seats = true;
@@ -107,15 +143,12 @@ const struct dcc_allocation *dcc_kernels_seats(dc_context *context, uint64_t pat
         if (!kernels->has_seat_maker)
             kernels->is_making_seats = false;
     }
-    pthread_mutex_unlock(&kernels->setup_lock);
-    if (starts)
-        dcc_wait(context, poll_seat_maker, kernels, dcp_deadline(patience));
-    return kernels->seats;
+    pthread_mutex_unlock(&kernels->lock);
 }
 
 /* What a failed attempt has got stays for the next. */
-static dc_status furnish(dc_context *context, struct dcc_workshop *workshop,
-                         struct dcp_error *error) {
+static dc_status equip(dc_context *context, struct dcc_workshop *workshop,
+                       struct dcp_error *error) {
     if (!workshop->tables)
         DCP_TRY(dcc_pinned_alloc(context->device, DCP_BAYS * sizeof *workshop->tables,
                                  (void **)&workshop->tables, error));
@@ -136,7 +169,7 @@ dc_status dcc_kernels_workshop(dc_context *context, struct dcp_workshop *where,
                                struct dcp_error *error) {
     struct dcc_workshop *workshop = &context->collectives->workshop;
     pthread_mutex_lock(&context->collectives->setup_lock);
-    dc_status status = furnish(context, workshop, error);
+    dc_status status = equip(context, workshop, error);
     pthread_mutex_unlock(&context->collectives->setup_lock);
     if (status == DC_OK)
         *where = (struct dcp_workshop){workshop->errands->location, workshop->bays->location,

@@ -19,6 +19,12 @@ struct dcc_workshop {
     struct dcp_short_table *tables; /* pinned: the kernel's copy for each bay */
 };
 
+/* Each trial has a stream to itself, since ranks may form their groups in different orders. */
+struct dcc_trial_stream {
+    struct dcp_list link;
+    struct dcc_device_stream *stream;
+};
+
 struct dcc_kernels {
     unsigned most_blocks;            /* DC_DEVICE_BLOCKS */
     uint64_t copy_bytes;             /* DC_DEVICE_COPY_BYTES */
@@ -26,16 +32,19 @@ struct dcc_kernels {
     _Atomic int64_t clock_offset;    /* the host's clock less the GPU's, or a little more */
     _Atomic uint64_t clock_set_at;
 
-    pthread_mutex_t setup_lock; /* for making these; held across driver calls */
-    struct dcc_device_stream *zeroing;
-    struct dcc_furniture *furniture;
     struct dcc_allocation *_Atomic seats;
-    pthread_t seat_maker;
-    bool has_seat_maker;
     atomic_bool is_making_seats;
+    atomic_bool has_waited_in_vain[2]; /* for the seats: outside a capture, and in one */
+
+    pthread_mutex_t setup_lock; /* for making these; held across driver calls */
+    struct dcc_furniture *furniture;
+    struct dcc_gates furniture_zeroed;
     struct dcc_workshop workshop;
 
     pthread_mutex_t lock; /* guards the rest */
+    pthread_t seat_maker;
+    bool has_seat_maker;
+    struct dcp_list spare_streams, abandoned_trials;
     uint32_t desks_used, free_desk;
     struct {
         uint64_t launches; /* that the desk had counted when it was last given back */
@@ -47,21 +56,31 @@ struct dcc_kernels {
 dc_status dcc_kernels_open(dc_context *context, struct dcp_error *error);
 void dcc_kernels_close(dc_context *context);
 
-/* Has the GPU fill memory with zeros, and the furniture too the first time. That is done once
- * gate 0 of `done` has been reached. */
-dc_status dcc_kernels_zero(dc_context *context, const struct dcc_allocation *memory,
+/* Has `seats` allocated in the background, unless that is done or under way. */
+void dcc_kernels_order_seats(dc_context *context);
+
+/* ---- For a trial. All but giving a stream back may block behind a kernel or a gate. */
+
+/* The context has made the first ones as it opened. Give it back once its work has ended. */
+dc_status dcc_trial_stream_take(dc_context *context, struct dcc_trial_stream **stream,
+                                struct dcp_error *error);
+void dcc_trial_stream_give(struct dcc_kernels *kernels, struct dcc_trial_stream *stream);
+
+/* Has the GPU fill memory with zeros. That is done once gate 0 of `done` has been reached. */
+dc_status dcc_kernels_zero(struct dcc_device_stream *stream, const struct dcc_allocation *memory,
                            struct dcc_gates *done, struct dcp_error *error);
 
-/* The seats' memory, or NULL while there is none. The first call has it allocated, and waits for
- * that for at most `patience` nanoseconds. */
-const struct dcc_allocation *dcc_kernels_seats(dc_context *context, uint64_t patience);
+/* The first call makes the furniture, which is ready once `furniture_zeroed` says so. */
+dc_status dcc_kernels_furnish(dc_context *context, struct dcc_device_stream *stream,
+                              struct dcp_error *error);
 
-/* Says where the context's workshop is, which the first call makes. That may block behind a kernel
- * or a gate, so it is for a join rather than for an operation. */
+/* Says where the context's workshop is, which the first call makes. */
 dc_status dcc_kernels_workshop(dc_context *context, struct dcp_workshop *where,
                                struct dcp_error *error);
 
-/* For a launch that has no orders yet. */
+/* ---- For a launch */
+
+/* For one that has no orders yet. */
 void dcc_draft_begin(struct dcc_draft *draft, const struct dcc_kernels *kernels);
 
 /* A desk's number, or 0 if none is left. Give it back once its kernel has ended for good. */

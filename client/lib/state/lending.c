@@ -2,7 +2,6 @@
 
 #include "client/lib/cuda/peers.h"
 #include "client/lib/state/arena.h"
-#include "proto/base/run_clock.h"
 #include "proto/base/thread.h"
 #include "proto/shm/doorbell.h"
 
@@ -89,7 +88,7 @@ static void ring_peers(const struct membership *membership) {
     }
 }
 
-/* ---- The thread. All of this runs with the lock. */
+/* ---- Offering and answering, which is the thread's work. All of this runs with the lock. */
 
 static void publish_loan(struct dcp_loan *loan, uint64_t arena, const char *base) {
     atomic_store(&loan->arena, 0);
@@ -114,7 +113,6 @@ static void make_offers(struct dcc_lending *lending, struct membership *membersh
         atomic_store(&own->offers[offer], names[offer].arena);
     }
     atomic_fetch_add(&own->offered, 1);
-    dcp_doorbell_ring(&own->answered);
     ring_peers(membership);
 }
 
@@ -129,7 +127,6 @@ static void answer(struct membership *membership, uint32_t owner, uint32_t offer
         borrowed->loans++;
     *kept = borrowed;
     publish_loan(&own->loans[owner][offer], arena, borrowed ? borrowed->base : NULL);
-    dcp_doorbell_ring(&own->answered);
 }
 
 static struct borrowed *find_borrowed(struct dcc_lending *lending, uint64_t arena) {
@@ -146,6 +143,7 @@ static bool answer_offers(struct dcc_lending *lending, struct membership *member
     const struct dcp_lender *lender = lender_at(group, owner);
     const struct dcp_loan *loans = lender_at(group, own_place(group))->loans[owner];
     unsigned offered = atomic_load(&lender->offered);
+    bool has_answered_all = true;
     for (uint32_t offer = 0; offered != membership->offers_seen[owner] && offer < DCP_MAX_OFFERS;
          offer++) {
         uint64_t arena = atomic_load(&lender->offers[offer]);
@@ -154,12 +152,14 @@ static bool answer_offers(struct dcc_lending *lending, struct membership *member
         struct borrowed *borrowed = find_borrowed(lending, arena);
         if (arena && !borrowed) {
             *chore = (struct chore){group, membership->handle, arena, owner, offer};
-            return false;
+            has_answered_all = false;
+        } else {
+            answer(membership, owner, offer, arena, borrowed);
         }
-        answer(membership, owner, offer, arena, borrowed);
     }
-    membership->offers_seen[owner] = offered;
-    return true;
+    if (has_answered_all)
+        membership->offers_seen[owner] = offered;
+    return has_answered_all;
 }
 
 static bool find_chore(struct dcc_lending *lending, struct chore *chore) {
@@ -351,6 +351,7 @@ dc_status dcc_lending_open(dc_group *group, struct dcp_error *error) {
     membership->group = group;
     membership->handle = group->joined.group;
     struct dcp_lender *own = lender_at(group, own_place(group));
+    own->wait_table = group->context->memory->on_host.all[0]->info.arena;
     own->bell_offset = lending->bell->location.offset;
     atomic_store(&own->bell_arena, lending->bell->location.arena);
     pthread_mutex_lock(&lending->lock);
@@ -380,49 +381,51 @@ char *dcc_borrowed_address(const dc_group *group, uint32_t local_rank,
     return base ? (char *)(base + location.offset) : NULL;
 }
 
-bool dcc_lending_keeps_waiting(const dc_group *group, uint32_t local_rank) {
-    const struct dcp_loan *loans = lender_at(group, own_place(group))->loans[local_rank];
-    for (uint32_t offer = 0; offer < DCP_MAX_OFFERS; offer++)
-        if (atomic_load(&lender_at(group, local_rank)->offers[offer]) !=
-            atomic_load(&loans[offer].arena))
-            return true;
-    return false;
+void dcc_lending_catch_up(const dc_group *group) {
+    struct dcc_lending *lending = group->context->lending;
+    struct chore left_to_thread;
+    pthread_mutex_lock(&lending->lock);
+    struct membership *membership = find_membership(lending, group);
+    make_offers(lending, membership);
+    for (uint32_t owner = 0; owner < group->roster.placement.local_ranks; owner++)
+        if (owner != own_place(group))
+            answer_offers(lending, membership, owner, &left_to_thread);
+    pthread_mutex_unlock(&lending->lock);
 }
 
-static dc_status await_peer(dc_group *group, uint32_t peer, const struct dcc_arena *arena,
-                            uint64_t deadline, struct dcp_error *error) {
-    struct dcp_lender *lender = lender_at(group, peer);
-    uint32_t self = own_place(group), rank = dcp_rank_at(&group->roster.placement, peer);
-    const struct dcp_loan *loan = &lender->loans[self][arena->place];
-    for (;;) {
-        unsigned heard = atomic_load(&lender->answered);
-        if (atomic_load(&loan->arena) == arena->info.arena)
-            return atomic_load(&loan->address)
-                       ? DC_OK
-                       : dcp_fail(error, DC_ERR_DEVICE, "rank %u cannot map rank %u's memory: %.*s",
-                                  rank, group->join.rank, DCP_REASON_SIZE, lender->refusals[self]);
-        const char *cause = NULL;
-        if (atomic_load(&lender->left) || atomic_load(&group->roster.control->gone[peer]))
-            cause = "it left";
-        else if (dcp_channel_halted(&group->collectives->engine))
-            cause = "the group failed";
-        else if (atomic_load(&group->roster.executor->state) == DCP_EXECUTOR_DAEMON)
-            cause = "the group turned to the daemon's kernels";
-        uint64_t sleep = dcp_next_sleep(deadline);
-        if (cause || !sleep)
-            return dcp_fail(error, cause ? DC_ERR_PEER : DC_ERR_TIMEOUT,
-                            "rank %u had not mapped rank %u's memory when %s", rank,
-                            group->join.rank, cause ? cause : "the time for that ran out");
-        dcp_doorbell_wait(&lender->answered, heard, sleep);
+dc_status dcc_lending_check(const dc_group *group, uint32_t borrower, uint32_t owner,
+                            uint64_t arena, struct dcp_error *error) {
+    const struct dcp_placement *placement = &group->roster.placement;
+    const struct dcp_lender *lender = lender_at(group, borrower);
+    for (uint32_t offer = 0; offer < DCP_MAX_OFFERS; offer++) {
+        const struct dcp_loan *loan = &lender->loans[owner][offer];
+        if (atomic_load(&loan->arena) != arena)
+            continue;
+        if (atomic_load(&loan->address))
+            return DC_OK;
+        return dcp_fail(error, DC_ERR_DEVICE, "rank %u cannot map rank %u's memory: %.*s",
+                        dcp_rank_at(placement, borrower), dcp_rank_at(placement, owner),
+                        DCP_REASON_SIZE, lender->refusals[owner]);
     }
+    return DC_PENDING;
 }
 
-dc_status dcc_lending_await(dc_group *group, const struct dcc_allocation *allocation,
-                            uint64_t deadline, struct dcp_error *error) {
-    assert(allocation->context == group->context && !dcc_arena_is_host(allocation->arena));
-    for (uint32_t peer = 0; peer < group->roster.placement.local_ranks; peer++)
-        DCP_TRY(await_peer(group, peer, allocation->arena, deadline, error));
-    return DC_OK;
+bool dcc_lending_has_lost(const dc_group *group, uint32_t local_rank) {
+    return atomic_load(&lender_at(group, local_rank)->left) ||
+           atomic_load(&group->roster.control->gone[local_rank]);
+}
+
+bool dcc_lending_may_be_held_up(dc_group *group, uint32_t local_rank) {
+    if (local_rank == own_place(group))
+        return dcp_wait_table_has_held_stream(group->context->wait_table);
+    const struct dcp_lender *lender = lender_at(group, local_rank);
+    struct dcp_mapping mapping;
+    struct dcp_error ignored;
+    return atomic_load(&lender->bell_arena) &&
+           dcc_memory_map(group->context, &group->imports, group->joined.group, lender->wait_table,
+                          &mapping, &ignored) == DC_OK &&
+           mapping.size >= sizeof(struct dcp_wait_table) &&
+           dcp_wait_table_has_held_stream((const struct dcp_wait_table *)mapping.base);
 }
 
 /* With the lock. The group's own mapping of the board is about to go, and mremap with a size of 0
@@ -459,11 +462,8 @@ void dcc_lending_close(dc_group *group, struct dcc_allocation *written) {
     struct membership *membership = NULL;
     uint32_t local_ranks = group->roster.placement.local_ranks;
     if (group->roster.executor && group->context->kernels != DCP_KERNELS_DAEMON &&
-        local_ranks <= DCP_MAX_LENDERS) {
-        struct dcp_lender *own = lender_at(group, own_place(group));
-        atomic_store(&own->left, 1);
-        dcp_doorbell_ring(&own->answered);
-    }
+        local_ranks <= DCP_MAX_LENDERS)
+        atomic_store(&lender_at(group, own_place(group))->left, 1);
     if (lending) {
         pthread_mutex_lock(&lending->lock);
         membership = find_membership(lending, group);

@@ -24,13 +24,20 @@ uint64_t dcc_lent_address(const dc_group *group, uint32_t local_rank,
 char *dcc_borrowed_address(const dc_group *group, uint32_t local_rank,
                            struct dcp_location location);
 
-/* Waits until all local peers have mapped the allocation's arena, or one cannot. It also gives up
- * when the group halts, or its executor becomes the daemon. `deadline` is on dcp_run_clock. */
-dc_status dcc_lending_await(dc_group *group, const struct dcc_allocation *allocation,
-                            uint64_t deadline, struct dcp_error *error);
+/* Does the thread's work for the group, as far as that takes no driver call. The thread itself may
+ * be held up in one, for an arena that the caller does not need. */
+void dcc_lending_catch_up(const dc_group *group);
 
-/* Whether that rank has offered an arena which this one has yet to map. */
-bool dcc_lending_keeps_waiting(const dc_group *group, uint32_t local_rank);
+/* Whether one local rank has mapped an arena of another: DC_OK, DC_PENDING, or why it cannot. */
+dc_status dcc_lending_check(const dc_group *group, uint32_t borrower, uint32_t owner,
+                            uint64_t arena, struct dcp_error *error);
+
+/* Whether that rank has died, or has closed its lending. */
+bool dcc_lending_has_lost(const dc_group *group, uint32_t local_rank);
+
+/* Whether an operation of that rank's context, in any group, has been waiting on its GPU for a
+ * while. The driver may then keep it from making or mapping an arena until the operation ends. */
+bool dcc_lending_may_be_held_up(dc_group *group, uint32_t local_rank);
 
 /* Once none of this rank's kernels can run on the group, and before its channels close. Any group
  * will do, and more than once. Makes no driver call: the thread unmaps what no other group needs.

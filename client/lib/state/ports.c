@@ -5,9 +5,11 @@
 #include <stdlib.h>
 
 #define LANES_BYTES 128
-/* For which the first operation that needs the seats waits for them, and again for the peers to
- * map them. */
-#define MAPPING_TIME DCP_SECOND
+#define HEAD_BYTES (LANES_BYTES + DCC_MOST_LEGS * DCC_SAMPLE_BYTES)
+/* How long a call waits for the seats to be made and mapped, and how long if that may be stuck
+ * behind an operation. */
+#define SEATS_TIME (2 * DCP_SECOND)
+#define HELD_UP_SEATS_TIME (100 * DCP_MILLISECOND)
 
 static_assert(DCC_MOST_LEGS == DCP_MAX_LENDERS, "a leg for each");
 
@@ -16,10 +18,10 @@ static uint32_t own_local_rank(const dc_group *group) {
 }
 
 /* A rank's port for itself needs no inline data, and comes last. */
-static uint64_t port_offset(const struct dcc_ports *ports, uint32_t local_ranks, uint32_t owner,
-                            uint32_t writer) {
+static uint64_t port_offset(const struct dcc_ports *ports, uint32_t owner, uint32_t writer) {
     uint64_t size = sizeof(struct dcc_port) + (uint64_t)DCC_CELLS * 2 * ports->inline_bytes;
-    return LANES_BYTES + size * (writer == owner ? local_ranks - 1 : writer - (writer > owner));
+    return HEAD_BYTES +
+           size * (writer == owner ? ports->local_ranks - 1 : writer - (writer > owner));
 }
 
 /* Half the multiprocessors stay for the program, and for the blocks that have no wide seat. */
@@ -31,42 +33,46 @@ static uint8_t count_wide_seats(const dc_group *group) {
 }
 
 dc_status dcc_ports_create(dc_group *group, struct dcc_ports **result, struct dcp_error *error) {
-    dc_context *context = group->context;
-    uint32_t local_ranks = group->roster.placement.local_ranks, self = own_local_rank(group);
+    uint32_t local_ranks = group->roster.placement.local_ranks;
     struct dcc_ports *ports = *result = malloc(sizeof *ports);
     if (!ports)
         return dcp_fail_memory(error);
     *ports = (struct dcc_ports){
-        .context = context,
+        .context = group->context,
         .references = 1,
+        .local_ranks = local_ranks,
+        .self = own_local_rank(group),
         .inline_bytes = (uint32_t)(DCC_INLINE_BYTES / dcp_max(local_ranks - 1, 1) / 64 * 64),
         .wide_seats = count_wide_seats(group)};
+    return DC_OK;
+}
+
+dc_status dcc_ports_allocate(struct dcc_ports *ports, struct dcp_error *error) {
+    dc_context *context = ports->context;
     DCP_TRY(dcc_pinned_alloc(context->device, sizeof *ports->stop, (void **)&ports->stop, error));
     *ports->stop = 0;
     DCP_TRY(dcc_memory_reserve(
-        context, false, port_offset(ports, local_ranks, self, self) + sizeof(struct dcc_port),
+        context, false, port_offset(ports, ports->self, ports->self) + sizeof(struct dcc_port),
         &ports->memory, error));
-    ports->lanes = (uint64_t *)ports->memory->start;
-    for (uint32_t peer = 0; peer < local_ranks; peer++)
-        ports->near[peer] =
-            (struct dcc_port *)(ports->memory->start + port_offset(ports, local_ranks, self, peer));
+    char *start = ports->memory->start;
+    ports->lanes = (uint64_t *)start;
+    ports->samples = start + LANES_BYTES;
+    for (uint32_t peer = 0; peer < ports->local_ranks; peer++)
+        ports->near[peer] = (struct dcc_port *)(start + port_offset(ports, ports->self, peer));
     return DC_OK;
 }
 
 dc_status dcc_ports_connect(struct dcc_ports *ports, const dc_group *group,
                             struct dcp_error *error) {
-    const struct dcp_placement *placement = &group->roster.placement;
-    uint32_t self = own_local_rank(group);
-    for (uint32_t peer = 0; peer < placement->local_ranks; peer++) {
+    for (uint32_t peer = 0; peer < ports->local_ranks; peer++) {
         char *theirs =
-            peer == self
+            peer == ports->self
                 ? ports->memory->start
                 : dcc_borrowed_address(group, peer, group->roster.executor->lenders[peer].ports);
         if (!theirs)
             return dcp_fail(error, DC_ERR_DEVICE, "it has not mapped the memory of rank %u",
-                            dcp_rank_at(placement, peer));
-        ports->far[peer] =
-            (struct dcc_port *)(theirs + port_offset(ports, placement->local_ranks, peer, self));
+                            dcp_rank_at(&group->roster.placement, peer));
+        ports->far[peer] = (struct dcc_port *)(theirs + port_offset(ports, peer, ports->self));
     }
     return DC_OK;
 }
@@ -94,11 +100,52 @@ void dcc_ports_unref(struct dcc_ports *ports) {
     free(ports);
 }
 
-const struct dcc_allocation *dcc_ports_seats(dc_group *group) {
-    const struct dcc_allocation *seats = dcc_kernels_seats(group->context, MAPPING_TIME);
-    if (seats && !group->ports->has_awaited_seats) {
-        dcc_lending_await(group, seats, dcp_deadline(MAPPING_TIME), &(struct dcp_error){0});
-        group->ports->has_awaited_seats = true;
-    }
-    return seats;
+/* ---- Seats */
+
+struct seats_wait {
+    dc_group *group;
+    uint64_t held_up_deadline;
+    bool is_in_vain;
+};
+
+/* The local rank that has yet to make the seats or to map them, or the number of ranks. */
+static uint32_t find_laggard(const dc_group *group) {
+    const struct dcc_kernels *kernels = group->context->collectives;
+    const struct dcc_ports *ports = group->ports;
+    if (kernels->is_making_seats)
+        return ports->self;
+    const struct dcc_allocation *seats = kernels->seats;
+    struct dcp_error refusal; /* the daemon runs what needs the seats then */
+    for (uint32_t peer = 0; seats && peer < ports->local_ranks; peer++)
+        if (!dcc_lending_has_lost(group, peer) &&
+            dcc_lending_check(group, peer, ports->self, seats->location.arena, &refusal) ==
+                DC_PENDING)
+            return peer;
+    return ports->local_ranks;
+}
+
+static enum dcc_progress poll_seats(void *work, struct dcc_poll *poll) {
+    struct seats_wait *wait = work;
+    dc_group *group = wait->group;
+    dcc_lending_catch_up(group);
+    uint32_t laggard = find_laggard(group);
+    poll->no_doorbell = poll->shares_core = true;
+    if (laggard == group->ports->local_ranks || dcp_channel_halted(&group->collectives->engine))
+        return DCC_DONE;
+    wait->is_in_vain =
+        dcp_run_clock() >= wait->held_up_deadline && dcc_lending_may_be_held_up(group, laggard);
+    return wait->is_in_vain ? DCC_DONE : DCC_IDLE;
+}
+
+/* An operation that waits on the laggard's GPU is often waiting for this very call. A capture takes
+ * its time even so, because every launch of the graph would pay for its haste. */
+const struct dcc_allocation *dcc_ports_await_seats(dc_group *group, bool is_captured) {
+    struct dcc_kernels *kernels = group->context->collectives;
+    struct seats_wait wait = {group, is_captured ? DCC_NEVER : dcp_deadline(HELD_UP_SEATS_TIME),
+                              .is_in_vain = false};
+    dcc_kernels_order_seats(group->context);
+    if (!kernels->has_waited_in_vain[is_captured] &&
+        (!dcc_wait(group->context, poll_seats, &wait, dcp_deadline(SEATS_TIME)) || wait.is_in_vain))
+        kernels->has_waited_in_vain[is_captured] = true;
+    return kernels->seats;
 }

@@ -7,10 +7,12 @@
 #include "client/lib/state/lending.h"
 
 #define DCC_LANES 8 /* as many as collectives run at a time */
+#define DCC_SAMPLE_BYTES 64
 
 struct dcc_ports {
     dc_context *context;
     atomic_uint references;
+    uint32_t local_ranks, self;
     struct dcc_allocation *memory;
     atomic_uint *stop; /* pinned */
     uint32_t inline_bytes;
@@ -18,11 +20,14 @@ struct dcc_ports {
     struct dcc_port *near[DCC_MOST_LEGS], *far[DCC_MOST_LEGS]; /* by local rank */
     uint64_t *lanes;                                           /* on the device */
     _Atomic uint64_t latest[DCC_LANES]; /* the number + 1 of each lane's latest collective */
-    atomic_bool has_awaited_seats;
+    char *samples;                      /* on the device, for the trial: one for each local rank */
 };
 
-/* Gives one reference. The memory has yet to be zeroed, and `far` to be filled in. */
+/* Gives one reference. */
 dc_status dcc_ports_create(dc_group *group, struct dcc_ports **result, struct dcp_error *error);
+
+/* May block behind a kernel or a gate. The memory has yet to be zeroed. */
+dc_status dcc_ports_allocate(struct dcc_ports *ports, struct dcp_error *error);
 
 /* Once every local rank has published its ports, and this one has mapped them. */
 dc_status dcc_ports_connect(struct dcc_ports *ports, const dc_group *group,
@@ -35,13 +40,8 @@ void dcc_ports_stop(struct dcc_ports *ports);
 void dcc_ports_close(struct dcc_ports *ports, dc_group *group);
 void dcc_ports_unref(struct dcc_ports *ports);
 
-/* The context's seats, which all the group's local ranks have had a moment to map. Or NULL. */
-const struct dcc_allocation *dcc_ports_seats(dc_group *group);
-
-/* ---- trial.c */
-
-/* For a group that has just formed, and whose executor is on trial: sets group->ports if its local
- * ranks all find that their kernels work together. */
-void dcc_ports_try(dc_group *group);
+/* For an operation that needs the context's seats, and finds them missing or not mapped by a peer.
+ * Waits a moment for that, unless a call like this one has waited in vain before. May give NULL. */
+const struct dcc_allocation *dcc_ports_await_seats(dc_group *group, bool is_captured);
 
 #endif

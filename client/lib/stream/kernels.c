@@ -31,7 +31,7 @@ static bool suits_kernels(const dc_request *request, bool is_captured) {
     size_t words = 0;
     for (const struct dcc_op *op = request->ops; op < request->ops + request->count; op++) {
         /* Only the library's matching counts the messages that have a tag, outside graphs. */
-        if ((op->tag && !is_captured) || !dcc_op_suits_kernel(op))
+        if ((op->tag && !is_captured) || !dcc_op_suits_kernel(op, is_captured))
             return false;
         /* When a group is destroyed, a graph skips the whole batch, which a kernel could not. */
         if (is_captured && op->group != request->ops->group)
