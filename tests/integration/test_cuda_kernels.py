@@ -10,7 +10,7 @@ from support.cuda_scenario import devices, finish_basic, passes, status
 from support.dcctl import dcctl_on
 from support.executor import RANK_KERNELS, Executor
 from support.process import eventually
-from support.threads import frozen, wake_ups
+from support.threads import cpu_seconds, frozen, wake_ups
 
 pytestmark = needs_cuda
 
@@ -65,6 +65,25 @@ def test_calls_and_replays_need_no_thread_of_the_library_and_no_daemon(kernels, 
     dcctl = dcctl_on(cluster)
     eventually(lambda: re.search(counted, dcctl.run("metrics").stdout, re.M), "every operation")
     job.resume()
+    passes(job)
+
+
+@slow
+@needs_double
+def test_a_rank_sleeps_while_its_kernel_waits_for_a_late_peer(kernels):
+    job = kernels.launch(kernels.start(), "late_three_times", "dc_alloc", "dedicated")
+    for step in "sum", "receive", "send":
+        job[1].reach(step)
+
+        def sleeps():
+            began, woken, used = time.monotonic(), wake_ups(job[0]), cpu_seconds(job[0])
+            time.sleep(0.5)
+            passed = time.monotonic() - began
+            wakes_rarely = wake_ups(job[0]) - woken < 40 * passed
+            return wakes_rarely and cpu_seconds(job[0]) - used < 0.01 * passed
+
+        eventually(sleeps, "rank 0 to sleep")
+        job[1].resume()
     passes(job)
 
 

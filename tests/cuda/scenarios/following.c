@@ -138,3 +138,16 @@ SCENARIO(every_cell_taken) {
     verify(memory, FEW, 2);
     verify(boxes, LENGTH(ahead) * FEW, 0);
 }
+
+/* Rank 1 is late for a sum, for a receive and for a send. */
+SCENARIO(late_three_times) {
+    int32_t *memory = allocate(FEW);
+    dc_op messages[] = {message(memory, 0, 1), message(memory, 1, 0)};
+    for (size_t i = 0; i <= LENGTH(messages); i++) {
+        if (rank == 1)
+            pause_at((const char *[]){"sum", "receive", "send"}[i]);
+        OK(i ? dc_submit(&messages[i - 1], 1, stream) : sum(memory, FEW));
+        CU(cuStreamSynchronize(native));
+    }
+    OK(dc_stream_sync(context, stream));
+}
