@@ -12,6 +12,7 @@
 #define DCP_MAX_LENDERS 8 /* the most local ranks that can run their own kernels */
 #define DCP_MAX_OFFERS 128
 #define DCP_REASON_SIZE 200
+#define DCP_NO_SEATS UINT64_MAX
 
 enum dcp_executor_state {
     DCP_EXECUTOR_DAEMON,
@@ -41,6 +42,10 @@ struct dcp_lender {
     uint64_t bell_offset;
     uint64_t wait_table; /* the arena that starts with it */
     atomic_uint offered; /* rises after `offers` has changed */
+
+    /* A rank that needs its seats has all the others make theirs, while no kernel waits yet. */
+    atomic_uint needs_seats;
+    _Atomic uint64_t seats; /* their arena, DCP_NO_SEATS, or 0 until it has tried to make them */
 
     _Atomic uint64_t offers[DCP_MAX_OFFERS];                /* its device arenas, or 0 */
     struct dcp_loan loans[DCP_MAX_LENDERS][DCP_MAX_OFFERS]; /* by owner, and by its offer */

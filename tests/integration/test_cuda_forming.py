@@ -138,10 +138,19 @@ def test_the_launches_of_a_graph_that_the_daemon_runs_are_counted(kernels: Execu
 
 def test_a_graph_captured_after_a_warm_up_has_the_ranks_kernels(kernels: Executor) -> None:
     cluster = kernels.start()
-    job = kernels.launch(cluster, "capture_after_a_warm_up", "dc_alloc", "dedicated")
+    job = kernels.launch(cluster, "capture_after_a_warm_up", "dc_alloc", "dedicated", **MANY_QUEUES)
+    go_past(job, "receiving")
+    job.reach("done")
+    assert groups(cluster)["world"]["daemon_operations"] == 1
+    finish(job)
+
+
+def test_a_late_rank_finds_its_seats_made_and_mapped(kernels: Executor) -> None:
+    cluster = kernels.start()
+    job = kernels.launch(cluster, "first_copy_with_a_late_rank", "dc_alloc", "dedicated")
     job[1].reach("late")
     eventually(lambda: dcctl_on(cluster).json("why")["waits"], "rank 0's kernel to wait")
     job[1].resume()
     job.reach("done")
-    assert groups(cluster)["world"]["daemon_operations"] == 1
+    assert groups(cluster)["world"]["daemon_operations"] == 0
     finish(job)

@@ -182,7 +182,6 @@ static bool has_seats_if_needed(const struct shape *shape, bool is_captured) {
     for (unsigned leg = 0; leg < count_legs(op); leg++) {
         uint32_t party = party_of(shape, leg), local_rank = local_rank_of(shape, party);
         if (lay_out_leg(shape, party, &unused) &&
-            !lend_seats(op, local_rank, op->group->context->collectives->seats) &&
             !lend_seats(op, local_rank, dcc_ports_await_seats(op->group, is_captured)))
             return false;
     }

@@ -1,5 +1,6 @@
 #include "client/lib/state/kernels.h"
 
+#include "client/lib/state/lending.h"
 #include "proto/base/thread.h"
 #include "proto/base/units.h"
 
@@ -125,7 +126,9 @@ static void *make_seats(void *argument) {
                            (uint64_t)(DCC_WIDE_SEATS + DCC_SPARE_SEATS) * DCC_SEAT_BYTES, &seats,
                            &(struct dcp_error){0}) == DC_OK)
         context->collectives->seats = seats;
+    context->collectives->has_tried_seats = true;
     context->collectives->is_making_seats = false;
+    dcc_lending_on_arenas_changed(context);
     return NULL;
 }
 

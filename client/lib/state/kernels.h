@@ -33,7 +33,7 @@ struct dcc_kernels {
     _Atomic uint64_t clock_set_at;
 
     struct dcc_allocation *_Atomic seats;
-    atomic_bool is_making_seats;
+    atomic_bool is_making_seats, has_tried_seats;
     atomic_bool has_waited_in_vain[2]; /* for the seats: outside a capture, and in one */
 
     pthread_mutex_t setup_lock; /* for making these; held across driver calls */

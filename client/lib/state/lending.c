@@ -2,6 +2,7 @@
 
 #include "client/lib/cuda/peers.h"
 #include "client/lib/state/arena.h"
+#include "client/lib/state/kernels.h"
 #include "proto/base/thread.h"
 #include "proto/shm/doorbell.h"
 
@@ -162,9 +163,25 @@ static bool answer_offers(struct dcc_lending *lending, struct membership *member
     return has_answered_all;
 }
 
+static void see_to_seats(struct dcc_lending *lending, const dc_group *group) {
+    const struct dcc_kernels *kernels = lending->context->collectives;
+    struct dcp_lender *own = lender_at(group, own_place(group));
+    bool are_needed = false;
+    for (uint32_t peer = 0; peer < group->roster.placement.local_ranks; peer++)
+        are_needed |= atomic_load(&lender_at(group, peer)->needs_seats);
+    if (are_needed && !kernels->has_tried_seats)
+        dcc_kernels_order_seats(lending->context);
+    if (!kernels->has_tried_seats)
+        return;
+    const struct dcc_allocation *seats = kernels->seats;
+    atomic_store(&own->seats, seats ? seats->location.arena : DCP_NO_SEATS);
+}
+
 static bool find_chore(struct dcc_lending *lending, struct chore *chore) {
-    DCP_EACH (struct membership, membership, &lending->memberships)
+    DCP_EACH (struct membership, membership, &lending->memberships) {
         make_offers(lending, membership);
+        see_to_seats(lending, membership->group);
+    }
     DCP_EACH (struct membership, membership, &lending->memberships)
         for (uint32_t owner = 0; owner < membership->group->roster.placement.local_ranks; owner++)
             if (owner != own_place(membership->group) &&
@@ -387,9 +404,19 @@ void dcc_lending_catch_up(const dc_group *group) {
     pthread_mutex_lock(&lending->lock);
     struct membership *membership = find_membership(lending, group);
     make_offers(lending, membership);
+    see_to_seats(lending, group);
     for (uint32_t owner = 0; owner < group->roster.placement.local_ranks; owner++)
         if (owner != own_place(group))
             answer_offers(lending, membership, owner, &left_to_thread);
+    pthread_mutex_unlock(&lending->lock);
+}
+
+void dcc_lending_ask_for_seats(dc_group *group) {
+    struct dcc_lending *lending = group->context->lending;
+    if (atomic_exchange(&lender_at(group, own_place(group))->needs_seats, 1))
+        return;
+    pthread_mutex_lock(&lending->lock);
+    ring_peers(find_membership(lending, group));
     pthread_mutex_unlock(&lending->lock);
 }
 

@@ -28,6 +28,9 @@ char *dcc_borrowed_address(const dc_group *group, uint32_t local_rank,
  * be held up in one, for an arena that the caller does not need. */
 void dcc_lending_catch_up(const dc_group *group);
 
+/* Has the local peers make their seats, and say on the board in which arena they are. */
+void dcc_lending_ask_for_seats(dc_group *group);
+
 /* Whether one local rank has mapped an arena of another: DC_OK, DC_PENDING, or why it cannot. */
 dc_status dcc_lending_check(const dc_group *group, uint32_t borrower, uint32_t owner,
                             uint64_t arena, struct dcp_error *error);
@@ -48,7 +51,7 @@ void dcc_lending_close(dc_group *group, struct dcc_allocation *written);
 
 /* ---- For the context */
 
-/* After a device arena has entered or left its list. */
+/* After a device arena has entered or left its list, and after an attempt to make the seats. */
 void dcc_lending_on_arenas_changed(dc_context *context);
 
 /* After all its groups have been left. */

@@ -108,44 +108,57 @@ struct seats_wait {
     bool is_in_vain;
 };
 
-/* The local rank that has yet to make the seats or to map them, or the number of ranks. */
-static uint32_t find_laggard(const dc_group *group) {
-    const struct dcc_kernels *kernels = group->context->collectives;
-    const struct dcc_ports *ports = group->ports;
-    if (kernels->is_making_seats)
-        return ports->self;
-    const struct dcc_allocation *seats = kernels->seats;
-    struct dcp_error refusal; /* the daemon runs what needs the seats then */
-    for (uint32_t peer = 0; seats && peer < ports->local_ranks; peer++)
-        if (!dcc_lending_has_lost(group, peer) &&
-            dcc_lending_check(group, peer, ports->self, seats->location.arena, &refusal) ==
-                DC_PENDING)
-            return peer;
-    return ports->local_ranks;
+/* A rank that has failed at either has done its part. The daemon then runs what needs the seats. */
+static bool has_made_and_mapped(const dc_group *group, uint32_t local_rank) {
+    const struct dcp_lender *lenders = group->roster.executor->lenders;
+    struct dcp_error refusal;
+    for (uint32_t owner = 0; owner < group->ports->local_ranks; owner++) {
+        uint64_t arena = lenders[owner].seats;
+        if (arena && arena != DCP_NO_SEATS && !dcc_lending_has_lost(group, owner) &&
+            dcc_lending_check(group, local_rank, owner, arena, &refusal) == DC_PENDING)
+            return false;
+    }
+    return lenders[local_rank].seats != 0;
+}
+
+/* Seats are looked for first, since no rank is done while another's are yet to be mapped. */
+static enum dcc_progress survey_seats(struct seats_wait *wait) {
+    dc_group *group = wait->group;
+    bool is_done = !group->context->collectives->is_making_seats;
+    bool is_late = dcp_run_clock() >= wait->held_up_deadline;
+    for (uint32_t peer = 0; peer < group->ports->local_ranks; peer++)
+        is_done &= group->roster.executor->lenders[peer].seats || dcc_lending_has_lost(group, peer);
+    for (uint32_t peer = 0; peer < group->ports->local_ranks; peer++) {
+        if (dcc_lending_has_lost(group, peer) || has_made_and_mapped(group, peer))
+            continue;
+        is_done = false;
+        wait->is_in_vain |= is_late && dcc_lending_may_be_held_up(group, peer);
+    }
+    return is_done || wait->is_in_vain ? DCC_DONE : DCC_IDLE;
 }
 
 static enum dcc_progress poll_seats(void *work, struct dcc_poll *poll) {
     struct seats_wait *wait = work;
-    dc_group *group = wait->group;
-    dcc_lending_catch_up(group);
-    uint32_t laggard = find_laggard(group);
     poll->no_doorbell = poll->shares_core = true;
-    if (laggard == group->ports->local_ranks || dcp_channel_halted(&group->collectives->engine))
-        return DCC_DONE;
-    wait->is_in_vain =
-        dcp_run_clock() >= wait->held_up_deadline && dcc_lending_may_be_held_up(group, laggard);
-    return wait->is_in_vain ? DCC_DONE : DCC_IDLE;
+    dcc_lending_catch_up(wait->group);
+    return dcp_channel_halted(&wait->group->collectives->engine) ? DCC_DONE : survey_seats(wait);
 }
 
-/* An operation that waits on the laggard's GPU is often waiting for this very call. A capture takes
- * its time even so, because every launch of the graph would pay for its haste. */
+/* It waits for everybody's seats. Once this rank's kernel waits for a late peer, the driver may not
+ * map that peer's any more. An operation that already waits is often waiting for this very call. A
+ * capture takes its time even so, because every launch of the graph would pay for its haste. */
 const struct dcc_allocation *dcc_ports_await_seats(dc_group *group, bool is_captured) {
     struct dcc_kernels *kernels = group->context->collectives;
+    if (group->ports->are_seats_settled && kernels->seats)
+        return kernels->seats;
     struct seats_wait wait = {group, is_captured ? DCC_NEVER : dcp_deadline(HELD_UP_SEATS_TIME),
                               .is_in_vain = false};
+    uint64_t patience = kernels->has_waited_in_vain[is_captured] ? 0 : SEATS_TIME;
     dcc_kernels_order_seats(group->context);
-    if (!kernels->has_waited_in_vain[is_captured] &&
-        (!dcc_wait(group->context, poll_seats, &wait, dcp_deadline(SEATS_TIME)) || wait.is_in_vain))
+    dcc_lending_ask_for_seats(group);
+    if (dcc_wait(group->context, poll_seats, &wait, dcp_deadline(patience)) && !wait.is_in_vain)
+        group->ports->are_seats_settled = true;
+    else
         kernels->has_waited_in_vain[is_captured] = true;
     return kernels->seats;
 }

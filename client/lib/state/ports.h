@@ -20,7 +20,8 @@ struct dcc_ports {
     struct dcc_port *near[DCC_MOST_LEGS], *far[DCC_MOST_LEGS]; /* by local rank */
     uint64_t *lanes;                                           /* on the device */
     _Atomic uint64_t latest[DCC_LANES]; /* the number + 1 of each lane's latest collective */
-    char *samples;                      /* on the device, for the trial: one for each local rank */
+    atomic_bool are_seats_settled; /* every local rank has made its own, and mapped the others' */
+    char *samples;                 /* on the device, for the trial: one for each local rank */
 };
 
 /* Gives one reference. */
@@ -40,8 +41,8 @@ void dcc_ports_stop(struct dcc_ports *ports);
 void dcc_ports_close(struct dcc_ports *ports, dc_group *group);
 void dcc_ports_unref(struct dcc_ports *ports);
 
-/* For an operation that needs the context's seats, and finds them missing or not mapped by a peer.
- * Waits a moment for that, unless a call like this one has waited in vain before. May give NULL. */
+/* The context's seats, or NULL. Waits a moment until the group's local ranks have made and mapped
+ * them, unless a call like this one has waited in vain before. */
 const struct dcc_allocation *dcc_ports_await_seats(dc_group *group, bool is_captured);
 
 #endif

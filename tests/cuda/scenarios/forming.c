@@ -189,10 +189,18 @@ SCENARIO(capture_beside_a_receive) {
 
 /* The warm-up gives up on the seats, which the capture just after it must not. */
 SCENARIO(capture_after_a_warm_up) {
+    int32_t *memory = allocate(COPIED), *message = allocate(FEW);
+    dc_stream *side = receive_early(message, 1);
+    sum_and_verify(memory, COPIED, 0);
+    send_at_last(message, 1, side);
+    replay(capture_sum(memory), memory);
+    finish();
+}
+
+SCENARIO(first_copy_with_a_late_rank) {
     int32_t *memory = allocate(COPIED);
     if (rank == 1)
         pause_at("late");
     sum_and_verify(memory, COPIED, 0);
-    replay(capture_sum(memory), memory);
     finish();
 }
