@@ -76,7 +76,7 @@ def check_property(start, monkeypatch, nodes, ucx, cases, **env):
 def test_contiguous_device_memory_needs_no_kernel_of_a_daemon(
     start, monkeypatch, nodes, ucx, cases
 ):
-    env = {"TEST_MEMORY": ON_DEVICE, "TEST_CONTIGUOUS": 1}
+    env = {"TEST_MEMORY": ON_DEVICE, "TEST_CONTIGUOUS": 1, "TEST_WARM_UP": 1}
     assert launches(check_property(start, monkeypatch, nodes, ucx, cases, **env)) == 0
 
 

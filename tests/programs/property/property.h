@@ -25,6 +25,7 @@ struct platform {
     size_t kind_count;
     bool aligned;    /* keep buffers aligned to their element's size */
     bool contiguous; /* no strides, so that a rank's own kernel can take nearly every case */
+    void (*warm_up)(dc_context *context, dc_group *group); /* for a group on one node, or NULL */
 };
 
 /* Arguments: SEED FIRST_CASE CASES NODE_OF_RANK_0 NODE_OF_RANK_1 ... */

@@ -109,6 +109,8 @@ static void form_group(struct run *run, int index, char **placement) {
         assemble(run, index, members, own_rank, old, flags);
     for (int rank = 0; rank < team->ranks; rank++)
         CHECK_EQUAL(dc_group_node(run->groups[index], rank), team->node[rank]);
+    if (run->platform->warm_up && team->nodes == 1)
+        run->platform->warm_up(run->context, run->groups[index]);
 }
 
 /* A request is freed while it may still be running, unless the case is run once more. */
