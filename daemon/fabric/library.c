@@ -2,6 +2,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/fabric/ports.h"
+#include "proto/base/rlimit.h"
 #include "proto/base/text.h"
 #include "proto/base/units.h"
 #include "proto/base/util.h"
@@ -11,6 +12,8 @@
 #include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -21,6 +24,7 @@
 #define OLDEST_MINOR 13
 #define MODE (RTLD_NOW | RTLD_NODELETE)
 #define LOCKED_BY_A_WORKER (80 * DCP_MIB) /* UCX's own buffers, at their default sizes */
+#define LOCKED_LATER (32 * DCP_MIB)       /* for more of them, which it adds 8 MiB at a time */
 
 struct dcd_ucx_originals dcd_ucx_originals;
 static char version[40];
@@ -29,6 +33,32 @@ static char version[40];
 static bool may_lock(size_t size) {
     void *trial = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
     return trial != MAP_FAILED && munmap(trial, size) == 0;
+}
+
+/* What adapters hold. The kernel counts that apart from what is locked, against the same limit. */
+static size_t pinned_bytes(void) {
+    static const char name[] = "VmPin:";
+    size_t bytes = 0;
+    FILE *status = fopen("/proc/self/status", "re");
+    for (char line[256]; status && fgets(line, sizeof line, status);)
+        if (strncmp(line, name, strlen(name)) == 0)
+            bytes = strtoull(line + strlen(name), NULL, 10) * DCP_KIB;
+    if (status)
+        fclose(status);
+    return bytes;
+}
+
+ucs_status_t dcd_ucx_map_sparingly(const struct dcd_ucx *ucx, ucp_context_h context,
+                                   const ucp_mem_map_params_t *parameters, ucp_mem_h *memory) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* the rails all ask at once */
+    if (dcp_rlimit(RLIMIT_MEMLOCK) == DCP_UNLIMITED)
+        return ucx->ucp_mem_map(context, parameters, memory);
+    pthread_mutex_lock(&lock);
+    ucs_status_t status = may_lock(pinned_bytes() + parameters->length + LOCKED_LATER)
+                              ? ucx->ucp_mem_map(context, parameters, memory)
+                              : UCS_ERR_EXCEEDS_LIMIT;
+    pthread_mutex_unlock(&lock);
+    return status;
 }
 
 /* A worker that cannot register its buffers does not fail. It tries again for ever. */

@@ -76,4 +76,9 @@ void *dcd_ucx_original(const char *name);
 /* UCX has accepted the TCP connection with that descriptor. See first_message.c. */
 void dcd_ucx_on_accepted(int fd);
 
+/* Registers host memory with an adapter, unless that would leave UCX too little under the limit on
+ * locked memory. A worker that cannot add to its own buffers never returns from a send. */
+ucs_status_t dcd_ucx_map_sparingly(const struct dcd_ucx *ucx, ucp_context_h context,
+                                   const ucp_mem_map_params_t *parameters, ucp_mem_h *memory);
+
 #endif

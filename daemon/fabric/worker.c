@@ -284,7 +284,10 @@ const char *dcd_worker_map(struct dcd_worker *worker, void *address, size_t size
     if (!mapped)
         return "out of memory";
     dcd_keys_record(&mapped->keys);
-    ucs_status_t status = worker->ucx->ucp_mem_map(worker->ucp, &parameters, &mapped->memory);
+    ucs_status_t status =
+        worker->is_rdma && !on_device
+            ? dcd_ucx_map_sparingly(worker->ucx, worker->ucp, &parameters, &mapped->memory)
+            : worker->ucx->ucp_mem_map(worker->ucp, &parameters, &mapped->memory);
     dcd_keys_record(NULL);
     if (status == UCS_OK && (!worker->is_rdma || has_reached_adapter(worker, mapped->memory))) {
         *handle = mapped;
