@@ -1,6 +1,9 @@
 """Memory is registered once, never stays registered after its pages go, and need not be."""
 
+import itertools
+import json
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -8,10 +11,12 @@ from sums import KIB, MIB, Sums
 from support import rdma
 from support.cluster import Cluster, board_bytes
 from support.dcctl import dcctl_on
-from support.process import eventually
+from support.process import PATIENCE, eventually
 from support.scenario import scenario
 
 MEMORIES = pytest.mark.parametrize("memory", ["heap", "shared"])
+
+KEPT_SECONDS = 5  # after which a registration that has not been used ends
 
 # Root's CAP_IPC_LOCK would lift the limit.
 WITHOUT_IPC_LOCK = ["setpriv", "--bounding-set=-ipc_lock"]
@@ -19,10 +24,33 @@ WITHOUT_IPC_LOCK = ["setpriv", "--bounding-set=-ipc_lock"]
 
 def surveyed(cluster):
     """Waits until the daemons have measured their links, for which they register memory too."""
+
+    def has_link(node):
+        """dcctl gives up after 10 s, which a starved emulator can spend on UCX's buffers."""
+        dcctl = dcctl_on(cluster, node).start("status", "--json")
+        if dcctl.wait() and "did not answer" in dcctl.stderr:
+            return False
+        return json.loads(dcctl.finish()).get("link")
+
     for node in range(len(cluster.daemons)):
-        dcctl = dcctl_on(cluster, node)
-        eventually(lambda dcctl=dcctl: dcctl.json("status").get("link"), "the survey to end")
+        eventually(lambda node=node: has_link(node), "the survey to end")
     return cluster
+
+
+def registrations_of_steady_sums(sums, size):
+    """Yields how many each makes, unless the emulator was so slow that the old ones may have ended.
+
+    They go one at a time. A sum that begins before the daemon has ended the last one gets another
+    region of the scratch, and it is chance when that first happens.
+    """
+    earlier, deadline = time.monotonic(), time.monotonic() + 2 * PATIENCE
+    sums.run(size)
+    while (began := time.monotonic()) < deadline:
+        before = rdma.registrations()
+        sums.run(size)
+        if time.monotonic() - earlier < KEPT_SECONDS:
+            yield rdma.registrations() - before
+        earlier = began
 
 
 @MEMORIES
@@ -30,9 +58,8 @@ def test_steady_state_registers_nothing(start_cluster, memory):
     sums = Sums(surveyed(start_cluster(2)), memory)
     for size, times in (8, 30), (16 * KIB, 20), (256 * KIB, 10), (4 * MIB, 4):
         sums.run(size, times)
-        before = rdma.registrations()
-        sums.run(size, times)
-        assert rdma.registrations() == before, f"{times} sums of {size} bytes"
+        counts = list(itertools.islice(registrations_of_steady_sums(sums, size), times))
+        assert counts == [0] * times, f"sums of {size} bytes"
     sums.finish()
 
 
@@ -60,19 +87,32 @@ def test_no_registration_outlives_its_pages(start_cluster):
     job.finish()
 
 
-@MEMORIES
-def test_sums_are_right_if_the_lock_limit_admits_only_ucx(sandbox, memory):
+def sum_under_a_lock_limit(sandbox, memory, room, env):
+    """Node 0 may lock `room` bytes more than UCX has for small messages, and must not use them."""
     cluster = Cluster(sandbox, 2)
     daemon = cluster.daemons[0]
     daemon.prefix = WITHOUT_IPC_LOCK
+    daemon.env.update(env)
     sums = Sums(surveyed(cluster.start()), memory)
     sums.run(16 * KIB, 10)
     status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-    limit = int(re.search(r"VmPin:\s+(\d+)", status)[1]) * KIB + MIB
+    limit = int(re.search(r"VmPin:\s+(\d+)", status)[1]) * KIB + room
     sandbox.spawn(["prlimit", f"--pid={daemon.process.pid}", f"--memlock={limit}"]).finish()
     sums.run(4 * MIB, 2)
+    assert not rdma.shared_regions(daemon.process.pid)
     sums.finish()
     assert "locked memory" in daemon.process.stderr
+
+
+@MEMORIES
+def test_sums_are_right_if_the_lock_limit_admits_only_ucx(sandbox, memory):
+    """With its default, UCX has all the buffers that it needs here from the start."""
+    sum_under_a_lock_limit(sandbox, memory, MIB, {"UCX_IB_TX_BUFS_GROW": 1024})
+
+
+def test_registrations_leave_ucx_room_for_more_buffers(sandbox):
+    """With few at first, it needs more for the pieces, as it would for many peers."""
+    sum_under_a_lock_limit(sandbox, "heap", 16 * MIB, {"UCX_IB_TX_BUFS_GROW": 128})
 
 
 @pytest.mark.parametrize("limit", [64 * KIB, 8 * MIB], ids=["old_default", "default"])
