@@ -71,6 +71,8 @@ class Namespace(Stack):
         # UCX finds its devices in /sys, which shows the network of whoever mounted it.
         hold = "mount -t sysfs sysfs /sys && echo at home && exec sleep infinity"
         holder = sandbox.spawn(["unshare", "--net", "--mount", "sh", "-c", hold], name=name)
+        # Its interfaces go with it, and UCX aborts if a soft RoCE port loses its own.
+        sandbox.foundations.append(holder)
         holder.reach("home")
         self.pid = holder.pid
         self.enter = ["nsenter", f"--target={self.pid}", "--net", "--mount", "--wd=."]

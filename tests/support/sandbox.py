@@ -14,6 +14,7 @@ class Sandbox:
         self.path = Path(tempfile.mkdtemp(prefix="dc-", dir="/tmp"))
         self.processes = []
         self.clusters = []
+        self.foundations = []  # those of the processes that must last until the daemons have gone
 
     def spawn(self, command, env=None, name=None, stdin=subprocess.PIPE):
         """Starts a command with `env` over an environment that holds no job identity."""
@@ -27,7 +28,7 @@ class Sandbox:
             daemons = [daemon for cluster in self.clusters for daemon in cluster.daemons]
             servers = [daemon.process for daemon in daemons]
             for process in self.processes:
-                if process not in servers:
+                if process not in servers + self.foundations:
                     process.close()
             for daemon in daemons:
                 daemon.terminate()
