@@ -10,9 +10,11 @@ import signal
 from pathlib import Path
 
 import pytest
+from support import rdma
 from support.build import DCD, program
 from support.cluster import board_bytes
 from support.dcctl import dcctl_on
+from support.diagnosis import await_why
 from support.process import eventually
 from support.scenario import failure, scenario
 
@@ -53,15 +55,33 @@ def freeze_peer_during_a_receive(cluster, job):
     eventually(lambda: traffic(cluster, 0, "received") > received, "node0 to receive")
 
 
-@pytest.fixture(
-    params=[freeze_peer_during_a_send, freeze_peer_during_a_receive], ids=["send", "receive"]
-)
+def freeze_peer_during_a_pull(cluster, job):
+    """Likewise for a large sum, which node 1 offers only once it has heard from node 0."""
+    sent, received = traffic(cluster, 1, "sent"), traffic(cluster, 0, "received")
+    job[0].resume()
+    await_why(dcctl_on(cluster), lambda answer: answer["waits"])
+    cluster.daemons[0].process.suspend()
+    job[1].resume()
+    eventually(lambda: traffic(cluster, 1, "sent") > sent, "node1 to send")
+    cluster.daemons[1].process.suspend()
+    cluster.daemons[0].process.proceed()
+    eventually(lambda: traffic(cluster, 0, "received") > received, "node0 to receive")
+
+
+SEND = freeze_peer_during_a_send, "small"
+RECEIVE = freeze_peer_during_a_receive, "small"
+if rdma.PORTS:  # a small sum is then sent whole, and node 0 would finish it
+    RECEIVE = freeze_peer_during_a_pull, "large"
+
+
+@pytest.fixture(params=[SEND, RECEIVE], ids=["send", "receive"])
 def stalled(request, start_pair):
     """A cluster and its job, with a rendezvous that node 0 cannot finish."""
+    freeze, size = request.param
     cluster = start_pair(env=RENDEZVOUS)
-    job = cluster.launch(scenario("sum_on_cue"), 2)
+    job = cluster.launch(scenario("sum_on_cue", size), 2)
     job.reach("ready")
-    request.param(cluster, job)
+    freeze(cluster, job)
     return cluster, job
 
 

@@ -18,9 +18,10 @@ static dc_status sum_anew(int32_t *input, int32_t *output, size_t count) {
     return DC_OK;
 }
 
-/* The sum is small enough for a node to send its data without hearing from the other. */
+/* Unless the argument is "large", the sum is small enough for a node to send its data without
+ * hearing from the other. */
 DRIVEN(sum_on_cue) {
-    const size_t count = 8 * KIB;
+    const size_t count = strcmp(argument, "large") == 0 ? 256 * KIB : 8 * KIB;
     int32_t *values = poisoned(SHARED, count);
     OK(sum_anew(values, values, count));
     meet();
@@ -63,6 +64,23 @@ DRIVEN(sum_while_pages_are_replaced) {
     OK(sum_anew(heap, output, count));
 }
 
+/* Says where a block is wrong. That tells a piece that is missing from one that was sent late. */
+static bool is_block(const int32_t *output, size_t block, int from, int seed) {
+    const int32_t *values = output + (size_t)from * block;
+    if (is_pattern(values, block, seed))
+        return true;
+    size_t wrong = 0, first = 0, last = 0;
+    for (size_t i = 0; i < block; i++) {
+        if (values[i] != pattern(seed, i)) {
+            first = wrong++ ? first : i;
+            last = i;
+        }
+    }
+    fprintf(stderr, "from rank %d, %zu of elements %zu to %zu are wrong; the first is %d, not %d\n",
+            from, wrong, first, last, values[first], pattern(seed, first));
+    return false;
+}
+
 /* Moves data into and out of `output` with every kind of route, with values of its own each time.
  */
 static dc_status move_anew(int32_t *input, int32_t *output, size_t block) {
@@ -74,13 +92,13 @@ static dc_status move_anew(int32_t *input, int32_t *output, size_t block) {
     if (status == DC_OK)
         status = dc_all_gather(input, output, block, DC_INT32, world, NULL);
     for (int from = 0; status == DC_OK && from < ranks; from++)
-        CHECK(is_pattern(output + (size_t)from * block, block, turn + from));
+        CHECK(is_block(output, block, from, turn + from));
     for (int to = 0; to < ranks; to++)
         fill_pattern(input + (size_t)to * block, block, turn + rank * ranks + to);
     if (status == DC_OK)
         status = dc_all_to_all(input, output, block, DC_INT32, world, NULL);
     for (int from = 0; status == DC_OK && from < ranks; from++)
-        CHECK(is_pattern(output + (size_t)from * block, block, turn + from * ranks + rank));
+        CHECK(is_block(output, block, from, turn + from * ranks + rank));
     return status;
 }
 
