@@ -149,6 +149,7 @@ static bool end_gates(struct dcc_stand_in *stand_in, struct dcc_task *task) {
     if (stand_in->bounce)
         dcc_bounce_end(stand_in->bounce, &stand_in->gates,
                        !stand_in->follower.is_lost && task->state != DCC_TASK_ABANDONED);
+    task->record = task->op->record; /* in place of the bounce's */
     dcc_bounce_destroy(stand_in->bounce);
     stand_in->bounce = NULL;
     stand_in->is_playing = false;
