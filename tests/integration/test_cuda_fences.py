@@ -53,7 +53,8 @@ SERVED = Case("one_shot", "dc_alloc", 3, nodes=2)
 SERVED_STAGED = Case("one_shot", "cuMemAllocAsync", 3, nodes=2)
 SERVED_IN_GRAPH = Case("replayed", "cuMemAlloc", 3, nodes=2)
 SERVING = [SERVED, SERVED_STAGED, SERVED_IN_GRAPH]
-WRONG, STUCK = "host[i] is", "waiting for its GPU"
+WRONG = "host[i] is"
+STUCK = ["waiting for its GPU", "arrived, but no data moves"]  # at a gate, or in an errand
 SERVING_SHOWN = {
     "publish_chore": SERVED,
     "publish_call": SERVED,
@@ -115,7 +116,7 @@ def test_a_sum_is_wrong_without_the_fence(run: Run, fence: str) -> None:
 def test_the_serving_kernel_fails_without_the_fence(run: Run, fence: str) -> None:
     job = run(SERVING_SHOWN[fence], PATIENT_ROUNDS, CUDA_DOUBLE_SKIP_FENCE=fence, DC_TIMEOUT="5")
     eventually(
-        lambda: any(WRONG in rank.stderr or STUCK in rank.stderr for rank in job),
+        lambda: any(sign in rank.stderr for rank in job for sign in [WRONG, *STUCK]),
         lambda: f"a wrong sum or a stuck kernel\n{job.describe()}",
     )
 

@@ -378,7 +378,7 @@ def check_a_blocking_call_follows_earlier_work():
 
 def check_the_groups_allocator_serves_the_host():
     backend, cpu = dist.group.WORLD._get_backend(DEVICE), torch.device("cpu")
-    assert backend.supports_tensor_alloc(cpu) and not backend.supports_tensor_alloc(0)
+    assert backend.supports_tensor_alloc(cpu)  # test_pool.py has the GPUs
     dist.all_reduce(x := backend.allocate_tensor(5, dtype=torch.int64, device=cpu).fill_(RANK))
     assert x.tolist() == [6] * 5
 
