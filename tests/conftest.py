@@ -36,6 +36,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "essential: a GPU test that scripts/gpu-check runs first")
     config.addinivalue_line("markers", "rank_kernels: a GPU test with DC_DEVICE_KERNELS=auto")
     config.addinivalue_line("markers", "slow: spends its time in other tools, or on sheer size")
+    config.addinivalue_line("markers", "long: its slow cases are left to scripts/release-check")
 
 
 @pytest.fixture

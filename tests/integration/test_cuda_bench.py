@@ -152,11 +152,12 @@ def test_a_row_that_fails_costs_no_other(benchmark):
 def test_a_row_of_the_ranks_kernels_fails_if_the_daemons_ran(benchmark):
     process = benchmark("^latency, 128 B, 2 ranks, dc, ranks'", DC_SUBMIT="socket")
     assert process.wait() == 1
-    reason = "the daemon's kernels ran instead: DC_DEVICE_KERNELS is daemon in rank 0"
+    reason = "the daemon's kernels ran instead: DC_SUBMIT is socket in rank 0"
     assert re.search(f"^FAILED +latency.*: {reason}$", process.stdout, re.M)
     assert "The ranks' kernels FAILED: 1 of their checks" in process.stdout
 
 
+@pytest.mark.long
 @needs_double
 @pytest.mark.slow
 def test_the_benchmark_checks_every_row_of_the_ranks_kernels(benchmark):

@@ -98,6 +98,7 @@ def test_a_neighbour_in_use_stays_mapped(start_cluster):
     finish(job)
 
 
+@pytest.mark.long
 @needs_double
 @pytest.mark.slow
 def test_handles_that_wait_for_a_neighbour_do_not_pile_up(start_cluster):

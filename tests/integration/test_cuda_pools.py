@@ -146,6 +146,7 @@ def test_rounds_on_many_nodes_are_as_large_as_the_pool_allows(start, limit, slab
     assert sent > 15 * MIB
 
 
+@pytest.mark.long
 @pytest.mark.slow
 @pytest.mark.parametrize("gpus", ["012 01", "0123 3210 01h", "01234567 01234567"])
 def test_operations_through_several_pools_match_the_reference(start, monkeypatch, gpus):

@@ -108,6 +108,7 @@ def test_the_bundle_hides_none_of_the_libraries_that_pytorch_takes_from_its_host
     assert "libucp" in names and not names & {"libc", "libcuda", "libgcc_s", "libstdc++"}
 
 
+@pytest.mark.long
 def test_essential_tests_come_first_and_what_goes_wrong_costs_one_test(sandbox, bundle):
     only = "--only=planted.*(first|last|fails$|crashes$|skips$)"
     run = Run(sandbox, bundle, only, "--jobs=1", status=1)
@@ -154,6 +155,7 @@ def test_the_bundle_runs_through_a_link(sandbox, bundle):
     assert "--resume" in sandbox.spawn([sandbox.path / "link", "--help"], {}).finish()
 
 
+@pytest.mark.long
 def test_a_hang_costs_one_test_and_leaves_its_stacks(sandbox, bundle):
     run = Run(
         sandbox, bundle, "--only=planted.*(hangs|last)$", "--patience=15", "--jobs=1", status=1
@@ -173,6 +175,7 @@ def test_tests_that_get_no_time_fail_the_run(sandbox, bundle):
     assert {verdict for _, verdict in run.verdicts} == {"NOT RUN"}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("wanted", [[], ["faults"], ["managed"]], ids=str)
 def test_faults_and_managed_memory_are_opt_in(sandbox, bundle, wanted):
     options = ["--only=planted.*opt_in$", *(f"--{risk}" for risk in wanted)]

@@ -99,6 +99,7 @@ def mappings(process):
     return Path(f"/proc/{process.pid}/maps").read_text().count("/memfd:dc-pairs")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("ranks", "count"),
     [(32, 1), (32, 2 * KIB), pytest.param(128, 2 * KIB, marks=pytest.mark.slow)],

@@ -47,11 +47,13 @@ def check(sandbox, macros, model="engine", sampled=False):
     return None
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("setting", [TWO_ROUNDS, HALT, DAEMON], ids=["rounds", "halt", "daemon"])
 def test_the_engine_has_no_fault(sandbox, setting):
     assert check(sandbox, setting) is None
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("precaution", "setting", "fault"),
     [

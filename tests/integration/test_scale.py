@@ -14,6 +14,7 @@ def test_operations_match_the_reference_when_nodes_agree_in_stages(start_cluster
     run_property(start_cluster(9), program("property-host"), [4, 0, 8, 1, 7, 2, 6, 3, 5], 120)
 
 
+@pytest.mark.long
 # Each launch has groups with and without DC_GROUP_TREE. The last team has two nodes, or one.
 @pytest.mark.parametrize(
     ("placement", "cases"),
@@ -30,6 +31,7 @@ def test_offspring_of_a_tree_are_trees_unless_exact(start_cluster):
     start_cluster(10).run(scenario("offspring_of_a_tree_are_trees_unless_exact"), 10)
 
 
+@pytest.mark.long
 @pytest.mark.slow
 def test_every_collective_gives_the_reference_bits_on_512_simulated_nodes(sandbox):
     sandbox.spawn([BUILD / "tests/simulation/simulation_test", "slow_*"]).finish(30 * PATIENCE)

@@ -67,6 +67,7 @@ def test_peers_go_on_while_the_interruption_callback_blocks(cluster):
     job.finish()
 
 
+@pytest.mark.long
 @pytest.mark.slow
 def test_more_than_2_to_the_31_elements(cluster):
     with open("/proc/meminfo") as meminfo:
