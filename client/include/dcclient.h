@@ -315,6 +315,9 @@ typedef struct dc_op {
     uint64_t factor_flags;
     int64_t tag; /* of a send or a receive: 0 to DC_MAX_TAG */
     int *source; /* optional, of a receive: gets the sender's rank when it succeeds */
+    /* Optional texts that errors and dcctl show. Ranks need not agree on them. */
+    const char *site;   /* such as "train.c:17"; default: the caller's symbol */
+    const char *shapes; /* such as "[4, 8]" */
 } dc_op;
 
 /* Starts `count` operations together, on groups of one context; the stream moves on when all have

@@ -15,6 +15,7 @@ from dcclient._group import Group
 from dcclient._memory import Memory
 from dcclient._mesh import Layout, Mesh, Piece, redistribute, redistribute_many
 from dcclient._operation import ANY_SOURCE, Reduction
+from dcclient._sites import label
 from dcclient._stream import Batch, Request, Stream
 from dcclient._views import Array, Blocks
 from dcclient._work import Work
@@ -55,6 +56,7 @@ __all__ = [
     "Stream",
     "TimedOutError",
     "Work",
+    "label",
     "redistribute",
     "redistribute_many",
 ]

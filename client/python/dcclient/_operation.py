@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from dcclient._factors import element_of
 from dcclient._library import NULL, Handle, create, ffi, lib
+from dcclient._sites import Site, here, shapes
 from dcclient._views import View, common_type
 from dcclient.errors import InvalidError
 
@@ -74,7 +75,18 @@ def reduction_named(name: str) -> int:
 class Operation:
     """A dc_op, with everything that it points to."""
 
-    __slots__ = ("_count", "_keep", "group", "kind", "peer", "record", "sender", "tag", "views")
+    __slots__ = (
+        "_count",
+        "_keep",
+        "group",
+        "kind",
+        "peer",
+        "record",
+        "sender",
+        "site",
+        "tag",
+        "views",
+    )
 
     def __init__(
         self,
@@ -89,7 +101,9 @@ class Operation:
         *,
         factor: View | float | None = None,
         tag: int = 0,
+        site: Site | None = None,
     ) -> None:
+        self.site = site = site or here(2)
         self.group = group
         self.kind = kind
         self.peer = peer
@@ -116,11 +130,13 @@ class Operation:
             first,
             second,
             0,  # parts
-            NULL,  # label
+            site.c_label,
             self.views[0].format if self.views else NULL,
             *scaling,
             tag,
             NULL if self.sender is None else self.sender,
+            site.c_text,
+            shapes(source, target),
         )
 
     def memory(self) -> list[object]:

@@ -1,0 +1,182 @@
+"""Where in the program an operation comes from: its line, its label and its shapes.
+
+This runs for every operation, so each text is made once and then looked up.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import itertools
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from types import FrameType
+
+from dcclient._library import NULL, Handle, c_text
+from dcclient._views import View
+
+_MOST_CACHED = 4096  # of each kind. A program that makes more starts afresh.
+_LISTED_SHAPES = 16  # more would not fit the library's room for them
+
+_STANDARD_LIBRARY = os.path.join(os.path.dirname(contextlib.__file__), "")
+# By the name of the module, since the code that Inductor generates lies outside PyTorch's folder.
+_PACKAGES = ("torch", "dcclient", "typing_extensions")
+_MADE_UP_FILES = ("<frozen ", "<eval_with_key>")  # the interpreter's modules, and FX graphs
+
+_label: contextvars.ContextVar[str | None] = contextvars.ContextVar("dcclient.label", default=None)
+_plumbing: dict[str, bool] = {}  # by file
+_sites: dict[tuple[int, int, str | None], Site] = {}
+_shapes: dict[object, Handle] = {}
+
+
+class Site:
+    """A line of the program, with the label in force there. Equal ones are usually one object."""
+
+    __slots__ = ("_code", "c_label", "c_text", "label", "text")
+
+    def __init__(self, frame: FrameType | None, label: str | None) -> None:
+        self._code = frame and frame.f_code  # so that its id is not reused while this is cached
+        self.text = "" if frame is None else spell(frame.f_code.co_filename, frame.f_lineno)
+        self.label = label
+        self.c_text = c_text(_encode(self.text.replace("\0", "?")))
+        self.c_label = NULL if label is None else c_text(_encode(label))
+
+    def __repr__(self) -> str:
+        return f"<site {self.text!r}, label {self.label!r}>"
+
+
+@contextlib.contextmanager
+def label(text: str) -> Iterator[None]:
+    """Names the operations that this thread or task starts in the block, for errors and dcctl.
+
+    It covers torch.distributed too. The innermost label counts, and ranks need not agree on it.
+    """
+    if not isinstance(text, str):
+        raise TypeError(f"a label is a str, not {type(text).__name__}")
+    c_text(_encode(text))  # a bad one is refused here, rather than by each operation
+    token = _label.set(text)
+    try:
+        yield
+    finally:
+        _label.reset(token)
+
+
+def here(depth: int = 1) -> Site:
+    """The innermost frame that is the program's own.
+
+    The search starts `depth` frames up. Each frame of ours that a caller so skips saves time.
+    """
+    frame: FrameType | None = sys._getframe(depth)
+    try:
+        # program_frame(), for files that have been seen before.
+        while _plumbing[frame.f_code.co_filename]:  # type: ignore[union-attr]
+            frame = frame.f_back  # type: ignore[union-attr]
+        return _sites[id(frame.f_code), frame.f_lasti, _label.get()]  # type: ignore[union-attr]
+    except (KeyError, AttributeError):
+        start = sys._getframe(depth)
+        return _site_at(program_frame(start) or _stand_in(start))
+
+
+def is_plumbing(frame: FrameType) -> bool:
+    """Whether the frame is PyTorch's, dcclient's or the standard library's."""
+    file = frame.f_code.co_filename
+    if (known := _plumbing.get(file)) is None:
+        if len(_plumbing) >= _MOST_CACHED:
+            _plumbing.clear()
+        if file.startswith("<"):  # such names are shared by all modules
+            known = file.startswith(_MADE_UP_FILES)
+        else:
+            known = _package(frame) in _PACKAGES or (
+                file.startswith(_STANDARD_LIBRARY) and "-packages" + os.sep not in file
+            )
+        _plumbing[file] = known
+    return known
+
+
+def program_frame(frame: FrameType | None) -> FrameType | None:
+    """This frame or its nearest caller that is not plumbing."""
+    while frame is not None and is_plumbing(frame):
+        frame = frame.f_back
+    return frame
+
+
+def spell(file: str, line: int | None) -> str:
+    """Such as `train.py:17` or `models/llama.py:88`: the file from where it was imported."""
+    script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
+    roots = [root for root in (os.path.dirname(script), *sys.path) if isinstance(root, str)]
+    # The working directory may have been removed.
+    with contextlib.suppress(OSError):
+        folders = [os.path.join(os.path.abspath(root), "") for root in roots]
+        path = os.path.normpath(file)
+        file = min((path.removeprefix(folder) for folder in folders), key=len)
+    return f"{file}:{line}" if line else file
+
+
+def shapes(source: View | list[View] | None, target: View | list[View] | None) -> Handle:
+    """A C string such as `[4, 8]`, or `[4] -> 2 x [4]` where the output differs from the input."""
+    first = _shape_of(source)
+    key = first, first if target is source else _shape_of(target)
+    if (text := _shapes.get(key)) is None:
+        if len(_shapes) >= _MOST_CACHED:
+            _shapes.clear()
+        sides = [_spell_side(side) for side in (source, target) if side is not None]
+        text = _shapes[key] = c_text(" -> ".join(dict.fromkeys(sides)))
+    return text
+
+
+def _shape_of(side: View | list[View] | None) -> object:
+    if isinstance(side, list):
+        return "list", *(tuple(view.shape) for view in side)
+    return None if side is None else tuple(side.shape)
+
+
+def _spell_side(side: View | list[View]) -> str:
+    if not isinstance(side, list):
+        return _spell_shape(side.shape)
+    runs = itertools.groupby(_spell_shape(view.shape) for view in side)
+    counted = ((shape, len(list(run))) for shape, run in itertools.islice(runs, _LISTED_SHAPES))
+    return ", ".join(shape if count == 1 else f"{count} x {shape}" for shape, count in counted)
+
+
+def _spell_shape(shape: Sequence[int]) -> str:
+    return f"[{', '.join(map(str, shape))}]"
+
+
+def _site_at(frame: FrameType | None) -> Site:
+    name = _label.get()
+    key = (0, 0, name) if frame is None else (id(frame.f_code), frame.f_lasti, name)
+    if (site := _sites.get(key)) is None:
+        if len(_sites) >= _MOST_CACHED:
+            _sites.clear()
+        site = _sites[key] = Site(frame, name)
+    return site
+
+
+def _stand_in(frame: FrameType | None) -> FrameType | None:
+    """For a thread that runs none of the program's own code.
+
+    Autograd's device threads work for whoever called backward(). Any other thread runs a callback,
+    which is its outermost frame in PyTorch.
+    """
+    autograd = getattr(sys.modules.get("torch"), "_C", None)
+    if autograd is not None and autograd._current_graph_task_id() != -1:
+        tops = sys._current_frames().values()
+        waiting = (top for top in tops if top.f_code.co_name == "_engine_run_backward")
+        callers = [caller for top in waiting if (caller := program_frame(top))]
+        if len(callers) == 1:
+            return callers[0]
+    outermost = None
+    while frame is not None:
+        if _package(frame) == "torch":
+            outermost = frame
+        frame = frame.f_back
+    return outermost
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="replace")
