@@ -197,6 +197,9 @@ dc_status dc_group_status(dc_group *group, dc_outcome *outcome);
  */
 dc_status dc_group_failure_flag(dc_group *group, const int **flag);
 
+/* The time-out of a group that is given none: $DC_TIMEOUT, or 600. No limit is DC_FOREVER. */
+dc_status dc_default_timeout(double *seconds);
+
 /* As dc_group_options.timeout: 0 restores the default. */
 dc_status dc_group_set_timeout(dc_group *group, double seconds);
 dc_status dc_group_find(dc_context *context, int id, dc_group **group);

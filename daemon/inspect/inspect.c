@@ -137,18 +137,22 @@ struct pending_report {
 
 /* This is the only check of permission for a report on jobs. The other daemons answer for whatever
  * jobs it lets into the scope. */
-static void add_job_to_scope(struct dcd_walk *walk, struct dcd_job job) {
+static void add_job_to_scope(struct dcd_walk *walk, struct dcd_job job, uint64_t stem) {
     struct pending_report *pending = DCP_CONTAINER(walk, struct pending_report, walk);
+    uint64_t wanted = dcd_name_hash(pending->request.job);
     if (dcd_client_may_see_tenant(pending->client, job.uid, &job.token) &&
-        (!pending->request.job[0] || job.name == dcd_name_hash(pending->request.job)))
+        (!pending->request.job[0] || wanted == job.name || wanted == stem))
         pending->scope_overflowed |= !dcd_scope_add(&pending->query.request.scope, &job);
 }
 
 static bool choose_by_join(struct dcd_walk *walk) {
     const struct dcd_join *join = DCD_WALK_TAKE(struct dcd_join, walk, dcd_join_list(walk->dcd));
-    if (join && join->waiting && join->client)
-        add_job_to_scope(walk, dcd_job_named(join->announcement.uid, &join->announcement.token,
-                                             join->announcement.join.job));
+    if (join && join->waiting && join->client) {
+        const struct dcd_announcement *announced = &join->announcement;
+        const char *name = announced->join.job;
+        add_job_to_scope(walk, dcd_job_named(announced->uid, &announced->token, name),
+                         dcd_stem_hash(name));
+    }
     return join != NULL;
 }
 
@@ -159,14 +163,15 @@ static bool takes_ended_jobs(struct dcd_walk *walk) {
 static bool choose_by_group(struct dcd_walk *walk) {
     const struct dcd_group *group = dcd_walk_take_group(walk);
     if (group && (!dcd_group_has_ended(group) || takes_ended_jobs(walk)))
-        add_job_to_scope(walk, dcd_job_of(group));
+        add_job_to_scope(walk, dcd_job_of(group), dcd_stem_hash(group->join.job));
     return group != NULL;
 }
 
 static bool choose_by_record(struct dcd_walk *walk) {
-    const struct dcd_job *job = takes_ended_jobs(walk) ? dcd_archive_take_job(walk) : NULL;
+    uint64_t stem = 0;
+    const struct dcd_job *job = takes_ended_jobs(walk) ? dcd_archive_take_job(walk, &stem) : NULL;
     if (job)
-        add_job_to_scope(walk, *job);
+        add_job_to_scope(walk, *job, stem);
     return job != NULL;
 }
 

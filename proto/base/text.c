@@ -43,3 +43,12 @@ void dcp_text_sanitize(char *buffer, size_t size) {
         buffer += length;
     }
 }
+
+size_t dcp_job_stem_length(const char *name) {
+    const size_t digits = 16, length = strlen(name);
+    if (length <= 1 + digits)
+        return length;
+    const char *id = name + length - digits;
+    bool has_id = id[-1] == '-' && strspn(id, "0123456789abcdef") == digits;
+    return has_id ? length - 1 - digits : length;
+}

@@ -11,4 +11,8 @@ __attribute__((format(printf, 3, 4))) void dcp_text_append(char *buffer, size_t 
 /* Terminates the buffer, and replaces control characters and bad UTF-8 with '?'. */
 void dcp_text_sanitize(char *buffer, size_t size);
 
+/* The length of a job's name without the random id that the PyTorch backend puts at its end: a
+ * hyphen and 16 hexadecimal digits. People may call the job by that stem. */
+size_t dcp_job_stem_length(const char *name);
+
 #endif

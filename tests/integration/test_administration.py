@@ -157,6 +157,30 @@ def test_abort_needs_no_rank_and_spares_other_jobs(cluster: Cluster) -> None:
     bystanders.finish()
 
 
+def test_a_job_is_found_without_its_random_id(node: Cluster) -> None:
+    names = [f"train-{digit * 16}" for digit in "0f"]
+    first, second = stuck_job(node, names[0]), waiting_rank(node, names[1])
+    others = ["train-2", f"train-{'g' * 16}", f"train-2-{'0' * 16}"]
+    for name in others:
+        waiting_rank(node, name)
+    dcctl = administrator(node)
+    shown = dcctl.run("why", "--job", "train").stdout
+    assert [name for name in names + others if name in shown] == names
+    dcctl.run("why", "--job", "trai", status=1)
+
+    refusal = dcctl.run("abort", "train", status=1).stderr
+    assert all(name in refusal for name in names)
+    assert '"train-2"' in dcctl.run("abort", "train-2").stdout  # a whole name comes first
+    dcctl.run("abort", names[1])
+    failure(second, "DC_ERR_ABORTED")
+    assert names[0] in dcctl.run("abort", "train").stdout
+    failure(first[0], "DC_ERR_ABORTED")
+
+    first[1].signal(signal.SIGKILL)
+    eventually(lambda: not dcctl.json("status")["groups"], "the end of the group")
+    assert [group["job"] for group in dcctl.json("history", "-j", "train")["groups"]] == names[:1]
+
+
 def test_abort_reaches_groups_on_other_nodes_and_waits_for_none(start_cluster) -> None:
     cluster = start_cluster(3)
     job = cluster.launch(scenario("wait_in_groups_by_node"), [0, 1, 1, 2], job="wide")

@@ -5,7 +5,7 @@ from launching import Checks, checks_of
 
 CHECKS = [
     f"{module}.{check}"
-    for module in ("membership", "surviving", "replicas")
+    for module in ("membership", "naming", "surviving", "replicas")
     for check in checks_of(f"{module}.py")
 ]
 

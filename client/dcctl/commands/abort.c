@@ -1,7 +1,9 @@
 #include "client/dcctl/cli/output.h"
 #include "client/dcctl/commands/list.h"
 #include "client/dcctl/state/state.h"
+#include "proto/base/text.h"
 #include "proto/base/units.h"
+#include "proto/base/util.h"
 
 #include <pwd.h>
 #include <string.h>
@@ -45,6 +47,44 @@ static void show(const char *job, struct dcp_aborted count) {
     putchar('\n');
 }
 
+/* Sets `whole` to the name of the only job whose stem the request has, if there is one. */
+static dc_status find_by_stem(const cJSON *state, const struct dcp_abort *request,
+                              const char **whole, struct dcp_error *error) {
+    static const char *const lists[] = {"groups", "joining_ranks", "newcomers"};
+    size_t length = strlen(request->job);
+    for (size_t i = 0; i < DCP_LENGTH(lists); i++) {
+        DCCTL_EACH (part, dcctl_item(state, lists[i])) {
+            const char *job = dcctl_text(part, "job");
+            if (dcp_job_stem_length(job) != length || strncmp(job, request->job, length) != 0 ||
+                (request->uid != DCP_ANY_USER && request->uid != dcctl_number(part, "uid")))
+                continue;
+            if (*whole && strcmp(*whole, job) != 0)
+                return dcp_fail(error, DC_ERR_INVALID,
+                                "several jobs have that name, such as \"%s\" and \"%s\"; give one "
+                                "with its id",
+                                *whole, job);
+            *whole = job;
+        }
+    }
+    return DC_OK;
+}
+
+/* The daemon aborts only by a whole name. That is tried first, since it needs no report. */
+static dc_status send_request(struct dcp_connection *connection, struct dcp_abort *request,
+                              struct dcp_aborted *count, struct dcp_error *error) {
+    struct dcp_call call = {DCP_ABORT, request, sizeof *request, NULL, count, sizeof *count, NULL};
+    dc_status status = dcp_call(connection, &call, error);
+    if (status != DC_ERR_INVALID)
+        return status;
+    cJSON *state = NULL;
+    const char *whole = NULL;
+    DCP_TRY(dcctl_inspect(connection, "status", &state, error));
+    if (find_by_stem(state, request, &whole, error) == DC_OK && whole && copy(request->job, whole))
+        status = dcp_call(connection, &call, error);
+    cJSON_Delete(state);
+    return status;
+}
+
 static int abort_job(const struct dcctl_arguments *arguments) {
     struct dcp_abort request = {.uid = DCP_ANY_USER};
     if (user && !find_user(&request.uid))
@@ -55,12 +95,11 @@ static int abort_job(const struct dcctl_arguments *arguments) {
                                  "a job, a group and a reason have at most %d bytes each",
                                  DCP_NAME_SIZE - 1);
     struct dcp_aborted count;
-    struct dcp_call call = {DCP_ABORT, &request, sizeof request, NULL, &count, sizeof count, NULL};
     struct dcp_connection connection;
     struct dcp_error error;
     if (dcp_connect_as_admin(&connection, dcctl_query.socket, &error) != DC_OK)
         return dcctl_report(&error);
-    dc_status status = dcp_call(&connection, &call, &error);
+    dc_status status = send_request(&connection, &request, &count, &error);
     dcp_disconnect(&connection);
     if (status != DC_OK)
         return dcctl_report(&error);
@@ -73,7 +112,8 @@ const struct dcctl_command dcctl_abort_command = {
     .summary = "Fail a job's groups and waiting joins on every node",
     .details = "Run it on any node of the job. It waits for no rank and no other node, and sends "
                "no signal: each rank gets DC_ERR_ABORTED and decides what to do. Users may abort "
-               "their own jobs, and administrators anyone's.",
+               "their own jobs, and administrators anyone's. A PyTorch job's random id may be left "
+               "out if no other job has its name.",
     .examples = "dcctl abort train-42 --reason \"wrong checkpoint\"\n"
                 "sudo dcctl abort train-42 --user 1001 --group world",
     .options = options,

@@ -10,6 +10,7 @@ struct record {
     struct dcp_list link, in_bucket;
     uint64_t retired;
     struct dcd_job job;
+    uint64_t stem;
     struct dcd_hosts hosts;
     size_t size;
     char packed[];
@@ -97,7 +98,10 @@ static void store_record(const struct dcd_group *group, const struct dcd_facts *
         free(record);
         return;
     }
-    *record = (struct record){.retired = group->retired, .job = dcd_job_of(group), .size = size};
+    *record = (struct record){.retired = group->retired,
+                              .job = dcd_job_of(group),
+                              .stem = dcd_stem_hash(group->join.job),
+                              .size = size};
     dcd_hosts_add_group(&record->hosts, group);
     dcd_facts_pack(facts, record->packed);
     dcp_list_append(bucket->records.next, &record->in_bucket);
@@ -151,7 +155,10 @@ bool dcd_collect_archive(struct dcd_walk *walk) {
     return true;
 }
 
-const struct dcd_job *dcd_archive_take_job(struct dcd_walk *walk) {
+const struct dcd_job *dcd_archive_take_job(struct dcd_walk *walk, uint64_t *stem) {
     const struct record *record = take_record(walk);
-    return record ? &record->job : NULL;
+    if (!record)
+        return NULL;
+    *stem = record->stem;
+    return &record->job;
 }

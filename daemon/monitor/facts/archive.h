@@ -22,7 +22,8 @@ void dcd_archive_add(const struct dcd_group *group, const struct dcd_facts *fact
  * come first, while there is room. */
 dcd_stage dcd_collect_archive;
 
-/* For a stage of any walk: the job of the next retired group, or NULL at the end. */
-const struct dcd_job *dcd_archive_take_job(struct dcd_walk *walk);
+/* For a stage of any walk: the job of the next retired group, or NULL at the end. `stem` gets
+ * the dcd_stem_hash of its name. */
+const struct dcd_job *dcd_archive_take_job(struct dcd_walk *walk, uint64_t *stem);
 
 #endif

@@ -1,10 +1,22 @@
 #include "daemon/monitor/facts/scope.h"
 
-uint64_t dcd_name_hash(const char *name) {
+#include "proto/base/text.h"
+
+#include <string.h>
+
+static uint64_t hash_text(const char *text, size_t length) {
     uint64_t hash = 0;
-    for (; *name; name++)
-        hash = dcp_hash(hash, (unsigned char)*name);
+    for (size_t i = 0; i < length; i++)
+        hash = dcp_hash(hash, (unsigned char)text[i]);
     return hash;
+}
+
+uint64_t dcd_name_hash(const char *name) {
+    return hash_text(name, strlen(name));
+}
+
+uint64_t dcd_stem_hash(const char *job) {
+    return hash_text(job, dcp_job_stem_length(job));
 }
 
 struct dcd_job dcd_job_named(uint32_t uid, const struct dcd_token *token, const char *name) {

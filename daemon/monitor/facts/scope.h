@@ -23,6 +23,7 @@ struct dcd_hosts {
 };
 
 uint64_t dcd_name_hash(const char *name);
+uint64_t dcd_stem_hash(const char *job); /* see dcp_job_stem_length */
 struct dcd_job dcd_job_named(uint32_t uid, const struct dcd_token *token, const char *name);
 
 static inline struct dcd_job dcd_job_of(const struct dcd_group *group) {

@@ -73,6 +73,11 @@ dc_status dc_group_stream(dc_group *group, dc_stream **stream) {
     return status;
 }
 
+dc_status dc_default_timeout(double *seconds) {
+    DCC_REQUIRE(seconds);
+    return dcc_launcher_timeout(seconds, dcc_error());
+}
+
 dc_status dc_group_set_timeout(dc_group *group, double seconds) {
     DCP_TRY(dcc_group_check(group));
     if (isnan(seconds))

@@ -22,7 +22,8 @@ import dcclient
 from dcclient._operation import ALL_REDUCE, Operation, reduction_named
 from dcclient._views import writable
 from dcclient.torch import _contexts, _store
-from dcclient.torch._team import JOB_VARIABLE, WORLD, Team, seconds
+from dcclient.torch._team import JOB_VARIABLE, WORLD, Team
+from dcclient.torch._timeouts import seconds
 
 
 class _Settings(NamedTuple):

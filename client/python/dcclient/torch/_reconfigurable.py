@@ -7,7 +7,6 @@ can, so this backend comes in one of its own.
 from __future__ import annotations
 
 import hashlib
-import secrets
 from datetime import timedelta
 from typing import Any
 
@@ -15,6 +14,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
+from dcclient._job_name import ID_DIGITS, new_job_name
 from dcclient.torch._collectives import Collectives
 from dcclient.torch._process_group import requested_backends
 from dcclient.torch._team import WORLD, Team
@@ -31,7 +31,7 @@ class Reconfigurable(Collectives):
         self._rank: int = request.group_rank
         self._size: int = request.group_size
         self._timeout: timedelta = request.timeout
-        self._handle = f"dc:{secrets.token_hex(8)}"
+        self._handle = f"dc:{new_job_name()}"
         self._used_uuids: set[int] = set()
         self._current: Team | None = None
 
@@ -66,7 +66,8 @@ class Reconfigurable(Collectives):
             old.retire()
 
         # The handles are random, so these name a job without the help of a store.
-        job = f"torch-{hashlib.sha256(repr((opts.uuid, handles)).encode()).hexdigest()[:16]}"
+        digest = hashlib.sha256(repr((opts.uuid, handles)).encode()).hexdigest()
+        job = handles[0].removeprefix("dc:")[:-ID_DIGITS] + digest[:ID_DIGITS]
         rank, ranks = handles.index(self._handle), range(len(handles))
         team = Team(job, WORLD, rank, ranks, opts.timeout or self._timeout)
         team.set_timeout(self._timeout)

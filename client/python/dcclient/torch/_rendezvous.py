@@ -7,7 +7,6 @@ until its own join has ended.
 """
 
 import contextlib
-import math
 import secrets
 import threading
 import time
@@ -17,6 +16,8 @@ from datetime import timedelta
 import torch.distributed as dist
 
 from dcclient._deadline import Deadline
+from dcclient._job_name import new_job_name
+from dcclient.torch._timeouts import seconds
 
 _FIRST_PAUSE_SECONDS = 0.001
 _LONGEST_PAUSE_SECONDS = 0.1
@@ -30,7 +31,7 @@ def job_id(
     if rank != 0:
         yield _ask(store, rank, timeout)
         return
-    job = chosen or f"torch-{secrets.token_hex(8)}"
+    job = chosen or new_job_name()
     joined = threading.Event()
     answerer = threading.Thread(target=_answer, args=(store, size, job, joined), daemon=True)
     answerer.start()
@@ -45,12 +46,12 @@ def _ask(store: dist.Store, rank: int, timeout: timedelta) -> str:
     word = secrets.token_hex(8)
     store.set(f"dc/question/{rank}", word)
     # Not store.wait(), whose time-out runs on while the job is suspended.
-    deadline = Deadline(timeout.total_seconds() if timeout > timedelta(0) else math.inf)
+    deadline = Deadline(limit := seconds(timeout))
     pause = _FIRST_PAUSE_SECONDS
     try:
         while not store.check([f"dc/job/{word}"]):
             if not (longest := deadline.next_wait()):
-                raise TimeoutError(f"timed out after {timeout.total_seconds():g} s")
+                raise TimeoutError(f"timed out after {limit:g} s")
             time.sleep(pause := min(2 * pause, longest))
     except (RuntimeError, TimeoutError) as error:
         raise dist.DistStoreError(f"rank 0 did not publish the job's id: {error}") from error

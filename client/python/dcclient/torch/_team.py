@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import math
 import os
 from collections.abc import Hashable, Iterator, Sequence
 from datetime import timedelta
@@ -16,6 +15,7 @@ import torch.distributed as dist
 import dcclient
 from dcclient.torch import _contexts, _memory, _rendezvous
 from dcclient.torch._communicators import CudaCommunicator, HostCommunicator
+from dcclient.torch._timeouts import seconds
 from dcclient.torch._watchdog import Watchdog
 from dcclient.torch._work import after
 
@@ -23,10 +23,6 @@ JOB_VARIABLE = "DC_TORCH_JOB"
 WORLD = "world"  # the name of the default group, by which newcomers find it
 
 _LABEL_LENGTH = 40
-
-
-def seconds(timeout: timedelta) -> float:
-    return timeout.total_seconds() if timeout > timedelta(0) else math.inf
 
 
 class Team:
@@ -101,7 +97,7 @@ class Team:
         timeout: timedelta,
         job: str | None = None,
     ) -> Team:
-        """The first team of a job. That has rank 0's `job` for its name, or else a random one."""
+        """The first team of a job. That has rank 0's `job` for its name, or else a new one."""
         try:
             _contexts.context(None)  # a missing daemon shows before any wait for the store
         except dcclient.Error as error:
