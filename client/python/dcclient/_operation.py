@@ -84,7 +84,9 @@ class Operation:
         "record",
         "sender",
         "site",
+        "source",
         "tag",
+        "target",
         "views",
     )
 
@@ -106,6 +108,8 @@ class Operation:
         self.site = site = site or here(2)
         self.group = group
         self.kind = kind
+        self.source = source
+        self.target = target
         self.peer = peer
         self.tag = tag
         self.sender = ffi.new("int *", -1) if peer == ANY_SOURCE and kind is RECV else None

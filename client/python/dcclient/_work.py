@@ -97,7 +97,11 @@ class Work:
 
     def add_done_callback(self, callback: Callable[[Work], object]) -> None:
         """Calls `callback(work)` once it has ended, on whichever thread notices that first."""
-        if self._tracker is not None and self._tracker.watch(self, callback):
+        self._call_when_done(callback, promptly=True)
+
+    def _call_when_done(self, callback: Callable[[Work], object], *, promptly: bool) -> None:
+        """Unless `promptly`, no thread wakes for its end, so a wait or a sweep has to notice."""
+        if self._tracker is not None and self._tracker.watch(self, callback, promptly):
             self.done()
         else:
             callback(self)
@@ -181,12 +185,14 @@ class Tracker:
                     self._start()
         return Work(self, event, groups, keep)
 
-    def watch(self, work: Work, callback: Callable[[Work], object]) -> bool:
+    def watch(self, work: Work, callback: Callable[[Work], object], promptly: bool) -> bool:
         """False if the work has ended already."""
         with self._lock:
             if work._ended:
                 return False
             work._callbacks = [*(work._callbacks or ()), callback]
+            if not promptly:
+                return True
             self._watched.add(work)
         self._needed.set()
         return True
