@@ -21,17 +21,19 @@ _this_thread = threading.local()
 def broadcast(tensor: torch.Tensor, *arguments: Any, **keywords: Any) -> Any:
     if not (isinstance(tensor, torch.Tensor) and _is_disguised and _is_disguised(tensor)):
         return _pytorchs_own(tensor, *arguments, **keywords)
-    _this_thread.dtype = tensor.dtype
+    before, _this_thread.given = getattr(_this_thread, "given", None), tensor
     try:
         return _pytorchs_own(tensor, *arguments, **keywords)
     finally:
-        _this_thread.dtype = None
+        _this_thread.given = before
 
 
 def as_given(tensor: torch.Tensor) -> torch.Tensor:
     """A backend's tensor, with the type that the caller of broadcast() gave."""
-    dtype = getattr(_this_thread, "dtype", None)
-    return tensor if dtype is None else tensor.view(dtype)
+    given = getattr(_this_thread, "given", None)
+    # A signal handler may broadcast something else meanwhile.
+    is_it = given is not None and torch._C._is_alias_of(given, tensor)
+    return tensor.view(given.dtype) if given is not None and is_it else tensor
 
 
 def install() -> None:

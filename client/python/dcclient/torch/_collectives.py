@@ -10,13 +10,17 @@ from torch import Tensor
 
 import dcclient
 from dcclient import _operation as kinds
-from dcclient._operation import Operation
+from dcclient._operation import Kind, Operation, Side
 from dcclient._refusals import announced
 from dcclient.torch import _blocking, _broadcast, _memory, _pool
+from dcclient.torch._aliases import apart, are_same
 from dcclient.torch._communicators import CudaCommunicator, HostCommunicator, are_plain
+from dcclient.torch._copying_work import Copy, CopyingWork, copy_back
+from dcclient.torch._operands import takes_any_tensor
 from dcclient.torch._reductions import reduction
+from dcclient.torch._releases import is_current
 from dcclient.torch._team import Team
-from dcclient.torch._tensors import devices, split_counts, view, views
+from dcclient.torch._tensors import devices, require_plain, split_counts, view, views
 from dcclient.torch._work import HostWork
 
 Options: TypeAlias = Any
@@ -34,6 +38,7 @@ class _Coalesced:
         self.comm: Communicator | None = None
         self.operations: list[Operation] = []
         self.outputs: list[Tensor] = []
+        self.copies: list[Copy] = []
 
 
 class Collectives:
@@ -52,6 +57,22 @@ class Collectives:
         on_gpu = any(device.type == "cuda" for device in devices(arguments))
         comm = self._team.cuda if on_gpu else self._team.host
         return None if comm is None else comm.group
+
+    def _communicator(self, tensor: Tensor) -> Communicator:
+        if not tensor.is_cuda:
+            return self._team.host
+        require_plain(tensor)  # a fake one must not connect the group to a GPU
+        return self._team.connect(tensor.device)
+
+    def _conclude(self, works: list[Result], outputs: list[Tensor], copies: list[Copy]) -> Result:
+        """The result of a call that became any number of others, on plain tensors."""
+        if self._coalesced is not None:
+            self._coalesced.copies += copies
+        elif pending := [work for work in works if work is not None]:
+            return CopyingWork(pending, outputs, copies)
+        else:
+            copy_back(copies)
+        return self._finished(outputs)
 
     def _launch(
         self,
@@ -99,7 +120,8 @@ class Collectives:
         batch, self._coalesced = self._coalesced, None
         if batch is None or batch.comm is None:
             return HostWork([], [], self._team.explain)
-        return self._issue(batch.comm, batch.operations, batch.outputs, True, is_batch=True)
+        work = self._issue(batch.comm, batch.operations, batch.outputs, True, is_batch=True)
+        return self._conclude([work], batch.outputs, batch.copies) if batch.copies else work
 
     @staticmethod
     def _coalesce(
@@ -124,14 +146,14 @@ class Collectives:
 
     # Reductions
 
-    @announced(kinds.ALL_REDUCE)
+    @takes_any_tensor(kinds.ALL_REDUCE)
     def allreduce(self, tensors: list[Tensor], opts: Options) -> Result:
         _only(tensors)
         return self.allreduce_coalesced(tensors, opts)
 
-    @announced(kinds.ALL_REDUCE)
+    @takes_any_tensor(kinds.ALL_REDUCE)
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Options) -> Result:
-        comm = self._team.communicator(tensors[0])
+        comm = self._communicator(tensors[0])
         operations = [
             reduction(comm.group, kinds.ALL_REDUCE, opts.reduceOp, each, each) for each in tensors
         ]
@@ -139,18 +161,18 @@ class Collectives:
 
     allreduce_sparse = allreduce
 
-    @announced(kinds.REDUCE)
+    @takes_any_tensor(kinds.REDUCE)
     def reduce(self, tensors: list[Tensor], opts: Options) -> Result:
-        comm, root = self._team.communicator(_only(tensors)), opts.rootRank
+        comm, root = self._communicator(_only(tensors)), opts.rootRank
         output = tensors[0] if root == self._team.rank else None
         operation = reduction(comm.group, kinds.REDUCE, opts.reduceOp, tensors[0], output, root)
         return self._launch(comm, [operation], tensors, opts)
 
-    @announced(kinds.REDUCE_SCATTER)
+    @takes_any_tensor(kinds.REDUCE_SCATTER)
     def reduce_scatter(
         self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Options
     ) -> Result:
-        comm = self._team.communicator(_only(outputs))
+        comm = self._communicator(_only(outputs))
         blocks = _only(inputs)
         kind = kinds.REDUCE_SCATTER if _are_even(blocks) else kinds.REDUCE_SCATTER_V
         operation = reduction(comm.group, kind, opts.reduceOp, blocks, outputs[0])
@@ -159,11 +181,11 @@ class Collectives:
     def reduce_scatter_single(self, output: Tensor, source: Tensor, opts: Options) -> Result:
         return self.reduce_scatter_single_coalesced([output], [source], opts)
 
-    @announced(kinds.REDUCE_SCATTER)
+    @takes_any_tensor(kinds.REDUCE_SCATTER)
     def reduce_scatter_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Options
     ) -> Result:
-        comm = self._team.communicator(outputs[0])
+        comm = self._communicator(outputs[0])
         operations = [
             reduction(comm.group, kinds.REDUCE_SCATTER, opts.reduceOp, source, output)
             for source, output in zip(inputs, outputs, strict=True)
@@ -172,31 +194,39 @@ class Collectives:
 
     # Moving data
 
-    @announced(kinds.BROADCAST)
+    def _exchange(
+        self, comm: Communicator, kind: Kind, source: Side, target: Side, root: int = 0
+    ) -> Operation:
+        """One side has a block for each rank, unless this rank is not the root."""
+        if source is not None and target is not None:
+            source = apart(source, target, self._team.rank)
+        return Operation(comm.group, kind, source, target, peer=root)
+
+    @takes_any_tensor(kinds.BROADCAST)
     def broadcast(self, tensors: list[Tensor], opts: Options) -> Result:
-        comm, root = self._team.communicator(_only(tensors)), opts.rootRank
+        comm, root = self._communicator(_only(tensors)), opts.rootRank
         target = view(_broadcast.as_given(tensors[0]))
         source = target if root == self._team.rank else None
         operation = Operation(comm.group, kinds.BROADCAST, source, target, peer=root)
         return self._launch(comm, [operation], tensors, opts)
 
-    @announced(kinds.ALL_GATHER)
+    @takes_any_tensor(kinds.ALL_GATHER)
     def allgather(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Options = None
     ) -> Result:
-        comm, blocks = self._team.communicator(_only(inputs)), _only(outputs)
+        comm, blocks = self._communicator(_only(inputs)), _only(outputs)
         kind = kinds.ALL_GATHER if _are_even(blocks) else kinds.ALL_GATHER_V
-        operation = Operation(comm.group, kind, view(inputs[0]), views(blocks))
+        operation = self._exchange(comm, kind, view(inputs[0]), views(blocks))
         return self._launch(comm, [operation], blocks, opts)
 
-    @announced(kinds.ALL_GATHER)
+    @takes_any_tensor(kinds.ALL_GATHER)
     def allgather_coalesced(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Options = None
     ) -> Result:
         """`outputs` is indexed by rank, then by input."""
-        comm = self._team.communicator(inputs[0])
+        comm = self._communicator(inputs[0])
         operations = [
-            Operation(comm.group, kinds.ALL_GATHER, view(source), views(blocks))
+            self._exchange(comm, kinds.ALL_GATHER, view(source), views(blocks))
             for source, *blocks in zip(inputs, *outputs, strict=True)
         ]
         return self._launch(comm, operations, [each for row in outputs for each in row], opts)
@@ -204,49 +234,50 @@ class Collectives:
     def all_gather_single(self, output: Tensor, source: Tensor, opts: Options = None) -> Result:
         return self.all_gather_single_coalesced([output], [source], opts)
 
-    @announced(kinds.ALL_GATHER)
+    @takes_any_tensor(kinds.ALL_GATHER)
     def all_gather_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Options = None
     ) -> Result:
-        comm = self._team.communicator(inputs[0])
+        comm = self._communicator(inputs[0])
         operations = [
-            Operation(comm.group, kinds.ALL_GATHER, view(source), view(output))
+            self._exchange(comm, kinds.ALL_GATHER, view(source), view(output))
             for source, output in zip(inputs, outputs, strict=True)
         ]
         return self._launch(comm, operations, outputs, opts)
 
-    @announced(kinds.GATHER)
+    @takes_any_tensor(kinds.GATHER_V)
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Options) -> Result:
-        comm, root = self._team.communicator(_only(inputs)), opts.rootRank
+        comm, root = self._communicator(_only(inputs)), opts.rootRank
         blocks = _only(outputs) if root == self._team.rank else []
         target = views(blocks) if root == self._team.rank else None
-        operation = Operation(comm.group, kinds.GATHER, view(inputs[0]), target, peer=root)
+        operation = self._exchange(comm, _gather(comm), view(inputs[0]), target, root)
         # A CUDA future orders its waiters behind the tensors that it holds, so it needs one.
         return self._launch(comm, [operation], blocks or inputs, opts)
 
-    @announced(kinds.GATHER)
+    @takes_any_tensor(kinds.GATHER_V)
     def gather_single(self, output: Tensor, source: Tensor, opts: Options) -> Result:
-        comm, root = self._team.communicator(source), opts.rootRank
+        comm, root = self._communicator(source), opts.rootRank
         target = view(output) if root == self._team.rank else None
-        operation = Operation(comm.group, kinds.GATHER, view(source), target, peer=root)
+        operation = self._exchange(comm, _gather(comm), view(source), target, root)
         return self._launch(comm, [operation], [output], opts)
 
-    @announced(kinds.SCATTER)
+    @takes_any_tensor(kinds.SCATTER_V)
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Options) -> Result:
-        comm, root = self._team.communicator(_only(outputs)), opts.rootRank
+        comm, root = self._communicator(_only(outputs)), opts.rootRank
         source = views(_only(inputs)) if root == self._team.rank else None
-        operation = Operation(comm.group, kinds.SCATTER, source, view(outputs[0]), peer=root)
+        operation = self._exchange(comm, _scatter(comm), source, view(outputs[0]), root)
         return self._launch(comm, [operation], outputs, opts)
 
     # A rank cannot know that the others' blocks are even too, so all-to-all is the uneven kind.
 
-    @announced(kinds.ALL_TO_ALL_V)
+    @takes_any_tensor(kinds.ALL_TO_ALL_V)
     def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Options = None) -> Result:
-        comm = self._team.communicator(inputs[0])
-        operation = Operation(comm.group, kinds.ALL_TO_ALL_V, views(inputs), views(outputs))
+        comm = self._communicator(inputs[0])
+        target = views(outputs)
+        operation = Operation(comm.group, kinds.ALL_TO_ALL_V, apart(views(inputs), target), target)
         return self._launch(comm, [operation], outputs, opts)
 
-    @announced(kinds.ALL_TO_ALL_V)
+    @takes_any_tensor(kinds.ALL_TO_ALL_V)
     def all_to_all_single(
         self,
         output: Tensor,
@@ -255,26 +286,25 @@ class Collectives:
         source_rows: list[int],
         opts: Options = None,
     ) -> Result:
-        comm = self._team.communicator(source)
+        comm = self._communicator(source)
+        given, new = view(source), view(output)
+        sent = split_counts(source, source_rows, comm.group.size)
+        received = split_counts(output, output_rows, comm.group.size)
+        old = given if sent == received and are_same(given, new) else apart(given, new)
         operation = Operation(
-            comm.group,
-            kinds.ALL_TO_ALL_V,
-            view(source),
-            view(output),
-            source_counts=split_counts(source, source_rows, comm.group.size),
-            target_counts=split_counts(output, output_rows, comm.group.size),
+            comm.group, kinds.ALL_TO_ALL_V, old, new, source_counts=sent, target_counts=received
         )
         return self._launch(comm, [operation], [output], opts)
 
-    @announced(kinds.SEND)
+    @takes_any_tensor(kinds.SEND)
     def send(self, tensors: list[Tensor], peer: int, tag: int = 0) -> Result:
-        comm = self._team.communicator(_only(tensors))
+        comm = self._communicator(_only(tensors))
         operation = Operation(comm.group, kinds.SEND, view(tensors[0]), None, peer=peer, tag=tag)
         return self._message(comm, operation, tensors)
 
-    @announced(kinds.RECV)
+    @takes_any_tensor(kinds.RECV)
     def recv(self, tensors: list[Tensor], peer: int, tag: int = 0) -> Result:
-        comm = self._team.communicator(_only(tensors))
+        comm = self._communicator(_only(tensors))
         operation = Operation(comm.group, kinds.RECV, None, view(tensors[0]), peer=peer, tag=tag)
         return self._message(comm, operation, tensors)
 
@@ -356,3 +386,13 @@ def _only(items: list[Any]) -> Any:
 
 def _are_even(blocks: list[Tensor]) -> bool:
     return all(block.numel() == blocks[0].numel() for block in blocks)
+
+
+def _gather(comm: Communicator) -> Kind:
+    """Only the root knows whether the blocks are even. Release 0.1.0 takes them to be."""
+    return kinds.GATHER_V if is_current(comm.group) else kinds.GATHER
+
+
+def _scatter(comm: Communicator) -> Kind:
+    """As _gather()."""
+    return kinds.SCATTER_V if is_current(comm.group) else kinds.SCATTER

@@ -78,7 +78,7 @@ class MixedProcessGroup(ProcessGroup):
     others: dist.ProcessGroup
 
     def _is_foreign(self, *arguments: object) -> bool:
-        return any(device.type not in self._devices for device in devices(arguments))
+        return any(device.type not in (*self._devices, "meta") for device in devices(arguments))
 
     def _get_backend(self, device: torch.device) -> Any:
         return self.others._get_backend(device) if self._is_foreign(device) else self

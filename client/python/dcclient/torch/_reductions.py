@@ -1,17 +1,16 @@
 """PyTorch's reductions in the library's terms."""
 
-import weakref
-
 import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
 import dcclient
-from dcclient._library import lib
-from dcclient._operation import ALL_REDUCE, REDUCTIONS, Kind, Operation, prepare
+from dcclient._operation import REDUCTIONS, Kind, Operation
 from dcclient._views import View
 from dcclient.errors import InvalidError
-from dcclient.torch._tensors import require_reducible, view, views
+from dcclient.torch._aliases import apart
+from dcclient.torch._releases import is_current
+from dcclient.torch._tensors import require_plain, require_reducible, view, views
 
 _REDUCTIONS = {
     ReduceOp.SUM: REDUCTIONS["sum"],
@@ -27,8 +26,6 @@ _REDUCTIONS = {
 _PREMUL_SUM = int(ReduceOp.PREMUL_SUM)
 _CODES = {int(op): code for op, code in _REDUCTIONS.items()}
 _LINEAR = (REDUCTIONS["sum"], REDUCTIONS["avg"])
-
-_takes_factors: weakref.WeakKeyDictionary[dcclient.Group, bool] = weakref.WeakKeyDictionary()
 
 
 def reduction(
@@ -46,16 +43,20 @@ def reduction(
     code, factor = _CODES[op_type], None
     blocks = inputs if isinstance(inputs, list) else [inputs]
     for block in blocks:
+        require_plain(block)
         require_reducible(block, code in _LINEAR)
     if op_type == _PREMUL_SUM:
         _, given = op.__getstate__()
-        factor = _factor_for(blocks[0], given) if _can_take_factors(group) else None
+        # Release 0.1.0 has no factors: it sums scaled copies, and so must every rank beside it.
+        factor = _factor_for(blocks[0], given) if is_current(group) else None
         if factor is None or _would_be_rounded(given, blocks[0].dtype):
             blocks = [block.detach().clone().mul_(given) for block in blocks]
             factor = None if factor is None else 1
     source = views(blocks) if isinstance(inputs, list) else view(blocks[0])
     in_place = output is blocks[0] and not isinstance(inputs, list)
     target = source if in_place else None if output is None else view(output)
+    if target is not None and not in_place:
+        source = apart(source, target, group.rank if kind.many_in else None)
     return Operation(group, kind, source, target, code, root, factor=factor)
 
 
@@ -84,23 +85,4 @@ def _factor_for(tensor: Tensor, factor: Tensor | float) -> View | float:
     dtype = tensor.dtype.to_real()
     if not torch.can_cast(factor.dtype, dtype):
         raise InvalidError(f"a factor of type {factor.dtype} cannot multiply {dtype}")
-    return view(factor.detach().to(dtype))
-
-
-def _can_take_factors(group: dcclient.Group) -> bool:
-    """Release 0.1.0 has no factors: it sums scaled copies, and so must every rank beside it.
-
-    Preparing finds that out without a word to the other ranks.
-    """
-    if group not in _takes_factors:
-        nothing = view(torch.empty(0, dtype=torch.float32, device="cpu"))
-        probe = Operation(group, ALL_REDUCE, nothing, nothing, REDUCTIONS["sum"], factor=1)
-        try:
-            lib.dc_request_free(prepare([probe]))
-        except dcclient.Error as error:
-            if error.status != "DC_ERR_VERSION":
-                return True  # the operation itself will report it
-            _takes_factors[group] = False
-        else:
-            _takes_factors[group] = True
-    return _takes_factors[group]
+    return view(factor.detach().resolve_neg().to(dtype))
