@@ -28,6 +28,7 @@ typedef struct dc_group dc_group;
 typedef struct dc_stream dc_stream;
 typedef struct dc_event dc_event;
 typedef struct dc_request dc_request;
+typedef struct dc_answerer dc_answerer;
 
 /* ---- Errors and names ------------------------------------------------------------------------ */
 
@@ -494,6 +495,31 @@ dc_status dc_partial_recv(void *buffer, size_t count, dc_type type, int slices, 
 /* Both buffers hold `count` elements, and rank r contributes slice r. */
 dc_status dc_partial_all_gather(const void *in, void *out, size_t count, dc_type type,
                                 dc_group *group, dc_stream *stream);
+
+/* ---- Saying where the program stands ---------------------------------------------------------
+ *
+ * A time-out and `dcctl why` name the line at which a missing rank stands, if that rank says so.
+ * A language's runtime gives each context a thread that waits for the question and replies. */
+
+/* A context has at most one. Unlike other handles it outlives dc_close, so its thread needs no
+ * other word to stop. */
+dc_status dc_answerer_create(dc_context *context, dc_answerer **answerer);
+void dc_answerer_destroy(dc_answerer *answerer);
+
+/* Sleeps until the daemon asks, or gives DC_ERR_CANCELLED once the context is closed. The calling
+ * thread must submit no operations: the search for deadlocks counts on that. `wants_stacks` may be
+ * NULL, and gets 0 if the line is enough. */
+dc_status dc_answerer_wait(dc_answerer *answerer, int *wants_stacks);
+
+typedef struct dc_stack {
+    const char *thread; /* its name */
+    const char *frames; /* one on each line, from the outermost */
+} dc_stack;
+
+/* Answers the question of the last wait, which counts if that is at most 0.5 s old. `line` is such
+ * as "train.py:42 in load_batch", and the first stack is that line's. What is too long is cut. */
+dc_status dc_answerer_reply(dc_answerer *answerer, const char *line, const dc_stack *stacks,
+                            size_t count);
 
 #ifdef __cplusplus
 }

@@ -15,7 +15,7 @@ client_layers = {
     'stream/graph.c', 'stream/post.c', 'stream/progress.c', 'stream/service.c', 'stream/side.c', 'stream/stream.c',
     'stream/wait_table.c'),
   'api': files('api/all_to_all.c', 'api/ancestors.c', 'api/collectives.c', 'api/context.c',
-    'api/allocator.c', 'api/experts.c',
+    'api/allocator.c', 'api/answerer.c', 'api/experts.c',
     'api/group/group.c', 'api/group/join.c', 'api/group/options.c', 'api/group/shrink.c',
     'api/group/subgroups.c', 'api/launcher.c', 'api/messages.c', 'api/submit.c', 'api/mesh/dtensor.c',
     'api/mesh/layout.c', 'api/mesh/mesh.c', 'api/mesh/pieces.c', 'api/mesh/redistribute.c'),

@@ -27,6 +27,7 @@ static const struct report {
     enum dcd_topic topic;
     uint32_t depth;
     bool ended_jobs; /* are included */
+    enum dcd_detail detail;
 } reports[] = {
     {"status", .of_node = dcd_report_status},
     {"streams", .of_node = dcd_report_streams},
@@ -34,7 +35,8 @@ static const struct report {
     {"metrics", .of_node = dcd_report_metrics},
     {"new_checkup", .of_node = dcd_report_new_checkup},
     {"checkup", .of_node = dcd_report_checkup},
-    {"why", .of_jobs = dcd_report_why, DCD_ABOUT_WAITS, 0, false},
+    {"why", .of_jobs = dcd_report_why, DCD_ABOUT_WAITS, .detail = DCD_ASK_LINES},
+    {"stacks", .of_jobs = dcd_report_stacks, DCD_ABOUT_WAITS, .detail = DCD_ASK_STACKS},
     {"lateness", .of_jobs = dcd_report_history, DCD_ABOUT_LIVE_HISTORY, RECENT_DEPTH, false},
     {"history", .of_jobs = dcd_report_history, DCD_ABOUT_HISTORY, DCP_RECORDER_LENGTH, true},
     {"trace", .of_jobs = dcd_report_trace, DCD_ABOUT_HISTORY, DCP_RECORDER_LENGTH, true},
@@ -203,6 +205,7 @@ static dc_status start_query(struct pending_report *pending, struct dcp_error *e
                         report->ended_jobs ? "record of a job" : "job", pending->request.job);
     DCP_TRY(open_report(&pending->writer, error));
     pending->query.request.depth = report->depth;
+    pending->query.request.detail = report->detail;
     dcd_query_start(&pending->query, client->dcd, client->uid, report->topic, write_report,
                     on_report_written);
     return DC_OK;

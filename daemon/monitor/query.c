@@ -11,6 +11,8 @@
 #define NODE_BYTES (4 * DCP_MIB - 16 * DCP_KIB) /* fits a link's frame */
 #define ALL_BYTES (64 * DCP_MIB)
 #define ALL_ENTRIES 65536
+#define NODE_STACK_BYTES (2 * DCP_MIB)
+#define ALL_STACK_BYTES (32 * DCP_MIB)
 #define PIECE_BYTES (64 * DCP_KIB)
 
 /* A node that has more to tell than it can collect in this time tells what it has. The time starts
@@ -99,10 +101,24 @@ static void end_collecting(struct dcd_collector *collector) {
     free(collector->queue_heads);
 }
 
+/* This follows the collecting, so that the waits are seen as they were when the query came. */
+static void start_inquiry(struct dcd_inquiry *inquiry, const struct dcd_collector *collector,
+                          const struct dcd_query_request *request, dcd_inquiry_callback *done) {
+    *inquiry = (struct dcd_inquiry){
+        .scope = &request->scope,
+        .facts = collector->facts,
+        .detail = (enum dcd_detail)dcp_min(request->detail, DCD_ASK_STACKS),
+        .room = dcp_min(ALL_STACK_BYTES / ALL_ENTRIES * request->entries, NODE_STACK_BYTES),
+        .deadline = collector->walk.deadline + DCD_ANSWER_TIME,
+        .done = done};
+    dcd_inquiry_start(inquiry, collector->walk.dcd, collector->walk.task.uid);
+}
+
 /* ---- Answering */
 
 struct answer {
     struct dcd_collector collector;
+    struct dcd_inquiry inquiry;
     struct dcd_facts facts;
     struct dcd_work work;
     uint32_t host;
@@ -164,10 +180,15 @@ static void send_answer(struct dcd_work *work) {
     dcd_task_start(task, &sending, task->uid);
 }
 
+static void on_answer_inquired(struct dcd_inquiry *inquiry) {
+    struct answer *answer = DCP_CONTAINER(inquiry, struct answer, inquiry);
+    dcd_work_start(&answer->work, answer->collector.walk.task.uid, pack_answer, send_answer);
+}
+
 static void on_answer_collected(struct dcd_task *task) {
     struct answer *answer = DCP_CONTAINER(task, struct answer, collector.walk.task);
     end_collecting(&answer->collector);
-    dcd_work_start(&answer->work, task->uid, pack_answer, send_answer);
+    start_inquiry(&answer->inquiry, &answer->collector, &answer->request, on_answer_inquired);
 }
 
 bool dcd_query_on_request(struct dcd *dcd, uint32_t host, const void *body, size_t size) {
@@ -204,7 +225,7 @@ static void set_clock(struct dcd_facts *facts, size_t first, uint64_t clock) {
 static void unpack_reply(struct dcd_facts *facts, struct reply *reply) {
     size_t first = facts->tables[DCD_ENTRIES].count;
     facts->partial = false;
-    dcd_facts_unpack(facts, reply->packed);
+    dcd_facts_unpack(facts, reply->packed, reply->size);
     set_clock(facts, first, reply->clock);
     reply->node.partial |= facts->partial;
     dcd_facts_add(facts, DCD_NODES, &reply->node);
@@ -235,17 +256,26 @@ static void on_completed(struct dcd_task *task) {
     dcd_work_start(&query->work, query->uid, run_analysis, on_analysed);
 }
 
-/* Adds what this node knows for the others. */
-static void on_timer_closed(uv_handle_t *handle) {
+/* After the last part, adds what this node knows for the others. */
+static void close_part(struct dcd_query *query) {
     static const struct dcd_task_kind completing = {"completing facts", dcd_walk_step,
                                                     on_completed};
     static dcd_stage *const waits[] = {dcd_collect_absent, dcd_collect_joins, NULL};
     static dcd_stage *const history[] = {dcd_collect_absent, NULL};
-    struct dcd_query *query = DCP_CONTAINER(handle, struct dcd_query, timer);
+    if (--query->open_parts)
+        return;
     query->collector.hosts = query->unheard;
     query->collector.walk.deadline = dcp_now() + COLLECTING_TIME;
     dcd_walk_start(&query->collector.walk, query->dcd, &completing, query->uid,
                    query->request.topic == DCD_ABOUT_WAITS ? waits : history);
+}
+
+static void on_timer_closed(uv_handle_t *handle) {
+    close_part(DCP_CONTAINER(handle, struct dcd_query, timer));
+}
+
+static void on_own_inquired(struct dcd_inquiry *inquiry) {
+    close_part(DCP_CONTAINER(inquiry, struct dcd_query, inquiry));
 }
 
 static struct dcd_node_fact node_fact(const struct dcd *dcd, uint32_t host, bool heard,
@@ -364,6 +394,8 @@ static void on_own_collected(struct dcd_task *task) {
     uv_timer_start(&query->timer, stop_waiting, REPLY_TIMEOUT_MS - spent / DCP_MILLISECOND, 0);
     dcd_hosts_add(&query->asked, dcd_this_host(dcd));
     send_requests(query, &query->collector.hosts);
+    query->open_parts = 2;
+    start_inquiry(&query->inquiry, &query->collector, &query->request, on_own_inquired);
     if (query->awaited == 0)
         stop_waiting(&query->timer);
 }

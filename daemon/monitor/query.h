@@ -6,6 +6,7 @@
 #include "daemon/monitor/facts/collect.h"
 #include "daemon/monitor/facts/facts.h"
 #include "daemon/monitor/facts/scope.h"
+#include "daemon/monitor/inquiry.h"
 
 enum dcd_topic {
     DCD_ABOUT_WAITS = 1,
@@ -20,7 +21,7 @@ struct dcd_query_request {
     uint32_t topic;
     uint32_t depth;   /* of each flight recorder */
     uint32_t entries; /* about how many in all, from one node */
-    uint32_t reserved;
+    uint32_t detail;  /* enum dcd_detail. A daemon of protocol 1 sends 0, and ignores it */
     struct dcd_scope scope;
 };
 
@@ -62,6 +63,8 @@ struct dcd_query {
     dcd_query_callback *analyse, *done;
     struct dcd_facts facts;
     struct dcd_collector collector;
+    struct dcd_inquiry inquiry;
+    unsigned open_parts; /* of two that run side by side: the inquiry, and the wait for replies */
 
     uint64_t started_at;
     uv_timer_t timer;
@@ -82,8 +85,9 @@ bool dcd_queries_are_pending(const struct dcd *dcd);
  * most of each query takes no pages. */
 void dcd_query_init(struct dcd_query *query);
 
-/* The query must be fresh but for its request's scope and depth. `analyse` runs on a worker, with
- * the facts sorted, and they are freed after it. `done` always follows, on the loop. */
+/* The query must be fresh but for its request's scope, depth and detail. `analyse` runs on a
+ * worker, with the facts sorted, and they are freed after it. `done` always follows, on the loop.
+ */
 void dcd_query_start(struct dcd_query *query, struct dcd *dcd, uint32_t uid, enum dcd_topic topic,
                      dcd_query_callback *analyse, dcd_query_callback *done);
 

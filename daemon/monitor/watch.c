@@ -5,6 +5,7 @@
 #include "daemon/monitor/deadlock.h"
 #include "daemon/monitor/query.h"
 #include "daemon/monitor/waits/describe.h"
+#include "daemon/monitor/waits/whereabouts.h"
 #include "daemon/state/mailbox.h"
 #include "proto/base/process.h"
 #include "proto/base/run_clock.h"
@@ -23,6 +24,7 @@
 /* No board shows the end of a wait for a message, so that lapses once a report is overdue. */
 #define MESSAGE_REPORT_LIFETIME DCP_SECOND
 #define LOST_DATA ", and its daemon was lost before its data arrived"
+#define LINES_SIZE 320
 #define FIRST_DEADLOCK_CHECK (750 * DCP_MILLISECOND)
 
 /* A call that the library refused, such as for a bad argument. */
@@ -344,11 +346,10 @@ struct diagnosis {
     struct dcd_need_fact expired;
     char what[DCP_WHAT_SIZE]; /* of a message. Another operation may yet be posted with a label */
     struct dcp_error error;
+    char lines[LINES_SIZE]; /* where the missing ranks stand */
+    size_t cause_size;      /* the room in the error's text, after the operation and the group */
     struct dcd_query query;
 };
-
-/* The room in an error's text for the cause, which follows the operation and the group. */
-#define CAUSE_SIZE (sizeof(((struct dcp_error *)0)->text) - DCP_WHAT_SIZE)
 
 static void find_cause(struct dcd_query *query) {
     struct diagnosis *diagnosis = DCP_CONTAINER(query, struct diagnosis, query);
@@ -361,24 +362,27 @@ static void find_cause(struct dcd_query *query) {
     const struct dcd_failure_fact *failure =
         dcd_first_row(DCD_FIND(&query->facts, DCD_FAILURES, diagnosis->expired.key.epoch));
     if (wait && wait->ends) {
-        dcp_text_append(error->text, CAUSE_SIZE, ": ");
-        dcd_describe_wait(&graph, wait, error->text, CAUSE_SIZE);
+        /* The lines end the message, and whatever else is too long gives way to them. */
+        dcd_describe_missing(&query->facts, wait, diagnosis->lines, sizeof diagnosis->lines);
+        diagnosis->cause_size -= strlen(diagnosis->lines);
+        dcp_text_append(error->text, diagnosis->cause_size, ": ");
+        dcd_describe_wait(&graph, wait, error->text, diagnosis->cause_size);
         error->rank = wait->suspect_count ? (int32_t)wait->suspects->rank : -1;
     } else if (failure) {
-        dcp_text_append(error->text, CAUSE_SIZE, ": %s", failure->error.text);
+        dcp_text_append(error->text, diagnosis->cause_size, ": %s", failure->error.text);
     }
     dcd_cycles_free(&cycles);
     dcd_graph_free(&graph);
 }
 
 /* The time-out may be shorter than the time in which a rail is given up. */
-static void name_silent_rail(const struct dcd_group *group, struct dcp_error *error) {
+static void name_silent_rail(const struct dcd_group *group, struct dcp_error *error, size_t size) {
     for (uint32_t node = 0; node < group->roster.placement.nodes; node++) {
         uint32_t host = dcd_group_host(group, node);
         const char *rail = dcd_fabric_silent_rail(group->dcd->fabric, host);
         if (rail) {
-            dcp_text_append(error->text, CAUSE_SIZE, "; rail %s from node %s to node %s is silent",
-                            rail, group->dcd->config.cluster.node, dcd_host_name(group->dcd, host));
+            dcp_text_append(error->text, size, "; rail %s from node %s to node %s is silent", rail,
+                            group->dcd->config.cluster.node, dcd_host_name(group->dcd, host));
             return;
         }
     }
@@ -390,7 +394,8 @@ static void on_diagnosed(struct dcd_query *query) {
     struct dcd_channel *channel = dcd_channel_find(query->dcd, key->epoch, key->channel);
     struct dcd_group *group = dcd_group_find(query->dcd, key->epoch);
     if (group && query->dcd->fabric)
-        name_silent_rail(group, &diagnosis->error);
+        name_silent_rail(group, &diagnosis->error, diagnosis->cause_size);
+    dcp_text_append(diagnosis->error.text, sizeof diagnosis->error.text, "%s", diagnosis->lines);
     if (channel)
         dcd_channel_fail(channel, key->sequence, &diagnosis->error);
     else if (group)
@@ -412,9 +417,13 @@ static void diagnose_time_out(struct dcd_group *group, const struct dcd_reported
     diagnosis->expired = (struct dcd_need_fact){
         .key = {group->epoch, wait->key.channel, wait->key.sequence}, .end = end};
     memcpy(diagnosis->what, wait->what, sizeof diagnosis->what);
+    diagnosis->lines[0] = '\0';
+    diagnosis->cause_size = sizeof diagnosis->error.text - DCP_WHAT_SIZE -
+                            strlen(group->roster.title) - strlen(" in : ");
     dcp_error_set(&diagnosis->error, DC_ERR_TIMEOUT, "timed out after %.1f s",
                   (double)waited / 1e9);
     dcd_scope_add(&query->request.scope, &job);
+    query->request.detail = DCD_ASK_LINES;
     dcd_query_start(query, group->dcd, group->uid, DCD_ABOUT_WAITS, find_cause, on_diagnosed);
 }
 

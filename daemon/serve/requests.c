@@ -6,6 +6,7 @@
 #include "daemon/membership/drain.h"
 #include "daemon/membership/join.h"
 #include "daemon/membership/shrink.h"
+#include "daemon/monitor/inquiry.h"
 #include "daemon/monitor/watch.h"
 #include "daemon/serve/deaths.h"
 #include "daemon/state/arena.h"
@@ -53,6 +54,7 @@ static dc_status on_hello(struct message *message) {
     if (hello->token_size > message->size - sizeof *hello)
         return dcp_fail(&message->error, DC_ERR_INVALID, "the job token is cut short");
     message->client->token = dcd_token_of((const char *)(hello + 1), hello->token_size);
+    message->client->version = version;
     message->session->said_hello = true;
     dcd_client_reply(message->client, &welcome, sizeof welcome, -1);
     return DC_OK;
@@ -310,6 +312,16 @@ static dc_status on_executor_chosen(struct message *message) {
     return DC_OK;
 }
 
+static dc_status on_stack(struct message *message) {
+    dcd_inquiry_on_stack(message->client, message->body, message->size - sizeof(struct dcp_stack));
+    return DC_OK;
+}
+
+static dc_status on_answer(struct message *message) {
+    dcd_inquiry_on_answer(message->client, message->body);
+    return DC_OK;
+}
+
 enum subject {
     NOTHING,
     GROUP,
@@ -350,6 +362,8 @@ static const struct route {
     [DCP_FAIL] = {on_fail, sizeof(struct dcp_report), GROUP},
     [DCP_WATCH] = {on_watch, 0, NOTHING},
     [DCP_EXECUTOR_CHOSEN] = {on_executor_chosen, sizeof(struct dcp_address), GROUP},
+    [DCP_STACK] = {on_stack, sizeof(struct dcp_stack), NOTHING},
+    [DCP_ANSWER] = {on_answer, sizeof(struct dcp_answer), NOTHING},
     [DCP_GOODBYE] = {on_goodbye, 0, NOTHING},
     [DCP_LEAVE] = {on_leave, sizeof(struct dcp_address), GROUP},
 };

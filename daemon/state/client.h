@@ -13,6 +13,7 @@
 
 struct dcd_group;
 struct dcd_member;
+struct dcd_question;
 
 enum dcd_leaving {
     DCD_LEFT,
@@ -39,6 +40,7 @@ struct dcd_client {
     struct dcd_token token;
     bool admin; /* it came through the administrators' socket */
     char command[16];
+    uint32_t version;       /* of the protocol, from its hello */
     uint64_t address_space; /* its limit, as it has said */
 
     /* What it has. */
@@ -57,6 +59,9 @@ struct dcd_client {
     bool may_be_read;      /* its memory, by a rank of protocol 1, whose steps cannot be revoked */
     atomic_uint *doorbell; /* the futex that it sleeps on, at the start of its first host arena */
     uint64_t doorbell_arena;
+    /* For monitor/inquiry.c: the question that it has yet to answer, or NULL, and their count. */
+    struct dcd_question *question;
+    uint32_t questions;
     bool has_lifeline;   /* a reference to the daemon's */
     char *staging_cause; /* why its last CUDA IPC handle did not open, or NULL */
     bool staging_logged;

@@ -78,9 +78,14 @@ struct dcp_queue {
     struct dcp_wait_state wait_state;
 };
 
+#define DCP_WANTS_STACKS 1 /* a bit of a question's number */
+
 struct dcp_wait_table {
     atomic_uint doorbell;          /* see doorbell.h */
     atomic_uint lifeline;          /* the process's, once it has sent DCP_WATCH */
+    atomic_uint has_answerer;      /* a thread will say where the program stands */
+    atomic_uint question;          /* the daemon stores a new number here to ask for that */
+    atomic_uint question_bell;     /* and then rings this doorbell */
     alignas(128) atomic_uint used; /* no queue from here on was ever taken */
     atomic_uint overflowed;        /* a stream has found none free */
     struct dcp_queue queues[DCP_WAIT_TABLE_QUEUES];

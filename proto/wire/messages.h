@@ -47,6 +47,8 @@ enum dcp_message_type {
     DCP_CORRECTED = 80,  /* dcp_address: a message has followed the one that was refused there */
     DCP_WATCH = 81,      /* a thread holds the lifeline in the wait table */
     DCP_EXECUTOR_CHOSEN = 82, /* dcp_address: the ranks' trial has ended; see shm/executor.h */
+    DCP_STACK = 83,           /* dcp_stack, then its frames: a part of the answer that follows */
+    DCP_ANSWER = 84,          /* dcp_answer, to the question in the wait table */
 };
 
 #define DCP_FIRST_NOTICE DCP_ARENA_DROP
@@ -280,6 +282,26 @@ struct dcp_pair_place {
 struct dcp_departure_query {
     uint64_t group;
     uint32_t rank, reserved;
+};
+
+/* Where a program stands. The sizes of texts include a terminator. */
+#define DCP_LINE_SIZE 192
+#define DCP_THREAD_NAME_SIZE 64
+#define DCP_STACK_SIZE 8000
+/* In one answer. It then fits in the socket's buffer with room to spare. */
+#define DCP_MOST_STACKS 32
+#define DCP_MOST_STACK_BYTES 32768
+
+/* Its frames are lines of text, from the outermost, with no terminator. */
+struct dcp_stack {
+    uint32_t question, reserved;
+    char thread[DCP_THREAD_NAME_SIZE];
+};
+
+struct dcp_answer {
+    uint32_t question;
+    uint32_t stacks; /* including those that were left out; 0 if none were asked for */
+    char line[DCP_LINE_SIZE];
 };
 
 struct dcp_report {

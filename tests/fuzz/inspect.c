@@ -94,11 +94,9 @@ void act_write_recorder(struct scene *scene, struct input *input) {
     scribble(input, &recorder->totals, sizeof recorder->totals);
 }
 
-void act_inspect(struct scene *scene, struct input *input) {
-    static const char *const topics[] = {"why", "status",   "streams", "metrics",
-                                         "ops", "lateness", "history", "trace"};
+static void inspect_topic(struct scene *scene, const char *topic, struct input *input) {
     struct dcp_inspect inspect = {.last = 8};
-    snprintf(inspect.topic, sizeof inspect.topic, "%s", topics[choose(input, DCP_LENGTH(topics))]);
+    snprintf(inspect.topic, sizeof inspect.topic, "%s", topic);
     scribble(input, &inspect, sizeof inspect);
     struct client *client = &scene->clients[CLIENTS - 1];
     client_open(client);
@@ -107,6 +105,40 @@ void act_inspect(struct scene *scene, struct input *input) {
     /* A peer that repeats the daemon's question gets an answer, which it can then give itself. */
     for (size_t i = 0; i < 2 * DCP_LENGTH(scene->peers) && !rarely(input, 8); i++)
         peer_echo(&scene->peers[i / 2], 0, input);
+}
+
+void act_inspect(struct scene *scene, struct input *input) {
+    static const char *const topics[] = {"why", "status",   "streams", "metrics",
+                                         "ops", "lateness", "history", "trace"};
+    inspect_topic(scene, topics[choose(input, DCP_LENGTH(topics))], input);
+}
+
+void act_ask_for_stacks(struct scene *scene, struct input *input) {
+    uint32_t has_answerer = !rarely(input, 8);
+    write_wait_table(offsetof(struct dcp_wait_table, has_answerer), &has_answerer,
+                     sizeof has_answerer);
+    inspect_topic(scene, "stacks", input);
+}
+
+/* To the question that any client was asked last, since they share one wait table. */
+void act_answer(struct scene *scene, struct input *input) {
+    struct client *client = &scene->clients[choose(input, scene->local_ranks)];
+    struct dcp_answer answer = {.stacks = (uint32_t)choose(input, 8),
+                                .line = "train.py:42 in load"};
+    REQUIRE(pread(client_memory(), &answer.question, sizeof answer.question,
+                  offsetof(struct dcp_wait_table, question)) > 0);
+    for (uint32_t i = 0; i < answer.stacks; i++) {
+        struct {
+            struct dcp_stack head;
+            char frames[DCP_STACK_SIZE + 8];
+        } stack = {{answer.question, .thread = "main"}, "train.py:9 in main\ntrain.py:42 in load"};
+        scribble(input, &stack, sizeof stack);
+        client_send(client, DCP_STACK, &stack, sizeof stack - choose(input, sizeof stack), -1);
+    }
+    scribble(input, &answer, sizeof answer);
+    if (!rarely(input, 8))
+        client_send(client, DCP_ANSWER, &answer, sizeof answer, -1);
+    rig_turn(0);
 }
 
 void act_report_waiting(struct scene *scene, struct input *input) {

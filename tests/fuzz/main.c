@@ -41,6 +41,11 @@ static bool has_timed_out(const struct scene *scene) {
     return group && dcd_group_has_failed(group) && group->failure.status == DC_ERR_TIMEOUT;
 }
 
+static bool has_named_a_line(const struct scene *scene) {
+    return has_timed_out(scene) &&
+           strstr(dcd_group_find(rig.dcd, scene->epoch)->failure.text, " at train.py");
+}
+
 static bool has_returned_credit(const struct scene *scene) {
     const struct rig_message *latest = &rig.sent[(rig.sent_count - 1) % RIG_KEPT_MESSAGES];
     const struct dcd_header *header = (const struct dcd_header *)latest->header;
@@ -79,6 +84,11 @@ static const struct target {
      0,
      has_timed_out,
      {act_publish_queue, act_write_recorder, act_inspect, act_report_waiting, act_post, act_echo,
+      act_replace_client, act_wait}},
+    {"answers",
+     0,
+     has_named_a_line,
+     {act_ask_for_stacks, act_answer, act_answer, act_inspect, act_report_waiting, act_echo,
       act_replace_client, act_wait}},
     {"messages",
      1,
@@ -142,7 +152,8 @@ int __wrap_main(int count, char **arguments) {
             return rig_serve(feed);
     }
     if (!name || strcmp(name, "config") != 0) {
-        fputs("set FUZZ_TARGET to socket, board, link, fabric, inspect, messages or config\n",
+        fputs("set FUZZ_TARGET to socket, board, link, fabric, inspect, answers, messages or "
+              "config\n",
               stderr);
         return EXIT_FAILURE;
     }

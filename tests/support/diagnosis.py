@@ -13,11 +13,11 @@ Json = dict[str, Any]
 NO_TIMEOUT = 0  # so that only the search for cycles can end a deadlock
 
 
-def await_why(dcctl: Dcctl, holds: Callable[[Json], object]) -> Json:
+def await_why(dcctl: Dcctl, holds: Callable[[Json], object], *options: str) -> Json:
     answer: Json = {}
 
     def is_so() -> object:
-        answer.update(dcctl.json("why"))
+        answer.update(dcctl.json("why", *options))
         return holds(answer)
 
     eventually(is_so, lambda: f"another answer than {answer}")

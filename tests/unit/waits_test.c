@@ -180,10 +180,11 @@ TEST(any_rows_from_a_peer_give_valid_reports) {
         dcd_facts_pack(&sent, packed);
         assert_false(dcd_facts_are_well_packed(packed, next_random(&seed) % size));
         assert_true(dcd_facts_are_well_packed(packed, size));
-        dcd_facts_unpack(&heard, packed);
+        dcd_facts_unpack(&heard, packed, size);
         assert_int_equal(heard.size, sent.size);
         dcd_facts_sort(&heard);
         expect_json(dcd_report_why, &heard);
+        expect_json(dcd_report_stacks, &heard);
         expect_json(dcd_report_history, &heard);
         expect_json(dcd_report_trace, &heard);
         test_free(packed);

@@ -3,13 +3,15 @@
 #include "client/dcctl/state/view.h"
 #include "proto/base/units.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #define SHOWN_WAITS 8
 #define SHOWN_SUSPECTS 8
 #define SHOWN_STEPS 16
+#define SHOWN_PLACES 8
 
-static bool all;
+static bool all, stacks;
 
 static const struct dcctl_option options[] = {
     DCCTL_SOCKET_OPTION,
@@ -17,6 +19,8 @@ static const struct dcctl_option options[] = {
     DCCTL_JOB_OPTION,
     {"all", 'a', DCCTL_FLAG, NULL, "Show every wait, not only those nearest to a cause",
      .target = &all},
+    {"stacks", 0, DCCTL_FLAG, NULL, "Also show the stacks of all ranks, equal ones once",
+     .target = &stacks},
     {0},
 };
 
@@ -50,6 +54,13 @@ static void print_rest(size_t cut, const char *what) {
         printf("... and %zu more %s%s (--all)\n", cut, what, cut == 1 ? "" : "s");
 }
 
+static void print_step(const cJSON *step) {
+    const char *line = dcctl_text(step, "line");
+    dcctl_print(stdout, DCCTL_PLAIN, "  %s%s%s", dcctl_text(step, "detail"),
+                *line ? ", and is at " : "", line);
+    putchar('\n');
+}
+
 static void print_cycle(const cJSON *cycle) {
     bool certain = cJSON_IsTrue(dcctl_item(cycle, "certain"));
     size_t cut = 0;
@@ -60,7 +71,7 @@ static void print_cycle(const cJSON *cycle) {
                 dcctl_text(cycle, "summary"));
     putchar('\n');
     DCCTL_EACH (step, steps)
-        print_line("  ", dcctl_text(step, "detail"));
+        print_step(step);
     print_rest(cut, "step");
     if (!certain)
         puts("It is not certain: another thread may yet submit what is missing.");
@@ -71,6 +82,21 @@ static void print_title(const char *what, const cJSON *item) {
     begin_paragraph();
     dcctl_print(stdout, DCCTL_BOLD, "%sgroup \"%s\" of job \"%s\"", what, dcctl_text(item, "group"),
                 dcctl_text(item, "job"));
+}
+
+static void print_sentence(const char *clause) {
+    if (*clause)
+        dcctl_print(stdout, DCCTL_PLAIN, "%c%s", toupper((unsigned char)*clause), clause + 1);
+    putchar('\n');
+}
+
+static void print_missing(const cJSON *wait) {
+    size_t cut = 0;
+    cJSON *places = shorten(dcctl_item(wait, "whereabouts"), SHOWN_PLACES, &cut);
+    DCCTL_EACH (place, places)
+        print_sentence(dcctl_text(place, "summary"));
+    print_rest(cut, "place");
+    cJSON_Delete(places);
 }
 
 static void print_wait(const cJSON *wait) {
@@ -86,6 +112,7 @@ static void print_wait(const cJSON *wait) {
     print_line("", dcctl_text(wait, "summary"));
     dcctl_view_print(stdout, &view, suspects);
     print_rest(cut, "rank");
+    print_missing(wait);
     cJSON_Delete(suspects);
 }
 
@@ -94,6 +121,42 @@ static bool is_told_by_cycle(const cJSON *wait) {
     const cJSON *suspects = dcctl_item(wait, "suspects");
     return cJSON_IsTrue(dcctl_item(wait, "in_cycle")) && cJSON_GetArraySize(suspects) == 1 &&
            strcmp(dcctl_text(suspects->child, "process"), "running") == 0;
+}
+
+static bool is_same_job(const cJSON *a, const cJSON *b) {
+    return dcctl_number(a, "uid") == dcctl_number(b, "uid") &&
+           strcmp(dcctl_text(a, "job"), dcctl_text(b, "job")) == 0;
+}
+
+static void print_stack(const cJSON *stack) {
+    const cJSON *names = dcctl_item(stack, "thread_names");
+    begin_paragraph();
+    dcctl_print(stdout, DCCTL_BOLD, "Stack of %s in job \"%s\", thread%s",
+                dcctl_text(stack, "summary"), dcctl_text(stack, "job"),
+                cJSON_GetArraySize(names) > 1 ? "s" : "");
+    DCCTL_EACH (name, names)
+        if (cJSON_IsString(name))
+            dcctl_print(stdout, DCCTL_BOLD, " \"%s\"%s", name->valuestring, name->next ? "," : "");
+    putchar('\n');
+    DCCTL_EACH (frame, dcctl_item(stack, "frames"))
+        if (cJSON_IsString(frame))
+            print_line("  ", frame->valuestring);
+}
+
+/* The lines sum up the stacks, so they come last, where they stay on the screen. */
+static void print_stacks(const cJSON *answer) {
+    const cJSON *previous = NULL;
+    DCCTL_EACH (stack, dcctl_item(answer, "stacks"))
+        print_stack(stack);
+    DCCTL_EACH (place, dcctl_item(answer, "whereabouts")) {
+        if (!previous || !is_same_job(previous, place)) {
+            begin_paragraph();
+            dcctl_print(stdout, DCCTL_BOLD, "All ranks of job \"%s\"", dcctl_text(place, "job"));
+            putchar('\n');
+        }
+        print_sentence(dcctl_text(place, "summary"));
+        previous = place;
+    }
 }
 
 static void print_answer(const cJSON *answer) {
@@ -121,22 +184,27 @@ static void print_answer(const cJSON *answer) {
     if (cut)
         begin_paragraph();
     print_rest(cut, "waiting operation");
-    if (!paragraphs)
+    if (!paragraphs) {
+        begin_paragraph();
         puts("Nothing is waiting.");
+    }
+    print_stacks(answer);
 }
 
 static int why(const struct dcctl_arguments *arguments) {
     (void)arguments;
-    return dcctl_answer_show("why", print_answer);
+    return dcctl_answer_show(stacks ? "stacks" : "why", print_answer);
 }
 
 const struct dcctl_command dcctl_why_command = {
     .name = "why",
     .summary = "Say what a job is waiting for, and who holds it up",
-    .details = "Asks every node of this node's jobs. For each waiting operation it shows who has "
-               "arrived, and what each missing rank is doing instead. Cycles of waits come first, "
-               "and then the waits that are nearest to a cause.",
+    .details =
+        "Asks every node of this node's jobs. For each waiting operation it shows who has "
+        "arrived, what each missing rank is doing instead, and at which line of its program "
+        "it stands. Cycles of waits come first, and then the waits that are nearest to a cause.",
     .examples = "dcctl why\n"
+                "dcctl why --job train --stacks\n"
                 "dcctl why --job train --json | jq '.waits[0].suspects'",
     .options = options,
     .run = why,

@@ -1,4 +1,5 @@
 #include "client/lib/api/allocator.h"
+#include "client/lib/api/answerer.h"
 #include "client/lib/api/group/group.h"
 
 #include <stdlib.h>
@@ -31,5 +32,6 @@ void dc_close(dc_context *context) {
         dc_request_free(request);
     DCP_EACH (dc_group, group, &context->groups)
         dcc_group_leave(group);
+    dcc_answerer_detach(context);
     dcc_context_close(context);
 }

@@ -19,6 +19,8 @@ static dc_context *_Atomic registry;
 static atomic_uint registered;
 static atomic_bool exiting;
 
+atomic_uint dcc_waiting_answerers;
+
 static void lock_registry(void) {
     pthread_mutex_lock(&registry_lock);
 }

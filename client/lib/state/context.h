@@ -35,6 +35,7 @@ struct dc_context {
     struct dcc_memory *memory;
     struct dcc_streams *streams;
     struct dcc_graphs *graphs;
+    dc_answerer *answerer;               /* or NULL */
     struct dcc_kernels *collectives;     /* NULL unless it may run collective kernels */
     struct dcc_lending *_Atomic lending; /* NULL until a group lends */
     pthread_mutex_t lending_lock;        /* for making that */
@@ -44,6 +45,9 @@ struct dc_context {
     void *groups_by_id; /* a search tree of the same groups */
     int free_ids_from;  /* all lower ones are taken */
 };
+
+/* The process's threads that sleep in dc_answerer_wait, and so will submit nothing. */
+extern atomic_uint dcc_waiting_answerers;
 
 /* Follow it, whatever it returns, with dcc_context_close, which frees the context. */
 dc_status dcc_context_open(dc_context *context, int device, const dc_context_options *options);

@@ -140,8 +140,13 @@ static bool is_sole_thread(const dc_context *context, const struct dcp_queue *qu
                            uint64_t waited) {
     if (queue->wait_state.sole)
         return true;
-    return waited >= COUNT_FROM && (waited - COUNT_FROM) % COUNT_PERIOD < COUNT_SPAN &&
-           dcp_process_read(DCP_THIS_PROCESS).threads == 1U + context->streams->started;
+    if (waited < COUNT_FROM || (waited - COUNT_FROM) % COUNT_PERIOD >= COUNT_SPAN)
+        return false;
+    /* One that came or went meanwhile could hide a thread of the program's. */
+    unsigned answerers = atomic_load(&dcc_waiting_answerers);
+    uint32_t threads = dcp_process_read(DCP_THIS_PROCESS).threads;
+    return answerers == atomic_load(&dcc_waiting_answerers) &&
+           threads == 1U + context->streams->started + answerers;
 }
 
 void dcc_publish_batch(const struct dcc_batch *batch, enum dcp_queue_role role, uint64_t now,

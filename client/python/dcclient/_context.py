@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy
 
+from dcclient import _stacks
 from dcclient._deadline import Deadline
 from dcclient._group import Group, GroupOptions
 from dcclient._library import NULL, Handle, c_text, create, ffi, interrupted, lib, sized
@@ -45,6 +46,7 @@ class Context:
         path = c_text(None if socket is None else os.fsencode(socket))
         secret = c_text(token)
         options = sized("dc_context_options", socket=path, token=secret, interrupted=interrupted)
+        answers = _stacks.is_wanted()
         self.device = None if device == HOST else device
         self._handle = create(
             "dc_context", lib.dc_open, HOST if device is None else device, options
@@ -55,6 +57,8 @@ class Context:
         self._streams: set[Stream] = set()
         self.null_stream = Stream(self, NULL)
         _open_contexts.append(self)
+        if answers:
+            _stacks.start(self._handle)
 
     def __enter__(self) -> Context:
         return self

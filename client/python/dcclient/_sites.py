@@ -37,7 +37,9 @@ class Site:
 
     def __init__(self, frame: FrameType | None, label: str | None) -> None:
         self._code = frame and frame.f_code  # so that its id is not reused while this is cached
-        self.text = "" if frame is None else spell(frame.f_code.co_filename, frame.f_lineno)
+        self.text = ""
+        if frame is not None:
+            self.text = spell(frame.f_code.co_filename, frame.f_lineno, import_folders())
         self.label = label
         self.c_text = c_text(_encode(self.text.replace("\0", "?")))
         self.c_label = NULL if label is None else c_text(_encode(label))
@@ -87,7 +89,7 @@ def is_plumbing(frame: FrameType) -> bool:
         if file.startswith("<"):  # such names are shared by all modules
             known = file.startswith(_MADE_UP_FILES)
         else:
-            known = _package(frame) in _PACKAGES or (
+            known = package(frame) in _PACKAGES or (
                 file.startswith(_STANDARD_LIBRARY) and "-packages" + os.sep not in file
             )
         _plumbing[file] = known
@@ -101,15 +103,19 @@ def program_frame(frame: FrameType | None) -> FrameType | None:
     return frame
 
 
-def spell(file: str, line: int | None) -> str:
-    """Such as `train.py:17` or `models/llama.py:88`: the file from where it was imported."""
+def import_folders() -> list[str]:
     script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
     roots = [root for root in (os.path.dirname(script), *sys.path) if isinstance(root, str)]
-    # The working directory may have been removed.
-    with contextlib.suppress(OSError):
-        folders = [os.path.join(os.path.abspath(root), "") for root in roots]
-        path = os.path.normpath(file)
-        file = min((path.removeprefix(folder) for folder in folders), key=len)
+    try:
+        return [os.path.join(os.path.abspath(root), "") for root in roots]
+    except OSError:  # the working directory has been removed
+        return []
+
+
+def spell(file: str, line: int | None, folders: Sequence[str]) -> str:
+    """Such as `train.py:17` or `models/llama.py:88`: the file from where it was imported."""
+    path = os.path.normpath(file)
+    file = min((path.removeprefix(folder) for folder in folders), key=len, default=file)
     return f"{file}:{line}" if line else file
 
 
@@ -168,13 +174,13 @@ def _stand_in(frame: FrameType | None) -> FrameType | None:
             return callers[0]
     outermost = None
     while frame is not None:
-        if _package(frame) == "torch":
+        if package(frame) == "torch":
             outermost = frame
         frame = frame.f_back
     return outermost
 
 
-def _package(frame: FrameType) -> str:
+def package(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 

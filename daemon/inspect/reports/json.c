@@ -29,15 +29,25 @@ void dcd_json_seconds(cJSON *object, const char *key, uint64_t nanoseconds) {
     cJSON_AddRawToObject(object, key, digits);
 }
 
-void dcd_json_text(cJSON *object, const char *key, const char *text) {
+static cJSON *create_text(const char *text) {
     char safe[sizeof(struct dcp_error)];
-    if (!text) {
-        cJSON_AddNullToObject(object, key);
-        return;
-    }
+    if (!text)
+        return cJSON_CreateNull();
     snprintf(safe, sizeof safe, "%s", text);
     dcp_text_sanitize(safe, sizeof safe);
-    cJSON_AddStringToObject(object, key, safe);
+    return cJSON_CreateString(safe);
+}
+
+void dcd_json_text(cJSON *object, const char *key, const char *text) {
+    cJSON *item = create_text(text);
+    if (!cJSON_AddItemToObject(object, key, item))
+        cJSON_Delete(item);
+}
+
+void dcd_json_append_text(cJSON *array, const char *text) {
+    cJSON *item = create_text(text);
+    if (!cJSON_AddItemToArray(array, item))
+        cJSON_Delete(item);
 }
 
 void dcd_json_id(cJSON *object, const char *key, uint64_t epoch) {

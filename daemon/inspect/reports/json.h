@@ -18,6 +18,7 @@ void dcd_json_seconds_if(cJSON *object, const char *key, bool known, uint64_t na
 
 /* Made harmless. NULL is null. */
 void dcd_json_text(cJSON *object, const char *key, const char *text);
+void dcd_json_append_text(cJSON *array, const char *text);
 
 /* A group's id, which is its epoch. */
 void dcd_json_id(cJSON *object, const char *key, uint64_t epoch);

@@ -8,6 +8,6 @@
 /* Of whole jobs, from a query. These run on a worker. */
 typedef void dcd_job_report(struct dcd_json_writer *writer, const struct dcd_facts *facts,
                             const struct dcp_inspect *request);
-dcd_job_report dcd_report_why, dcd_report_history, dcd_report_trace;
+dcd_job_report dcd_report_why, dcd_report_stacks, dcd_report_history, dcd_report_trace;
 
 #endif

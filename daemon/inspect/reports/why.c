@@ -1,5 +1,6 @@
 #include "daemon/base/ranges.h"
 #include "daemon/inspect/reports/reports.h"
+#include "daemon/inspect/reports/stacks.h"
 #include "daemon/monitor/waits/describe.h"
 #include "proto/base/text.h"
 
@@ -31,6 +32,7 @@ static void add_suspect(cJSON *item, const struct dcd_graph *graph, const struct
     dcd_json_text(item, "process", suspect->stopped ? "stopped" : seen ? "running" : "unknown");
     dcd_json_text(item, "activity", activities[suspect->activity]);
     dcd_json_text(item, "detail", detail);
+    dcd_json_line(item, graph->facts, suspect->member);
 }
 
 static cJSON *describe_wait(const struct dcd_graph *graph, const struct dcd_wait *wait) {
@@ -49,6 +51,7 @@ static cJSON *describe_wait(const struct dcd_graph *graph, const struct dcd_wait
     cJSON *suspects = cJSON_AddArrayToObject(item, "suspects");
     for (uint32_t i = 0; i < dcp_min(wait->suspect_count, LISTED_SUSPECTS); i++)
         add_suspect(dcd_json_item(suspects), graph, wait, &wait->suspects[i]);
+    dcd_json_missing(item, graph->facts, wait);
     return item;
 }
 
@@ -100,6 +103,7 @@ static cJSON *describe_cycle(const struct dcd_graph *graph, const struct dcd_cyc
         dcd_json_operation(step, &need->key, need->kind, need->label);
         dcd_json_count(step, "waits_for", cycle->steps[i].suspect->rank);
         dcd_json_text(step, "detail", detail);
+        dcd_json_line(step, graph->facts, before->suspect->member);
     }
     return item;
 }
@@ -172,8 +176,14 @@ void dcd_report_why(struct dcd_json_writer *writer, const struct dcd_facts *fact
     list_joins(writer, facts);
     list_failures(writer, facts);
     dcd_writer_gaps(writer, facts);
-    if (graph.partial)
+    if (graph.partial || dcd_stacks_are_partial(facts))
         dcd_writer_add(writer, dcd_json_gap(NULL, true));
     dcd_cycles_free(&cycles);
     dcd_graph_free(&graph);
+}
+
+void dcd_report_stacks(struct dcd_json_writer *writer, const struct dcd_facts *facts,
+                       const struct dcp_inspect *request) {
+    dcd_writer_stacks(writer, facts);
+    dcd_report_why(writer, facts, request);
 }

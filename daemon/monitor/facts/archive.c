@@ -149,7 +149,7 @@ bool dcd_collect_archive(struct dcd_walk *walk) {
         return record != NULL;
     dcd_hosts_add_all(&collector->hosts, &record->hosts);
     if (facts->size + record->size <= facts->limit)
-        dcd_facts_unpack(facts, record->packed);
+        dcd_facts_unpack(facts, record->packed, record->size);
     else
         facts->partial = true;
     return true;

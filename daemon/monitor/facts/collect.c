@@ -22,6 +22,10 @@ static uint64_t queue_of(const struct dcd_client *client, uint32_t index) {
            dcd_this_host(client->dcd);
 }
 
+uint64_t dcd_context_key(const struct dcd_client *client) {
+    return queue_of(client, 0);
+}
+
 /* ---- Groups */
 
 static void add_position(const struct dcd_group *group, uint64_t pair, uint32_t end,
@@ -88,7 +92,7 @@ static void add_group(const struct dcd_group *group, bool asked_about, struct dc
         const struct dcd_member *member = &group->members[local_rank];
         struct dcd_member_fact fact = member_fact(group, member->rank, member->client);
         fact.left = member->left;
-        fact.context = member->client ? queue_of(member->client, 0) : 0;
+        fact.context = member->client ? dcd_context_key(member->client) : 0;
         dcd_facts_add(facts, DCD_MEMBERS, &fact);
     }
 }
@@ -206,11 +210,11 @@ bool dcd_collect_history(struct dcd_walk *walk) {
 
 /* ---- Wait tables */
 
-const struct dcp_wait_table *dcd_client_wait_table(const struct dcd_client *client) {
+struct dcp_wait_table *dcd_client_wait_table(const struct dcd_client *client) {
     const struct dcd_arena *arena =
         client->doorbell && !client->closed ? dcd_arena_find(client, client->doorbell_arena) : NULL;
     return arena && arena->memory.size >= sizeof(struct dcp_wait_table)
-               ? (const struct dcp_wait_table *)arena->memory.address
+               ? (struct dcp_wait_table *)arena->memory.address
                : NULL;
 }
 
@@ -345,7 +349,7 @@ static void add_context(const struct dcd_collector *collector, const struct dcd_
     const struct dcd_queue_head *queue_heads = collector->queue_heads;
     struct dcd_facts *facts = collector->facts;
     uint32_t count = collector->queues;
-    struct dcd_context_fact context = {.context = queue_of(client, 0),
+    struct dcd_context_fact context = {.context = dcd_context_key(client),
                                        .stopped = dcp_process_read(client->pid).stopped,
                                        .listed = collector->listed};
     dcd_facts_add(facts, DCD_CONTEXTS, &context);

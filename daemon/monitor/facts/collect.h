@@ -54,7 +54,10 @@ dcd_stage dcd_collect_history;
 bool dcd_collect_group_history(struct dcd_walk *walk, struct dcd_group *group);
 
 /* NULL unless the client is a live context. */
-const struct dcp_wait_table *dcd_client_wait_table(const struct dcd_client *client);
+struct dcp_wait_table *dcd_client_wait_table(const struct dcd_client *client);
+
+/* What facts call the client's context. */
+uint64_t dcd_context_key(const struct dcd_client *client);
 
 /* NULL unless the item names an end of a channel that is this client's. A message of protocol 2
  * leaves *channel NULL. */

@@ -26,10 +26,9 @@ static const struct layout {
     [DCD_NEEDS] = WITH_TEXTS(dcd_need_fact, 4, label),
     [DCD_JOINS] = WITH_TEXTS(dcd_join_fact, 2, job),
     [DCD_ENTRIES] = WITH_TEXTS(dcd_entry_fact, 5, label),
-};
-
-struct counts {
-    uint32_t rows[DCD_TABLES];
+    [DCD_ANSWERS] = WITH_TEXTS(dcd_answer_fact, 1, line),
+    [DCD_THREADS] = WITH_TEXTS(dcd_thread_fact, 2, name),
+    [DCD_FRAMES] = PLAIN(dcd_frames_fact, 2),
 };
 
 static bool make_room(struct dcd_facts *facts, enum dcd_table table) {
@@ -68,41 +67,77 @@ void dcd_facts_free(struct dcd_facts *facts) {
     *facts = (struct dcd_facts){.limit = facts->limit};
 }
 
+/* ---- Packed facts are one or two sections. Each has its tables' counts, and then their rows. */
+
+static const struct section {
+    enum dcd_table first, end;
+} sections[] = {{0, DCD_V1_TABLES}, {DCD_V1_TABLES, DCD_TABLES}};
+
+static size_t counts_size(const struct section *section) {
+    return (section->end - section->first) * sizeof(uint32_t);
+}
+
+static uint32_t packed_count(const struct section *section, const char *counts,
+                             enum dcd_table table) {
+    uint32_t count = 0;
+    memcpy(&count, counts + (table - section->first) * sizeof count, sizeof count);
+    return count;
+}
+
+static size_t count_sections(const struct dcd_facts *facts) {
+    for (size_t table = DCD_V1_TABLES; table < DCD_TABLES; table++)
+        if (facts->tables[table].count)
+            return 2;
+    return 1;
+}
+
 size_t dcd_facts_packed_size(const struct dcd_facts *facts) {
-    return sizeof(struct counts) + facts->size;
+    return sections[count_sections(facts) - 1].end * sizeof(uint32_t) + facts->size;
 }
 
 void dcd_facts_pack(const struct dcd_facts *facts, void *packed) {
-    struct counts counts;
-    char *next = (char *)packed + sizeof counts;
-    for (size_t table = 0; table < DCD_TABLES; table++) {
-        counts.rows[table] = (uint32_t)facts->tables[table].count;
-        if (counts.rows[table])
-            next =
-                mempcpy(next, facts->tables[table].rows, counts.rows[table] * layouts[table].size);
+    for (const struct section *section = sections; section < sections + count_sections(facts);
+         section++) {
+        for (size_t table = section->first; table < section->end; table++)
+            packed = mempcpy(packed, &(uint32_t){(uint32_t)facts->tables[table].count},
+                             sizeof(uint32_t));
+        for (size_t table = section->first; table < section->end; table++)
+            if (facts->tables[table].count)
+                packed = mempcpy(packed, facts->tables[table].rows,
+                                 facts->tables[table].count * layouts[table].size);
     }
-    memcpy(packed, &counts, sizeof counts);
 }
 
 bool dcd_facts_are_well_packed(const void *packed, size_t size) {
-    struct counts counts;
-    if (size < sizeof counts)
-        return false;
-    memcpy(&counts, packed, sizeof counts);
-    uint64_t expected = sizeof counts;
-    for (size_t table = 0; table < DCD_TABLES; table++)
-        expected += (uint64_t)counts.rows[table] * layouts[table].size;
-    return size == expected;
+    uint64_t end = 0;
+    for (const struct section *section = sections; section < sections + DCP_LENGTH(sections);
+         section++) {
+        if (end + counts_size(section) > size)
+            return false;
+        const char *counts = (const char *)packed + end;
+        end += counts_size(section);
+        for (enum dcd_table table = section->first; table < section->end; table++)
+            end += (uint64_t)packed_count(section, counts, table) * layouts[table].size;
+        if (end == size)
+            return true;
+    }
+    return false;
 }
 
-void dcd_facts_unpack(struct dcd_facts *facts, const void *packed) {
-    struct counts counts;
-    memcpy(&counts, packed, sizeof counts);
-    const char *next = (const char *)packed + sizeof counts;
-    for (enum dcd_table table = 0; table < DCD_TABLES; table++)
-        for (uint32_t i = 0; i < counts.rows[table]; i++, next += layouts[table].size)
-            dcd_facts_add(facts, table, next);
+void dcd_facts_unpack(struct dcd_facts *facts, const void *packed, size_t size) {
+    const char *next = packed;
+    for (const struct section *section = sections; next < (const char *)packed + size; section++) {
+        const char *counts = next;
+        next += counts_size(section);
+        for (enum dcd_table table = section->first; table < section->end; table++)
+            for (uint32_t left = packed_count(section, counts, table); left > 0; left--) {
+                dcd_facts_add(facts, table, next);
+                next += layouts[table].size;
+            }
+    }
 }
+
+/* ---- Looking up */
 
 static int compare_words(const uint64_t *a, const uint64_t *b, size_t count) {
     for (size_t i = 0; i < count; i++)

@@ -107,6 +107,41 @@ struct dcd_entry_fact {
     char label[DCP_LABEL_SIZE];
 };
 
+enum dcd_answer_state {
+    DCD_NOT_ASKED,
+    DCD_ANSWERED,
+    DCD_SILENT, /* it was asked, and has not answered in time */
+    DCD_STOPPED,
+    DCD_NO_ANSWERER,
+    DCD_OLD_LIBRARY,
+    DCD_ANSWER_STATES
+};
+
+/* Where a context's program stands. */
+struct dcd_answer_fact {
+    uint64_t context;
+    uint8_t state;
+    uint8_t lacks_stacks; /* some of its threads found no room */
+    uint8_t reserved[6];
+    char line[DCP_LINE_SIZE];
+};
+
+/* The first of a context's threads is the one that its line is from. */
+struct dcd_thread_fact {
+    uint64_t context, index;
+    uint64_t stack; /* a hash of its frames */
+    char name[DCP_THREAD_NAME_SIZE];
+};
+
+#define DCD_FRAMES_PIECE 240
+
+/* A piece of a stack's frames, which a node tells once however many threads have them. A piece may
+ * end within a character, so whoever joins them makes them harmless. */
+struct dcd_frames_fact {
+    uint64_t stack, offset;
+    char bytes[DCD_FRAMES_PIECE];
+};
+
 enum dcd_table {
     DCD_NODES,
     DCD_GROUPS,
@@ -119,6 +154,12 @@ enum dcd_table {
     DCD_NEEDS,
     DCD_JOINS,
     DCD_ENTRIES,
+    /* Protocol 1 has only those above. The rest are packed behind them, and only if they have rows.
+     * So facts for a daemon of protocol 1 must have none. */
+    DCD_V1_TABLES,
+    DCD_ANSWERS = DCD_V1_TABLES,
+    DCD_THREADS,
+    DCD_FRAMES,
     DCD_TABLES
 };
 
@@ -142,7 +183,7 @@ void dcd_facts_pack(const struct dcd_facts *facts, void *packed);
 bool dcd_facts_are_well_packed(const void *packed, size_t size);
 
 /* Adds well packed rows, and makes their texts harmless. */
-void dcd_facts_unpack(struct dcd_facts *facts, const void *packed);
+void dcd_facts_unpack(struct dcd_facts *facts, const void *packed, size_t size);
 
 /* Orders each table by its keys. The look-ups below need that. */
 void dcd_facts_sort(struct dcd_facts *facts);

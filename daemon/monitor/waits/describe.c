@@ -1,6 +1,7 @@
 #include "daemon/monitor/waits/describe.h"
 
 #include "daemon/base/ranges.h"
+#include "daemon/monitor/waits/whereabouts.h"
 #include "proto/base/text.h"
 #include "proto/cuda/queues.h"
 #include "proto/engine/channel.h"
@@ -219,5 +220,8 @@ void dcd_describe_wait(const struct dcd_graph *graph, const struct dcd_wait *wai
         describe_place(last->labelled, last->group, text, size);
         dcp_text_append(text, size, ", where ");
         describe_suspect(graph, last, last->suspects, text, size);
+        const char *line = dcd_whereabouts_of(graph->facts, 0, last->suspects->member).line;
+        if (*line)
+            dcp_text_append(text, size, ", and is at %s", line);
     }
 }
