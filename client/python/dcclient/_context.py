@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
+import functools
 import math
 import os
 import sys
@@ -11,7 +13,7 @@ from typing import Any
 
 import numpy
 
-from dcclient import _stacks
+from dcclient import _reentry, _stacks
 from dcclient._deadline import Deadline
 from dcclient._group import Group, GroupOptions
 from dcclient._library import NULL, Handle, c_text, create, ffi, interrupted, lib, sized
@@ -138,16 +140,26 @@ class Context:
         for work in self._tracker.wind_up():
             work._settle(None)
         self._tracker.stop()
-        while self._groups:
-            next(reversed(self._groups)).close()
+        for group in reversed(list(self._groups)):
+            group.close()
         self._streams.clear()
-        _open_contexts.remove(self)
-        self._handle = NULL
-        self._connection = None
+        with contextlib.suppress(ValueError):  # a signal handler has closed it meanwhile
+            _open_contexts.remove(self)
+        connection, self._connection, self._handle = self._connection, None, NULL
+        _reentry.release(functools.partial(self._disconnect, connection))
+
+    def _disconnect(self, _connection: Connection | None) -> None:
+        """A call that a signal handler has interrupted to close the context may have added work."""
+        for work in self._tracker.wind_up():
+            work._settle(None)
+        self._tracker.join()
 
     def _own(self, handle: Handle) -> Group:
         group = Group(self, handle)
         self._groups[group] = None
+        if not self._handle:
+            group.close()
+            raise InvalidError("the context was closed while the group formed")
         return group
 
     def _own_stream(self, handle: Handle) -> Stream:
@@ -167,12 +179,20 @@ class Context:
                     group.abort(reason)
 
 
-@atexit.register
-def _close_all() -> None:
-    """No work may outlive the interpreter, which is about to free its arrays."""
-    for context in _open_contexts[::-1]:
-        context._abandon("the process exits with work pending", crashed=hasattr(sys, "last_value"))
-        context.close()
+class _Closer:
+    """No work may outlive the interpreter, which is about to free its arrays.
+
+    But any exit handler may still communicate, and those that were registered before this package
+    was imported would run after one of ours. Python drops their arguments once all have run.
+    """
+
+    def __del__(self) -> None:
+        for context in _open_contexts[::-1]:
+            crashed = hasattr(sys, "last_value")
+            context._abandon("the process exits with work pending", crashed=crashed)
+            context.close()
+        _reentry.finish()
 
 
+atexit.register(id, _Closer())
 os.register_at_fork(after_in_child=_open_contexts.clear)

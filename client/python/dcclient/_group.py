@@ -24,6 +24,7 @@ from dcclient._library import (
     text,
 )
 from dcclient._operation import Kind, Operation, Reduction, Side, reduction_named
+from dcclient._reentry import release
 from dcclient._refusals import announced
 from dcclient._stream import Batch, Stream
 from dcclient._views import (
@@ -253,24 +254,24 @@ class Group:
 
     def close(self) -> None:
         """Cancels its posted receives, waits for this rank's other work on it, then leaves it."""
-        if self in self.context._groups:
-            handle = self._release()
-            del self.context._groups[self]
-            # Its failures have gone to their Work objects.
-            lib.dc_group_destroy(handle)
-            raise_interruption()
+        if (handle := self._handle) and self in self.context._groups:
+            self._release()
+            # Unless a signal handler has closed it meanwhile.
+            if self.context._groups.pop(self, False) is None:
+                # Its failures have gone to their Work objects.
+                release(functools.partial(lib.dc_group_destroy, handle))
+                raise_interruption()
 
-    def _release(self) -> Handle:
+    def _release(self) -> None:
         """Ends all use of the handle, for its owner to destroy it."""
         for work in self.context._tracker.wind_up(self):
             work._settle(None)
         while self._meshes:
             next(reversed(self._meshes)).close()
         if self._stream is not None:
-            self._stream._closed = True
+            self._stream._retire()
         self._note_place()
-        handle, self._handle = self._handle, NULL
-        return handle
+        self._handle = NULL
 
     # Collectives
 

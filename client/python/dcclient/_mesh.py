@@ -10,6 +10,7 @@ from typing import NamedTuple
 from dcclient._group import Group
 from dcclient._library import NULL, Handle, c_text, check, create, ffi, lib, sized, text
 from dcclient._operation import GATHER_V, SCATTER_V
+from dcclient._reentry import release
 from dcclient._refusals import announced, announcing
 from dcclient._stream import Stream
 from dcclient._views import Array, View, common_type, readable, writable
@@ -104,9 +105,10 @@ class Mesh:
             for group in self._owned:
                 group._release()
             if self._owner is not None:
-                del self._owner._meshes[self]
+                self._owner._meshes.pop(self, None)
             handle, self._handle = self._handle, NULL
-            check(lib.dc_mesh_destroy(handle))
+            if handle:  # unless a signal handler has closed it meanwhile
+                release(lambda: check(lib.dc_mesh_destroy(handle)))
 
     def _adopt(
         self, handle: Handle, group: Group | None, is_named: bool, owner: Group | None = None

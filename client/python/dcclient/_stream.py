@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import weakref
 from collections.abc import Callable, Collection, Sequence
@@ -18,6 +19,7 @@ from dcclient._library import (
     raise_interruption,
 )
 from dcclient._operation import Operation, post, prepare, submit
+from dcclient._reentry import release
 from dcclient._refusals import announcing
 from dcclient._work import FINISHED, Work
 from dcclient.errors import InvalidError
@@ -71,10 +73,17 @@ class Stream:
         """Waits for its work, then frees a stream that create_stream() or adopt_stream() gave."""
         if self in self.context._streams:
             self.record()._settle(None)
-            self.context._streams.remove(self)
-            self._closed = True
+            try:
+                self.context._streams.remove(self)
+            except KeyError:
+                return  # a signal handler has closed it meanwhile
+            self._retire()
             # Its failures have gone to their Work objects.
-            lib.dc_stream_destroy(self.context._handle, self._handle)
+            release(functools.partial(lib.dc_stream_destroy, self.context._handle, self._handle))
+
+    def _retire(self) -> None:
+        self._closed = True
+        self.context._tracker.forget(self._handle)
 
     def _open(self) -> Handle:
         if self._closed or not self.context._handle:
@@ -116,7 +125,7 @@ class Stream:
             # Held from before the call, since a signal's exception can come at any point after it.
             self._unrecorded.append(keep)
             if status := call(stream):
-                self._unrecorded.pop()
+                del self._unrecorded[-1:]  # unless a signal handler's call has taken it
                 raise _refusal(status, groups)
             work = self.context._tracker.record(stream, groups, self._unrecorded)
             self._unrecorded = []
@@ -210,9 +219,9 @@ def _naming_sender(work: Work, operations: Sequence[Operation]) -> Work:
     return work
 
 
-def _free_request(_connection: Connection | None, handle: Handle) -> None:
-    """Takes the connection so that it outlives the request."""
-    lib.dc_request_free(handle)
+def _free_request(connection: Connection | None, handle: Handle) -> None:
+    """Holds the connection so that it outlives the request."""
+    release(lambda: (lib.dc_request_free(handle), connection))
 
 
 class _Batched(Work):

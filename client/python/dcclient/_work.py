@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
+import queue
 import select
 import threading
 import traceback
@@ -24,6 +24,7 @@ from dcclient._library import (
     raise_interruption,
     sized,
 )
+from dcclient._reentry import holds_no_handle
 from dcclient.errors import Error, InvalidError
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ class Work:
         self._stream: Handle = None
         self._posted = False
         self._holds_a_stream = False
-        self._callbacks: list[Callable[[Work], object]] | None = None
+        self._callbacks: list[Callable[[Work], object]] = []
 
     def __del__(self) -> None:
         # Only now is it certain that no thread waits on the event.
@@ -101,10 +102,11 @@ class Work:
 
     def _call_when_done(self, callback: Callable[[Work], object], *, promptly: bool) -> None:
         """Unless `promptly`, no thread wakes for its end, so a wait or a sweep has to notice."""
-        if self._tracker is not None and self._tracker.watch(self, callback, promptly):
-            self.done()
-        else:
+        if self._tracker is None or self._ended:
             callback(self)
+        else:
+            self._tracker.watch(self, callback, promptly)
+            self.done()
 
     def _settle(self, timeout: float | None) -> bool:
         if self._ended or self._tracker is None:
@@ -133,27 +135,28 @@ class Tracker:
 
     The thread wakes for each completion only while a callback is due. Otherwise it looks a few
     times a second, so that it does not compete for the GIL.
+
+    It has no lock, since a signal handler may interrupt any line here and then wait for that
+    thread. Each change is one operation of a built-in container, and end() may be repeated.
     """
 
     def __init__(self, context: Handle) -> None:
         self.spare_events: list[Handle] = []
         self._context = context
-        self._lock = threading.Lock()
         self._pending: dict[Handle, OrderedDict[Work, None]] = {}  # by stream, in its order
         self._posts: OrderedDict[Work, None] = OrderedDict()  # the next to be asked first
         self._watched: set[Work] = set()
-        self._needed = threading.Event()
+        self._needed: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._stopping = False
         self._waiting_stream: Handle = None
-        self._thread: threading.Thread | None = None
+        self._threads: list[threading.Thread] = []  # one, unless two first calls have raced
 
     def record(self, stream: Handle, groups: Collection[Group], keep: object) -> Work:
         """Work that ends when the stream gets this far."""
         work = self._create(groups, keep)
         check(lib.dc_event_record(work._event, stream))
         work._stream = stream
-        with self._lock:
-            self._pending.setdefault(stream, OrderedDict())[work] = None
+        self._pending.setdefault(stream, OrderedDict())[work] = None
         return work
 
     def post(self, call: Callable[[Handle], None], groups: Collection[Group], keep: object) -> Work:
@@ -169,9 +172,8 @@ class Tracker:
             raise
         finally:
             # A signal's exception may come just after the call.
-            with self._lock:
-                if not work._ended:
-                    self._posts[work] = None
+            if not work._ended:
+                self._posts[work] = None
         return work
 
     def _create(self, groups: Collection[Group], keep: object) -> Work:
@@ -179,52 +181,47 @@ class Tracker:
             event = self.spare_events.pop()
         except IndexError:
             event = create("dc_event", lib.dc_event_create, self._context)
-        if self._thread is None:
-            with self._lock:
-                if self._thread is None:
-                    self._start()
+        if not self._threads:
+            self._start()
         return Work(self, event, groups, keep)
 
-    def watch(self, work: Work, callback: Callable[[Work], object], promptly: bool) -> bool:
-        """False if the work has ended already."""
-        with self._lock:
-            if work._ended:
-                return False
-            work._callbacks = [*(work._callbacks or ()), callback]
-            if not promptly:
-                return True
+    def watch(self, work: Work, callback: Callable[[Work], object], promptly: bool) -> None:
+        work._callbacks.append(callback)
+        if promptly:
             self._watched.add(work)
-        self._needed.set()
-        return True
+            self._needed.put(None)
+        if work._ended:  # meanwhile, perhaps without seeing the callback
+            self.end(work, work._error)
 
     def end(self, work: Work, error: Error | None) -> None:
-        with self._lock:
-            if work._ended:
-                return
-            if queue := self._pending.get(work._stream):
-                queue.pop(work, None)
-                if not queue:
-                    del self._pending[work._stream]
-            work._error = error
-            work._ended = True
-            self._posts.pop(work, None)
-            self._watched.discard(work)
+        work._error = work._error or error
+        work._ended = True
+        self._pending.get(work._stream, self._posts).pop(work, None)
+        self._watched.discard(work)
         work._keep = None
         while work._callbacks:
             try:
-                work._callbacks.pop(0)(work)
+                callback = work._callbacks.pop(0)
+            except IndexError:
+                return
+            try:
+                callback(work)
             except Exception:
                 traceback.print_exc()
 
+    def forget(self, stream: Handle) -> None:
+        """For a stream that is closed, and whose work has ended."""
+        self.sweep(stream)
+        if not self._pending.get(stream):
+            self._pending.pop(stream, None)
+
     def pending(self, group: Group | None = None) -> list[Work]:
-        with self._lock:
-            works = itertools.chain.from_iterable(self._pending.values())
-            return [work for work in works if group is None or group in work._groups]
+        works = [work for each in list(self._pending.values()) for work in list(each)]
+        return [work for work in works if group is None or group in work._groups]
 
     def posts(self, group: Group | None = None) -> list[Work]:
         """These are not among the pending, since nobody need ever wait for them."""
-        with self._lock:
-            return [work for work in self._posts if group is None or group in work._groups]
+        return [work for work in list(self._posts) if group is None or group in work._groups]
 
     def wind_up(self, group: Group | None = None) -> list[Work]:
         """Cancels the posted receives, and gives all the work that has yet to end."""
@@ -237,19 +234,15 @@ class Tracker:
 
     def start_timeout(self, post: Work) -> None:
         """For a post on the host that only a callback waits for: a stream waits for it too."""
-        with self._lock:
-            if self._waiting_stream is None:
-                self._waiting_stream = create(
-                    "dc_stream", lib.dc_stream_create, self._context, NULL
-                )
+        if self._waiting_stream is None:
+            self._waiting_stream = create("dc_stream", lib.dc_stream_create, self._context, NULL)
         check(lib.dc_stream_wait_event(self._context, self._waiting_stream, post._event))
 
     def _ask_post(self) -> bool:
         """Whether the post that was asked longest ago has ended."""
-        with self._lock:
-            work = next(iter(self._posts), None)
-            if work is None:
-                return False
+        if (work := _first(self._posts)) is None:
+            return False
+        with contextlib.suppress(KeyError):  # it has ended meanwhile
             self._posts.move_to_end(work)
         return work.done()
 
@@ -257,42 +250,55 @@ class Tracker:
         """Notices what has ended among the posts, and on that stream or else on all."""
         for _ in range(min(len(self._posts), _POSTS_PER_SWEEP)):
             self._ask_post()
-        with self._lock:
-            streams = list(self._pending) if stream is None else [stream]
-            watched = [work for work in self._watched if work._posted] if any_ended else []
-        for work in watched:
-            work.done()
-        for each in streams:
-            while (oldest := self._oldest_on(each)) is not None and oldest.done():
-                pass
-
-    def _oldest_on(self, stream: Handle) -> Work | None:
-        with self._lock:
-            return next(iter(self._pending.get(stream, ())), None)
+        for work in list(self._watched) if any_ended else ():
+            if work._posted:
+                work.done()
+        for each in list(self._pending) if stream is None else [stream]:
+            works = self._pending.get(each)
+            while works and (oldest := _first(works)) is not None and oldest.done():
+                works.pop(oldest, None)  # whoever has ended it may have been interrupted
 
     def stop(self) -> None:
+        """Its thread ends soon. join() waits for that."""
         self._stopping = True
-        self._needed.set()
-        if self._thread is not None and self._thread is not threading.current_thread():
-            self._thread.join()
+        self._needed.put(None)
+
+    def join(self) -> None:
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join()
 
     def _start(self) -> None:
         descriptor = ffi.new("int *")
         check(lib.dc_completion_fd(self._context, descriptor))
-        self._thread = threading.Thread(
+        thread = threading.Thread(
             target=self._run, args=(descriptor[0],), name="dcclient", daemon=True
         )
-        self._thread.start()
+        thread.start()
+        self._threads.append(thread)
 
+    @holds_no_handle
     def _run(self, descriptor: int) -> None:
         completions = select.poll()
         completions.register(descriptor, select.POLLIN)
         while not self._stopping:
             any_ended = False
-            if not self._watched:
-                self._needed.wait(_SWEEP_SECONDS)
-                self._needed.clear()
-            elif any_ended := bool(completions.poll(_SWEEP_SECONDS * 1000)):
+            is_idle = not self._watched
+            with contextlib.suppress(queue.Empty):
+                self._needed.get(is_idle, _SWEEP_SECONDS)
+                while not self._needed.empty():
+                    self._needed.get_nowait()
+            if (
+                not is_idle
+                and self._watched
+                and (any_ended := bool(completions.poll(_SWEEP_SECONDS * 1000)))
+            ):
                 with contextlib.suppress(BlockingIOError):
                     os.read(descriptor, 8)
             self.sweep(any_ended=any_ended)
+
+
+def _first(works: OrderedDict[Work, None]) -> Work | None:
+    while True:
+        with contextlib.suppress(RuntimeError):  # it has changed between the two calls
+            return next(iter(works), None)

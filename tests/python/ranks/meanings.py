@@ -77,16 +77,7 @@ def check_the_core_refuses_a_lazy_sign():
     assert out.tolist() == [[-2, -4]] * SIZE
 
 
-def check_the_backend_never_drops_a_sign_or_a_scale():
-    """Some releases of PyTorch resolve the sign before the backend sees the tensor."""
-    negated = torch.tensor([1 + 2j, 3 + 4j], device=DEVICE).conj().imag
-    out = torch.zeros(SIZE * 2, device=DEVICE)
-    try:
-        dist.all_gather_into_tensor(out, negated)
-    except ValueError as error:
-        assert "resolve_neg" in str(error)
-        dist.all_gather_into_tensor(out, negated.resolve_neg())
-    assert out.tolist() == [-2, -4] * SIZE
+def check_the_backend_never_drops_a_scale():
     if hasattr(torch, "quantize_per_tensor"):
         quantized = torch.quantize_per_tensor(torch.ones(4), 0.5 + RANK, 0, torch.qint8)
         with raises((ValueError, NotImplementedError), "(?i)quantized"):

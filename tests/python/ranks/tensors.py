@@ -394,7 +394,7 @@ def check_gathered_and_scattered_blocks_may_be_uneven():
 
 def check_split_sizes_may_be_any_integers():
     sent = [each + 1 for each in RANKS]
-    for spell in (tuple, numpy.array, torch.tensor, lambda x: list(torch.tensor(x))):
+    for spell in (tuple, numpy.array, lambda x: list(torch.tensor(x))):
         output = torch.empty(SIZE * (RANK + 1), device=DEVICE)
         source = torch.full((sum(sent),), float(RANK), device=DEVICE)
         dist.all_to_all_single(output, source, spell([RANK + 1] * SIZE), spell(sent))

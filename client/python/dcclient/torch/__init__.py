@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from dcclient.torch import _backend, _builtin_hook, _compiler, _dispatcher
+from dcclient.torch import _backend, _compiler
 from dcclient.torch._elastic import run_elastic
 from dcclient.torch._membership import grow, join, shrink
 from dcclient.torch._memory import empty
@@ -25,8 +25,6 @@ _mps = os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps") + "/control"
 os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "4" if os.access(_mps, os.F_OK) else "32")
 
 _backend.register()
-_builtin_hook.install()
-_dispatcher.keep_lazy_views(_backend.Backend)
 _compiler.exempt_package()
 
 

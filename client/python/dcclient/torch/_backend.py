@@ -15,6 +15,8 @@ from dcclient.torch import (
     _batches,
     _blocking,
     _broadcast,
+    _builtin_hook,
+    _dispatcher,
     _membership,
     _process_group,
     _reconfigurable,
@@ -117,3 +119,6 @@ def register() -> None:
     _batches.install()
     _blocking.install()
     _broadcast.install()
+    _builtin_hook.install()
+    if _python_can_be_a_backend():
+        _dispatcher.keep_lazy_views(Backend)

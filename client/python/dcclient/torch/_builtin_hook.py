@@ -1,4 +1,4 @@
-"""DDP's built-in hook for 16-bit gradients, on a ProcessGroup that is written in Python.
+"""DDP's built-in hook for 16-bit gradients, for a backend that is written in Python.
 
 That hook is C++, and needs a future that holds a C++ list of tensors, which Python cannot make.
 PyTorch has the same hook in Python, so such a group gets that one.
@@ -18,7 +18,7 @@ _pytorchs_own = DistributedDataParallel._register_builtin_comm_hook
 @functools.wraps(_pytorchs_own)
 def _register_builtin_comm_hook(self: DistributedDataParallel, comm_hook_type: Any) -> None:
     group = self.process_group
-    is_ours = isinstance(group, Collectives) or group._get_backend_name() == "dc"
+    is_ours = isinstance(group._get_backend(self.device), Collectives)
     if is_ours and comm_hook_type == dist.BuiltinCommHookType.FP16_COMPRESS:
         # Its package takes long to import.
         from torch.distributed.algorithms.ddp_comm_hooks import default_hooks

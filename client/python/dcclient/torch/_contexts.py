@@ -13,7 +13,7 @@ _contexts: dict[int | None, Context] = {}
 # The contexts that memory pools draw on. PyTorch may hold their memory until the process ends, so
 # their connections are never let go.
 _pooled: dict[Context, Connection | None] = {}
-_lock = threading.Lock()
+_lock = threading.RLock()  # a signal handler may come in
 
 
 def ordinal(device: torch.device) -> int | None:
@@ -41,7 +41,7 @@ def release_idle() -> None:
     with _lock:
         for device, each in list(_contexts.items()):
             if not each._groups and each not in _pooled:
-                _contexts.pop(device).close()
+                _contexts.pop(device, each).close()
 
 
 def _find_or_open(device: int | None) -> Context:

@@ -50,7 +50,6 @@ for _key in (DispatchKey.Autograd, *_LAZY_KEYS):
     _ours.impl("collective", torch.library.fallthrough_kernel, _key.name)
 
 
-@functools.cache
 def keep_lazy_views(backend: type) -> None:
     """Lets conjugated and negated views through to that class of Backend.
 

@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 
 import dcclient
+from dcclient._reentry import holds_no_handle
 from dcclient.torch import _membership, _watchdog
 
 _Result = TypeVar("_Result")
@@ -32,6 +33,7 @@ class _Grown(BaseException):
     """Unwinds the training function, past any `except Exception` of its own."""
 
 
+@holds_no_handle
 def run_elastic(
     train: Callable[[Iterator[int]], _Result], steps: range, state: Sequence[Stateful]
 ) -> _Result:

@@ -1,0 +1,93 @@
+"""Destroys the library's handles, but never under a call that is still using them.
+
+Python runs a signal handler between any two of its instructions, and while a call of the library
+sleeps. If the handler closes something, the interrupted call may hold its handle, and cannot end
+before the handler has. So the object is closed at once, and its handle is destroyed afterwards.
+"""
+
+import collections
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
+from typing import Any, NamedTuple, TypeVar
+
+from dcclient._sites import is_plumbing
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_POLL_SECONDS = 0.01
+
+
+class _Deferred(NamedTuple):
+    destroy: Callable[[], object]
+    thread: int
+    interrupted: FrameType | None
+
+
+_holding_nothing: set[CodeType] = set()
+_deferred: collections.deque[_Deferred] = collections.deque()
+_reaping = threading.Lock()
+
+
+def holds_no_handle(function: _Function) -> _Function:
+    """Marks a function of ours that runs the program's code for long, and need not be waited for."""
+    _holding_nothing.add(function.__code__)
+    return function
+
+
+def release(destroy: Callable[[], object]) -> None:
+    """Calls it now if that is safe, and otherwise on another thread. The order is kept."""
+    interrupted = _interrupted_call()
+    if interrupted is None and not _deferred:
+        destroy()
+        return
+    _deferred.append(_Deferred(destroy, threading.get_ident(), interrupted))
+    if not _reaping.locked():
+        threading.Thread(target=finish, name="dcclient-reaper", daemon=True).start()
+
+
+def finish() -> None:
+    """Returns once all that was put off has been destroyed."""
+    while _deferred:
+        with _reaping:
+            while _deferred:
+                first = _deferred[0]
+                while first.interrupted in _frames(sys._current_frames().get(first.thread)):
+                    time.sleep(_POLL_SECONDS)
+                try:
+                    first.destroy()
+                finally:
+                    _deferred.popleft()
+
+
+def _interrupted_call() -> FrameType | None:
+    """The outermost frame of ours that has the program's code running within it."""
+    outermost, is_outside = None, False
+    for frame in _frames(sys._getframe()):
+        if not is_plumbing(frame):
+            is_outside = True
+        elif is_outside and _is_ours(frame) and frame.f_code not in _holding_nothing:
+            outermost = frame
+    return outermost
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("dcclient.")
+
+
+def _frames(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _forget() -> None:
+    global _reaping
+    _deferred.clear()
+    _reaping = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget)
