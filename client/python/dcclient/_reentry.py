@@ -33,7 +33,7 @@ _reaping = threading.Lock()
 
 
 def holds_no_handle(function: _Function) -> _Function:
-    """Marks a function of ours that runs the program's code for long, and need not be waited for."""
+    """Marks a function of ours that runs the program's code for long, and is not waited for."""
     _holding_nothing.add(function.__code__)
     return function
 

@@ -22,7 +22,7 @@ from dcclient._operation import Operation, post, prepare, submit
 from dcclient._reentry import release
 from dcclient._refusals import announcing
 from dcclient._work import FINISHED, Work
-from dcclient.errors import InvalidError
+from dcclient.errors import Error, InvalidError
 
 if TYPE_CHECKING:
     from dcclient._context import Context
@@ -105,28 +105,28 @@ class Stream:
 
         def call(event: Handle) -> None:
             if status := post(operations, stream, event):
-                raise _refusal(status, groups)
+                raise refusal(status, groups)
 
         return _naming_sender(self.context._tracker.post(call, groups, keep), operations)
 
     def _enqueue(self, operations: Sequence[Operation]) -> None:
         """Submits without an event. Keeping the arrays alive is up to the caller."""
         if status := submit(operations, self._open()):
-            raise _refusal(status, [operation.group for operation in operations])
+            raise refusal(status, [operation.group for operation in operations])
 
     def _run(self, call: Callable[[Handle], int], groups: Collection[Group], keep: object) -> Work:
         """Makes a library call that takes this stream, and holds `keep` until its work ends."""
         stream = self._open()
         if self._blocks:
             if status := call(stream):
-                raise _refusal(status, groups)
+                raise refusal(status, groups)
             return FINISHED
         with self._lock:
             # Held from before the call, since a signal's exception can come at any point after it.
             self._unrecorded.append(keep)
             if status := call(stream):
                 del self._unrecorded[-1:]  # unless a signal handler's call has taken it
-                raise _refusal(status, groups)
+                raise refusal(status, groups)
             work = self.context._tracker.record(stream, groups, self._unrecorded)
             self._unrecorded = []
         return work
@@ -235,7 +235,8 @@ class _Batched(Work):
 _BATCHED = _Batched()
 
 
-def _refusal(status: int, groups: Collection[Group]) -> Exception:
+def refusal(status: int, groups: Collection[Group]) -> Error:
+    """The exception for a call on these groups that has just failed."""
     raise_interruption()
     error = failure(status)
     error._announced = True

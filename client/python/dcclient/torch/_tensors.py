@@ -63,6 +63,16 @@ def require_plain(tensor: Tensor) -> None:
     _plain_keys.add(keys)
 
 
+def require_storage(tensor: Tensor) -> None:
+    start, end = extent(tensor)
+    storage = tensor.untyped_storage()
+    if end > start and end > storage.data_ptr() + storage.nbytes():
+        raise InvalidError(
+            f"a tensor of shape {list(tensor.shape)} has a storage of only {storage.nbytes()} "
+            "bytes, as after untyped_storage().resize_(0)"
+        )
+
+
 def view(tensor: Tensor) -> View:
     """For moving elements: a type that the library lacks travels as an integer of its size.
 
@@ -75,16 +85,10 @@ def view(tensor: Tensor) -> View:
     element_type = _TYPES.get(tensor.dtype)
     if element_type is None:
         return view(torch.view_as_real(tensor)) if tensor.is_complex() else _stand_in(tensor)
-    start, end = extent(tensor)
-    storage = tensor.untyped_storage()
-    if end > start and end > storage.data_ptr() + storage.nbytes():
-        raise InvalidError(
-            f"a tensor of shape {list(tensor.shape)} has a storage of only {storage.nbytes()} "
-            "bytes, as after untyped_storage().resize_(0)"
-        )
+    require_storage(tensor)
     device = HOST if tensor.is_cpu else tensor.get_device()
     strides = None if tensor.is_contiguous() else tensor.stride()
-    return View(tensor, start, device, element_type, tensor.shape, strides)
+    return View(tensor, tensor.data_ptr(), device, element_type, tensor.shape, strides)
 
 
 def extent(tensor: Tensor) -> tuple[int, int]:
