@@ -42,7 +42,7 @@ def test_streams(programs, check):
 
 BACKEND_CHECKS = [
     f"{module}.{check}"
-    for module in ("operations", "messages", "training", "meanings")
+    for module in ("operations", "messages", "training", "meanings", "layouts")
     for check in checks_of(f"{module}.py")
 ]
 

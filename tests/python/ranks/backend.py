@@ -1,5 +1,6 @@
-"""The checks of three programs on the same ranks, which take many seconds to import PyTorch."""
+"""The checks of several programs on the same ranks, which take many seconds to import PyTorch."""
 
+import layouts
 import meanings
 import messages
 import operations
@@ -7,5 +8,5 @@ import torch.distributed as dist
 import training
 from checking import checks_in, run_checks
 
-run_checks(checks_in(meanings, messages, operations, training))
+run_checks(checks_in(layouts, meanings, messages, operations, training))
 dist.destroy_process_group()

@@ -6,7 +6,7 @@ import itertools
 import dcclient.torch
 import torch
 import torch.distributed as dist
-from checking import RANK, SIZE, raises
+from checking import RANK, SIZE
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
@@ -184,8 +184,8 @@ def check_redistribute_agrees_with_dtensor():
     ours = dcclient.torch.redistribute(row, placements=[Shard(-1)])
     assert torch.equal(ours.to_local(), (whole * 1j + RANK // 2).chunk(2, 1)[RANK % 2])
     assert torch.equal(dcclient.torch.redistribute(sources[4]).to_local(), whole)
-    with raises(NotImplementedError, "product"):
-        dcclient.torch.redistribute(sources[0], placements=[Partial("product"), Replicate()])
+    factors = dcclient.torch.redistribute(sources[0], placements=[Partial("product"), Replicate()])
+    assert torch.equal(factors.full_tensor(), whole)
 
 
 def check_redistribute_between_meshes_and_back_in_the_gradient():

@@ -1,22 +1,31 @@
-"""Changing a DTensor's layout in one step."""
+"""Changing a DTensor's layout in one step.
+
+What the library's layouts cannot say is arranged on each rank before and after that step.
+"""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
-from torch.distributed.tensor._dtensor_spec import ShardOrderEntry
+from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
+from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
+from torch.distributed.tensor.placement_types import _StridedShard
 
 import dcclient
 from dcclient._mesh import redistribution
 from dcclient._operation import ALL_GATHER, Operation
 from dcclient._refusals import announcing
+from dcclient.errors import InvalidError
 from dcclient.torch._communicators import CudaCommunicator, HostCommunicator
+from dcclient.torch._partials import Reductions, is_partial, unmasked
+from dcclient.torch._shards import cuts_of, is_shard, piece_at, table_for
 from dcclient.torch._team import Team
 from dcclient.torch._tensors import require_reducible, view
+
+_SOURCE, _TARGET = 0, 1
 
 
 def redistribute(
@@ -25,11 +34,7 @@ def redistribute(
     mesh = tensor.device_mesh if device_mesh is None else device_mesh
     if placements is None:
         placements = [Replicate()] * mesh.ndim
-    normal = tuple(
-        Shard(each.dim + tensor.ndim) if type(each) is Shard and each.dim < 0 else each
-        for each in placements
-    )
-    return _Redistribute.apply(tensor, mesh, normal)
+    return _Redistribute.apply(tensor, mesh, tuple(placements))
 
 
 class _Redistribute(torch.autograd.Function):
@@ -42,8 +47,8 @@ class _Redistribute(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: DTensor) -> tuple[DTensor, None, None]:
-        # Each term of a sum has the whole gradient. It is cut in the usual order whatever the
-        # source's was, since PyTorch 2.11 forgets any other when it stores a gradient.
+        # Each term of a sum has the whole gradient. The placements alone say how it is cut, since
+        # PyTorch 2.11 forgets a spec's shard order when it stores a gradient.
         placements = [Replicate() if each.is_partial() else each for each in ctx.placements]
         return redistribute(gradient, ctx.mesh, placements), None, None
 
@@ -55,29 +60,122 @@ def _move(tensor: DTensor, mesh: DeviceMesh, placements: Sequence[Placement]) ->
     team = _team_of(tensor.device_mesh, mesh)
     comm = team.communicator(local)
     with announcing(comm.group, "redistribute"):
-        for each in tensor.placements:
-            if isinstance(each, Partial):
-                require_reducible(local, each.reduce_op in ("sum", "avg"))
-        # A complex element is a last dimension of two real ones.
-        inner = (2,) if tensor.is_complex() else ()
-        shape = (*tensor.shape, *inner)
-        order = tensor._spec.shard_order or ()
-        source = _layout(team, comm.group, tensor.device_mesh, shape, tensor.placements, order)
-        target = _layout(team, comm.group, mesh, shape, placements, ())
+        _checked(tensor.placements, tensor.device_mesh, tensor.ndim)
+        placements = _checked(placements, mesh, tensor.ndim)
+        change = _Change(tensor, DTensorSpec(mesh, placements))
+        source, target = (change.layout(side, team, comm.group) for side in (_SOURCE, _TARGET))
+        sent = change.pack(local)
+        for each in (*tensor.placements, *placements):
+            if is_partial(each):
+                require_reducible(local, each.reduce_op in ("sum", "avg", "product"))
         is_member = target.mesh.coordinate() is not None
-        result = local.new_empty(target.piece().shape[: tensor.ndim] if is_member else 0)
+        arrived = sent.new_empty(target.piece().shape[: len(change.dimensions)] if is_member else 0)
         try:
-            old, new = view(local), view(result)
+            old, new = view(sent), view(arrived)
             with redistribution([(old, source, new, target)]) as call:
                 if old.format:
                     _compare_formats(comm, local)
                 comm.call(call, (old, new))
-        except dcclient.InvalidError:
+        except InvalidError:
             raise
         except dcclient.Error as error:
             raise team.explain(error) from error
-    stride = torch.empty(tensor.shape, device="meta").stride()
-    return DTensor.from_local(result, mesh, placements, shape=tensor.shape, stride=stride)
+    result = change.unpack(arrived) if is_member else local.new_empty(0)
+    if result.device.type != mesh.device_type:
+        result = result.to(mesh.device_type)
+    # Not from_local(), which gives a scalar the wrong shape on ranks outside the mesh.
+    meta = TensorMeta(tensor.shape, torch.empty(tensor.shape, device="meta").stride(), tensor.dtype)
+    return DTensor(result, DTensorSpec(mesh, placements, meta), requires_grad=False)
+
+
+def _checked(placements: Sequence[Any], mesh: DeviceMesh, ndim: int) -> tuple[Placement, ...]:
+    """As a result has them: with no negative dimension and no mask."""
+    if len(placements) != mesh.ndim:
+        raise InvalidError(
+            f"a mesh of shape {mesh.shape} needs one placement for each axis, not {placements}"
+        )
+    result = []
+    for each in placements:
+        if is_shard(each) and not -ndim <= each.dim < ndim:
+            raise InvalidError(f"{each!r} is out of range for a tensor of {ndim} dimensions")
+        # Exact types, since a subclass means something else.
+        if type(each) is Shard:
+            result.append(Shard(each.dim % ndim))
+        elif type(each) is _StridedShard:
+            if each.split_factor < 1:
+                raise InvalidError(f"the split factor of {each!r} must be positive")
+            result.append(_StridedShard(each.dim % ndim, split_factor=each.split_factor))
+        elif type(each) is Replicate or is_partial(each):
+            result.append(unmasked(each))
+        else:
+            raise NotImplementedError(
+                f"dcclient.torch.redistribute does not know the placement {type(each).__name__}"
+            )
+    return tuple(result)
+
+
+class _Dimension(NamedTuple):
+    """Of the tensor that travels. Each side has the axes that shard it, in their order."""
+
+    extent: int
+    axes: tuple[Sequence[int], Sequence[int]]
+
+
+class _Change:
+    """A change of layout, as one that the library can make on a rearranged tensor."""
+
+    def __init__(self, tensor: DTensor, target: DTensorSpec) -> None:
+        self._specs = (tensor._spec, target)
+        self._cuts = [cuts_of(spec, tensor.ndim) for spec in self._specs]
+        self._reductions = pending = Reductions(*self._specs, tensor.dtype)
+        self._tables = list(map(table_for, tensor.shape, *self._cuts))
+        # A complex element is a last dimension of two real ones.
+        self._element = (2,) if tensor.is_complex() else ()
+        self.dimensions: list[_Dimension] = []
+        if pending.has_dimension:
+            self._add(pending.terms, pending.kept + pending.stacked, pending.kept)
+        self._first = len(self.dimensions)  # where the tensor's own dimensions begin
+        for dim, table in enumerate(self._tables):
+            old, new = ([cut.axis for cut in cuts[dim]] for cuts in self._cuts)
+            if table is None:
+                self._add(tensor.size(dim), old, new)
+            else:
+                self._add(table.shape[0], old, new if table.aligned else [])
+                self._add(table.shape[1], [], [] if table.aligned else new)
+
+    def layout(self, side: int, team: Team, group: dcclient.Group) -> dcclient.Layout:
+        mesh = self._specs[side].mesh
+        placements = [self._reductions.spelled[side].get(axis, "R") for axis in range(mesh.ndim)]
+        # The library's axes always cut from the first to the last, so those of one dimension trade
+        # places until that is their order.
+        order = list(range(mesh.ndim))
+        for dim, each in enumerate(self.dimensions):
+            for place, axis in zip(sorted(each.axes[side]), each.axes[side], strict=True):
+                order[place], placements[place] = axis, f"S{dim}"
+        shape = (*(each.extent for each in self.dimensions), *self._element)
+        return dcclient.Layout(_mesh(team, group, mesh.mesh.permute(order)), shape, placements)
+
+    def pack(self, local: torch.Tensor) -> torch.Tensor:
+        coordinate = self._specs[_SOURCE].mesh.get_coordinate()
+        if coordinate is None:
+            return local.new_empty(0, dtype=self._reductions.carrier())
+        local = self._reductions.before(local.resolve_conj().resolve_neg())
+        for dim, table in reversed(list(enumerate(self._tables))):
+            if table is not None:
+                piece = piece_at(coordinate, self._cuts[_SOURCE][dim])
+                local = table.pack(local, self._first + dim, piece)
+        return local
+
+    def unpack(self, arrived: torch.Tensor) -> torch.Tensor:
+        coordinate = self._specs[_TARGET].mesh.get_coordinate()
+        for dim, table in enumerate(self._tables):
+            if table is not None:
+                piece = piece_at(coordinate, self._cuts[_TARGET][dim])
+                arrived = table.unpack(arrived, self._first + dim, piece)
+        return self._reductions.after(arrived, coordinate)
+
+    def _add(self, extent: int, source: Sequence[int], target: Sequence[int]) -> None:
+        self.dimensions.append(_Dimension(extent, (source, target)))
 
 
 def _compare_formats(comm: HostCommunicator | CudaCommunicator, like: torch.Tensor) -> None:
@@ -95,35 +193,10 @@ def _team_of(*meshes: DeviceMesh) -> Team:
     return Team.world.offshoot(ranks)
 
 
-def _layout(
-    team: Team,
-    group: dcclient.Group,
-    mesh: DeviceMesh,
-    shape: Sequence[int],
-    placements: Sequence[Placement],
-    order: Sequence[ShardOrderEntry],
-) -> dcclient.Layout:
-    """`order` gives, for dimensions of the tensor, the axes in the order in which they cut it."""
-    # The library's axes always cut from the first to the last, so those of one dimension trade
-    # places until that is their order. They have the same placement.
-    axes = list(range(mesh.ndim))
-    for entry in order:
-        for place, axis in zip(sorted(entry.mesh_dims), entry.mesh_dims, strict=True):
-            axes[place] = axis
-    grid = mesh.mesh.permute(axes)
+def _mesh(team: Team, group: dcclient.Group, grid: torch.Tensor) -> dcclient.Mesh:
+    """`grid` holds global ranks."""
     key = (group, tuple(grid.shape), tuple(grid.flatten().tolist()))
     if key not in team.meshes:
         position = {rank: index for index, rank in enumerate(team.ranks)}
         team.meshes[key] = dcclient.Mesh(group, key[1], ranks=[position[rank] for rank in key[2]])
-    return dcclient.Layout(team.meshes[key], shape, list(map(_spell, placements)))
-
-
-def _spell(placement: Placement) -> str:
-    # Exact types: subclasses such as the strided shard and the masked partial mean other things.
-    if type(placement) is Replicate:
-        return "R"
-    if type(placement) is Shard:
-        return f"S{placement.dim}"
-    if type(placement) is Partial and placement.reduce_op in ("sum", "avg", "min", "max"):
-        return f"P{placement.reduce_op}"
-    raise NotImplementedError(f"dcclient.torch.redistribute cannot honour {placement!r}")
+    return team.meshes[key]
