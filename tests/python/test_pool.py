@@ -203,7 +203,7 @@ def test_only_what_a_stream_cannot_carry_is_posted(monkeypatch, call, way):
     comm._enqueue = lambda operations, stream: [
         note("current" if stream is streams.current_stream() else "beside", operations)
     ]
-    team = mock.Mock(rank=0, ranks=[0, 1], communicator=lambda _: comm)
+    team = mock.Mock(rank=0, ranks=[0, 1], host=comm)
     monkeypatch.setattr(Team, "meet", lambda *_: team)
     monkeypatch.setattr(
         _communicators, "CudaWork", lambda *_: _communicators.HostWork([], [], None)

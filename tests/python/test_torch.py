@@ -42,7 +42,15 @@ def test_streams(programs, check):
 
 BACKEND_CHECKS = [
     f"{module}.{check}"
-    for module in ("operations", "messages", "training", "meanings", "layouts")
+    for module in (
+        "operations",
+        "messages",
+        "training",
+        "meanings",
+        "layouts",
+        "sparse",
+        "observing",
+    )
     for check in checks_of(f"{module}.py")
 ]
 

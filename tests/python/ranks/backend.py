@@ -3,10 +3,12 @@
 import layouts
 import meanings
 import messages
+import observing
 import operations
+import sparse
 import torch.distributed as dist
 import training
 from checking import checks_in, run_checks
 
-run_checks(checks_in(layouts, meanings, messages, operations, training))
+run_checks(checks_in(layouts, meanings, messages, observing, operations, sparse, training))
 dist.destroy_process_group()

@@ -1,6 +1,5 @@
 """What goes wrong, on three ranks. Rank 2 is the culprit, and in the end it is killed."""
 
-import contextlib
 import os
 import signal
 from datetime import timedelta
@@ -13,7 +12,7 @@ from checking import RANK, SIZE, raises, run_checks
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.distributed_c10d import _abort_process_group
 from torch.nn.parallel import DistributedDataParallel
-from torching import is_a_backend, start
+from torching import PATIENCE, is_a_backend, start
 
 CULPRIT = 2
 CPU = torch.device("cpu")
@@ -85,11 +84,9 @@ def check_beside_another_backend():
             group.allreduce(tensor=(x := torch.ones(1))).wait()
             group.barrier().wait()
             assert x == SIZE
-            # Only Gloo takes sparse tensors, which shows who got the call.
-            with raises(ValueError, "dense") if cpu == "dc" else contextlib.nullcontext():
-                dist.all_reduce(torch.ones(3).to_sparse(), group=group)
-        with torch.profiler.profile():
-            expect_sum()
+            with torch.profiler.profile() as profiler:
+                expect_sum(group)
+            assert f"{cpu}:all_reduce" in (event.name for event in profiler.events())
         dist.destroy_process_group(group)
         assert dist.distributed_c10d._world.pg_names.keys() == {dist.group.WORLD}
     restart()
@@ -161,6 +158,21 @@ def check_a_new_time_out_of_a_group():
             backend.monitored_barrier(dist.BarrierOptions())
         assert not is_a_backend() or backend.get_error().name == "TIMEOUT"
     dist.barrier()
+
+
+def check_a_monitored_barrier_names_all_that_are_missing():
+    calls = (
+        lambda group, limit: dist.monitored_barrier(group, limit, wait_all_ranks=True),
+        lambda group, limit: group.monitored_barrier(timeout=limit),
+    )
+    for call in calls:
+        group = dist.new_group()
+        call(group, PATIENCE)
+        dist.barrier()
+        if RANK == 1:
+            with raises(dist.DistBackendError, "timed out after", "missing: ranks 0, 2"):
+                call(group, timedelta(milliseconds=200))
+        dist.barrier()
 
 
 def check_a_timed_wait_leaves_the_work_running():

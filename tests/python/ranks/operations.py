@@ -421,8 +421,9 @@ def check_what_cannot_be_honoured_raises():
     x = plain(data(RANK, 6))
     with raises(ValueError, "tag -7", "0 to 2147483647"):
         dist.send(x, NEXT, tag=-7)
-    with raises(ValueError, "dense"):
-        dist.all_reduce(x.to_sparse())
+    # A Backend is not even called, since the dispatcher refuses.
+    with raises((ValueError, NotImplementedError), "dense|SparseC"):
+        dist.all_gather([x] * SIZE, x.to_sparse())
     with raises(ValueError, "uint16"):
         dist.all_reduce(x.to(torch.uint16))
     with raises(ValueError, "6 elements and another 2"):

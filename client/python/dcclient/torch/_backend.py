@@ -18,6 +18,7 @@ from dcclient.torch import (
     _builtin_hook,
     _dispatcher,
     _membership,
+    _monitored,
     _process_group,
     _reconfigurable,
 )
@@ -119,6 +120,7 @@ def register() -> None:
     _batches.install()
     _blocking.install()
     _broadcast.install()
+    _monitored.install()
     _builtin_hook.install()
     if _python_can_be_a_backend():
         _dispatcher.keep_lazy_views(Backend)

@@ -7,12 +7,22 @@ from typing import Any, TypeAlias
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import AllgatherOptions
+from torch.autograd import profiler
 
 import dcclient
 from dcclient import _operation as kinds
 from dcclient._operation import Kind, Operation, Side
 from dcclient._refusals import announced
-from dcclient.torch import _blocking, _broadcast, _memory, _pool
+from dcclient.torch import (
+    _blocking,
+    _broadcast,
+    _flight_recorder,
+    _memory,
+    _pool,
+    _profiler,
+    _sparse,
+)
 from dcclient.torch._aliases import apart, are_same
 from dcclient.torch._communicators import CudaCommunicator, HostCommunicator, are_plain
 from dcclient.torch._copying_work import Copy, CopyingWork, copy_back
@@ -20,8 +30,16 @@ from dcclient.torch._operands import takes_any_tensor
 from dcclient.torch._reductions import reduction
 from dcclient.torch._releases import is_current
 from dcclient.torch._team import Team
-from dcclient.torch._tensors import devices, require_plain, split_counts, view, views
-from dcclient.torch._work import HostWork
+from dcclient.torch._tensors import (
+    NotPlainError,
+    devices,
+    is_wrapper,
+    require_plain,
+    split_counts,
+    view,
+    views,
+)
+from dcclient.torch._work import HostWork, ended_work
 
 Options: TypeAlias = Any
 """One of PyTorch's option structs, which share no base."""
@@ -29,6 +47,8 @@ Result: TypeAlias = dist.Work | None
 Communicator: TypeAlias = HostCommunicator | CudaCommunicator
 
 _NO_TIMEOUT = timedelta(0)
+_SHORTEST_TIMEOUT = timedelta(milliseconds=1)
+_NOTHING_TO_AWAIT = (type(None), _flight_recorder.Unawaited)
 
 
 class _Coalesced:
@@ -48,9 +68,17 @@ class Collectives:
     _coalesced: _Coalesced | None = None
     _sequence = 0
 
-    def _finished(self, outputs: list[Tensor]) -> Result:
-        """What a call without async_op returns."""
-        return None
+    @property
+    def _is_recorded(self) -> bool:
+        return bool(_flight_recorder.recorded_groups)
+
+    def _finished(self, outputs: list[Tensor], enqueued: Sequence[dcclient.Work] = ()) -> Result:
+        """What a call without async_op returns. On a GPU, its work is only `enqueued`."""
+        if not _flight_recorder.recorded_groups:
+            return None
+        if self._coalesced is not None:
+            return _flight_recorder.COLLECTED
+        return _flight_recorder.Issued(enqueued) if enqueued else _flight_recorder.ENDED
 
     def _group_for(self, arguments: Iterable[object]) -> dcclient.Group | None:
         """Where the others wait for a call that was refused. It joins no group to tell them."""
@@ -68,7 +96,7 @@ class Collectives:
         """The result of a call that became any number of others, on plain tensors."""
         if self._coalesced is not None:
             self._coalesced.copies += copies
-        elif pending := [work for work in works if work is not None]:
+        elif pending := [work for work in works if not isinstance(work, _NOTHING_TO_AWAIT)]:
             return CopyingWork(pending, outputs, copies)
         else:
             copy_back(copies)
@@ -101,15 +129,25 @@ class Collectives:
             self._coalesce(self._coalesced, comm, operations, outputs)
             return self._finished(outputs)
         self._sequence += 1
+        event = None
+        if profiler._is_profiler_enabled:
+            event = _profiler.begin(self._team, operations, self._sequence, is_async)
+        parts: Sequence[dcclient.Work] = ()
         try:
             if is_async:
-                return (comm.start_batch if is_batch else comm.start)(operations, outputs)
-            comm.run(operations)
+                work = (comm.start_batch if is_batch else comm.start)(operations, outputs)
+                work.recorder_will_ask = self._is_recorded and not is_batch
+                parts = work.parts
+                return work
+            parts = comm.run(operations)
         except dcclient.InvalidError:
             raise
         except dcclient.Error as error:
             raise self._team.explain(error) from error
-        return self._finished(outputs)
+        finally:
+            if event is not None:
+                event.end_after(parts)
+        return self._finished(outputs, parts)
 
     # Coalescing
 
@@ -148,7 +186,8 @@ class Collectives:
 
     @takes_any_tensor(kinds.ALL_REDUCE)
     def allreduce(self, tensors: list[Tensor], opts: Options) -> Result:
-        _only(tensors)
+        if _only(tensors).is_sparse:
+            return self._allreduce_sparse(tensors[0], opts)
         return self.allreduce_coalesced(tensors, opts)
 
     @takes_any_tensor(kinds.ALL_REDUCE)
@@ -160,6 +199,23 @@ class Collectives:
         return self._launch(comm, operations, tensors, opts)
 
     allreduce_sparse = allreduce
+
+    def _allreduce_sparse(self, tensor: Tensor, opts: Options) -> Result:
+        if self._coalesced is not None:
+            raise ValueError("a sparse all-reduce cannot be coalesced with other operations")
+        if is_wrapper(tensor):
+            raise NotPlainError(f"a {type(tensor).__name__} has no entries of its own")
+        blocking = AllgatherOptions()
+        blocking.asyncOp, blocking.timeout = False, opts.timeout
+
+        def gather(blocks: list[Tensor], own: Tensor) -> None:
+            Collectives.allgather(self, [blocks], [own], blocking)
+
+        with _profiler.covering("sparse_all_reduce", tensor):
+            _sparse.all_reduce(tensor, opts.reduceOp, len(self._team.ranks), gather)
+        work = ended_work([tensor], self._team.explain)
+        work.recorder_will_ask = self._is_recorded
+        return work
 
     @takes_any_tensor(kinds.REDUCE)
     def reduce(self, tensors: list[Tensor], opts: Options) -> Result:
@@ -316,7 +372,9 @@ class Collectives:
         is_blocking = isinstance(comm, CudaCommunicator) and _blocking.is_inside()
         if not (is_blocking and self._coalesced is None and are_plain([operation])):
             return self._launch(comm, [operation], tensors, None)
-        self._issue(comm, [operation], tensors, False)
+        issued = self._issue(comm, [operation], tensors, False)
+        if self._is_recorded:
+            return issued
         return HostWork([], tensors, self._team.explain, operation.peer)
 
     # The group as a whole
@@ -332,10 +390,18 @@ class Collectives:
         comm = self._team.host
         return self._launch(comm, [Operation(comm.group, kinds.BARRIER)], [], opts)
 
-    def monitored_barrier(self, opts: Options, _wait_all_ranks: bool = False) -> None:
-        """Every time-out names the missing ranks."""
-        if (work := self.barrier(opts)) is not None:
-            work.wait()
+    def monitored_barrier(self, timeout: Options = None, wait_all_ranks: bool = False) -> None:
+        """`timeout` is a timedelta, or from C++ the options that hold one.
+
+        It always waits for all ranks, since a time-out names all that are missing. It does not wait
+        for CUDA work, whose hang may be what the caller is looking for.
+        """
+        limit = getattr(timeout, "timeout", timeout)
+        opts, comm = dist.BarrierOptions(), self._team.host
+        opts.asyncOp = False
+        if limit is not None and limit >= _NO_TIMEOUT:  # as with Gloo, zero is a limit here
+            opts.timeout = max(limit, _SHORTEST_TIMEOUT)
+        self._launch(comm, [Operation(comm.group, kinds.BARRIER)], [], opts)
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._team.set_timeout(timeout)

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 
 import torch
-import torch.distributed as dist
 
 import dcclient
 from dcclient import _operation
@@ -13,7 +12,7 @@ from dcclient._operation import Operation
 from dcclient._views import View
 from dcclient.torch._capture import sparing_captures
 from dcclient.torch._watchdog import Watchdog
-from dcclient.torch._work import CudaWork, Explain, HostWork, PostedCudaWork
+from dcclient.torch._work import CudaWork, Explain, HostWork, PostedCudaWork, Work
 
 _POINT_TO_POINT = (_operation.SEND, _operation.RECV)
 
@@ -53,10 +52,12 @@ class HostCommunicator:
         self._stream_lock = threading.RLock()
         self._last_collective: dcclient.Work | None = None
 
-    def run(self, operations: Sequence[Operation]) -> None:
+    def run(self, operations: Sequence[Operation]) -> Sequence[dcclient.Work]:
+        """Gives the work that is still going on, which on the host is none."""
         self._finish(self._stream_for_blocking()._submit(operations))
+        return ()
 
-    def start(self, operations: Sequence[Operation], outputs: list[torch.Tensor]) -> dist.Work:
+    def start(self, operations: Sequence[Operation], outputs: list[torch.Tensor]) -> Work:
         parts: tuple[dcclient.Work, ...] = ()
         if messages := [each for each in operations if _is_message(each)]:
             parts += (self.group.context.null_stream._post(messages),)
@@ -117,28 +118,23 @@ class CudaCommunicator:
         self._future_streams: dict[dcclient.Stream, dcclient.Work] = {}  # to what each waits for
         self._last_collective: dcclient.Work | None = None
 
-    def run(self, operations: Sequence[Operation]) -> None:
+    def run(self, operations: Sequence[Operation]) -> Sequence[dcclient.Work]:
         if _is_message(operations[0]):  # it has no place among the collectives
-            self._enqueue(operations, torch.cuda.current_stream(self._device))
-        else:
-            self._enqueue(operations, self._current_stream_in_turn())
+            return self._enqueue(operations, torch.cuda.current_stream(self._device))
+        return self._enqueue(operations, self._current_stream_in_turn())
 
-    def start(self, operations: Sequence[Operation], outputs: list[torch.Tensor]) -> dist.Work:
+    def start(self, operations: Sequence[Operation], outputs: list[torch.Tensor]) -> Work:
         capturing = torch.cuda.is_current_stream_capturing()
         if not capturing and all(map(_is_message, operations)):
             post = self._adopt(torch.cuda.current_stream(self._device))._post(operations)
             return PostedCudaWork(post, outputs, self._explain, _named_source(operations), self)
         return self._start_beside(operations, outputs)
 
-    def start_batch(
-        self, operations: Sequence[Operation], outputs: list[torch.Tensor]
-    ) -> dist.Work:
+    def start_batch(self, operations: Sequence[Operation], outputs: list[torch.Tensor]) -> Work:
         start = self._start_beside if are_plain(operations) else self.start
         return start(operations, outputs)
 
-    def _start_beside(
-        self, operations: Sequence[Operation], outputs: list[torch.Tensor]
-    ) -> dist.Work:
+    def _start_beside(self, operations: Sequence[Operation], outputs: list[torch.Tensor]) -> Work:
         # A batch stays whole: many streams that wait at once stall the device's others.
         route = _route(operations[0]) if len(operations) == 1 else None
         if route not in self._side_streams:

@@ -18,6 +18,7 @@ from dcclient.torch._work import HostWork
 class ProcessGroup(Collectives, dist.ProcessGroup):
     """It is its own backend."""
 
+    _is_recorded = False  # the flight recorder hooks into the dispatcher, which this bypasses
     supports_splitting = False
     supports_shrinking = True  # so that shrink() gets to say why not
     # Not bound_device_id, with which a device mesh would split the group without asking.
@@ -30,7 +31,7 @@ class ProcessGroup(Collectives, dist.ProcessGroup):
         self._devices = devices
         self._name = self._description = ""
 
-    def _finished(self, outputs: list[torch.Tensor]) -> Result:
+    def _finished(self, outputs: list[torch.Tensor], enqueued: object = ()) -> Result:
         return HostWork([], outputs, self._team.explain)
 
     _allgather_base = Collectives.all_gather_single
@@ -93,6 +94,12 @@ class MixedProcessGroup(ProcessGroup):
         if self._is_foreign(opts.device):
             return self.others.barrier(opts)
         return super().barrier(opts)
+
+    def monitored_barrier(self, timeout: Any = None, wait_all_ranks: bool = False) -> None:
+        if self._is_foreign(torch.device("cpu")):
+            self.others.monitored_barrier(timeout, wait_all_ranks)
+        else:
+            super().monitored_barrier(timeout, wait_all_ranks)
 
     def abort(self) -> None:
         super().abort()

@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 
 import dcclient
-from dcclient.torch import _contexts, _memory, _rendezvous
+from dcclient.torch import _contexts, _flight_recorder, _memory, _rendezvous
 from dcclient.torch._communicators import CudaCommunicator, HostCommunicator
 from dcclient.torch._timeouts import seconds
 from dcclient.torch._watchdog import Watchdog
@@ -138,6 +138,7 @@ class Team:
     def explain(self, error: dcclient.Error) -> Exception:
         if isinstance(error, dcclient.InvalidError):
             return error
+        _flight_recorder.dump_after_failure()
         message, rank = str(error), error.rank
         if rank is not None and rank < len(self.ranks) and self.ranks[rank] != rank:
             message += f" (rank {rank} of this group is global rank {self.ranks[rank]})"

@@ -4,10 +4,11 @@ import functools
 import threading
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, TypeVar
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import WorkResult
 from torch.futures import Future
 
 import dcclient
@@ -15,11 +16,17 @@ import dcclient
 Explain: TypeAlias = Callable[[dcclient.Error], Exception]
 """Gives the exception that PyTorch's callers expect."""
 
+_Value = TypeVar("_Value")
+
 _NO_TIMEOUT = timedelta(0)
 _this_thread = threading.local()
 
 
-class _Work(dist.Work):
+class Work(dist.Work):
+    # PyTorch's flight recorder asks for a result future before the caller gets the work.
+    recorder_will_ask = False
+    _result: Future[int] | None = None
+
     def __init__(
         self,
         parts: Sequence[dcclient.Work],
@@ -29,18 +36,18 @@ class _Work(dist.Work):
     ) -> None:
         super().__init__()
         self._source = source
-        self._parts = parts
+        self.parts = parts
         self._outputs = outputs
         self._explain = explain
 
     def is_completed(self) -> bool:
-        return all(part.done() for part in self._parts)
+        return all(part.done() for part in self.parts)
 
     def is_success(self) -> bool:
         return self.exception() is None
 
     def exception(self) -> Exception | None:
-        errors = (part.exception() for part in self._parts)
+        errors = (part.exception() for part in self.parts)
         return next((self._explain(error) for error in errors if error is not None), None)
 
     def result(self) -> list[torch.Tensor]:
@@ -50,17 +57,47 @@ class _Work(dist.Work):
         """Blocks until a receive from any source has ended."""
         if self._source == dcclient.ANY_SOURCE:
             self._block(None)
-            self._source = self._parts[0].source
+            self._source = self.parts[0].source
         if self._source is None:
             raise RuntimeError("only the work of a receive has a source rank")
         return self._source
 
     _source_rank = source_rank
 
+    def get_future_result(self) -> Future[int]:
+        """Its value is that of a WorkResult, once the work has ended, also on a GPU."""
+        if self.recorder_will_ask:
+            self.recorder_will_ask = False
+            return future_for_recorder(self.parts)
+        if self._result is None:
+            self._result = self._future_of(functools.partial(_result_of, self.parts))
+        return self._result
+
+    def _future_of(self, outcome: Callable[[], _Value]) -> Future[_Value]:
+        """It gets what `outcome` returns or raises, once the work has ended."""
+        ended: Future[None] = Future()
+        # Only a callback's exception fails a future in C++ too, where DDP reads it.
+        future = ended.then(lambda _ended: outcome())
+        # A future's callback may wait for another future, as PowerSGD's does, on the very thread
+        # that would resolve it.
+        if getattr(_this_thread, "depth", 0):
+            for part in self.parts:
+                part._settle(None)
+        for part in self.parts:
+            if part._posted and not part.done():
+                self._start_timeout(part)
+        after(self.parts, functools.partial(_resolve, ended))
+        return future
+
+    def _start_timeout(self, post: dcclient.Work) -> None:
+        """A post's time-out runs only while something waits for it."""
+        if post._tracker is not None:
+            post._tracker.start_timeout(post)
+
     def _block(self, timeout: timedelta | None) -> None:
         seconds = timeout.total_seconds() if timeout and timeout > _NO_TIMEOUT else None
         try:
-            ended = all(part.wait(seconds) for part in self._parts)
+            ended = all(part.wait(seconds) for part in self.parts)
         except dcclient.Error as error:
             raise self._explain(error) from error
         if not ended:
@@ -70,7 +107,7 @@ class _Work(dist.Work):
             )
 
 
-class HostWork(_Work):
+class HostWork(Work):
     """Waiting blocks the calling thread."""
 
     _future: Future[list[torch.Tensor]] | None = None
@@ -81,29 +118,47 @@ class HostWork(_Work):
 
     def get_future(self) -> Future[list[torch.Tensor]]:
         if self._future is None:
-            ended: Future[None] = Future()
-            # Only a callback's exception fails a future in C++ too, where DDP reads it.
-            self._future = ended.then(self._outcome)
-            # A future's callback may wait for another future, as PowerSGD's does, on the very
-            # thread that would resolve it.
-            if getattr(_this_thread, "depth", 0):
-                for part in self._parts:
-                    part._settle(None)
-            for part in self._parts:
-                if part._posted and part._tracker is not None and not part.done():
-                    part._tracker.start_timeout(part)
-            after(self._parts, functools.partial(_resolve, ended))
+            self._future = self._future_of(self._outcome)
         return self._future
 
-    def _outcome(self, _ended: Future[None]) -> list[torch.Tensor]:
+    def _outcome(self) -> list[torch.Tensor]:
         self._block(None)
         return self._outputs
 
 
-def after(works: Sequence[dcclient.Work], action: Callable[[], None]) -> None:
+def _result_of(parts: Sequence[dcclient.Work]) -> int:
+    error = next(filter(None, (part.exception() for part in parts)), None)
+    if error is None:
+        return WorkResult.SUCCESS.value
+    timed_out = isinstance(error, dcclient.TimedOutError)
+    return (WorkResult.TIMEOUT if timed_out else WorkResult.COMM_ERROR).value
+
+
+def future_for_recorder(parts: Sequence[dcclient.Work]) -> Future[int]:
+    """The recorder only looks on, so this starts no time-out and wakes no thread.
+
+    A failure fails the future, since the recorder takes any value from Python for a success.
+    """
+
+    def outcome(_ended: Future[None]) -> int:
+        for part in parts:
+            part.wait()
+        return WorkResult.SUCCESS.value
+
+    ended: Future[None] = Future()
+    future = ended.then(outcome)
+    after(parts, functools.partial(ended.set_result, None), promptly=False)
+    return future
+
+
+def after(
+    works: Sequence[dcclient.Work], action: Callable[[], None], *, promptly: bool = True
+) -> None:
     """Calls `action` once all the works have ended."""
     if unfinished := [work for work in works if not work.done()]:
-        unfinished[-1].add_done_callback(lambda _: after(unfinished, action))
+        unfinished[-1]._call_when_done(
+            lambda _: after(unfinished, action, promptly=promptly), promptly=promptly
+        )
     else:
         action()
 
@@ -116,7 +171,7 @@ def _resolve(future: Future[None]) -> None:
         _this_thread.depth -= 1
 
 
-class _DeviceWork(_Work):
+class _DeviceWork(Work):
     """Waiting holds back the current stream and not the host, unless it has a time-out."""
 
     def block_current_stream(self) -> None:
@@ -182,7 +237,17 @@ class PostedCudaWork(_DeviceWork):
         self._holder = holder
 
     def synchronize(self) -> None:
-        self._holder.hold_current_stream(self._parts[0])
+        self._holder.hold_current_stream(self.parts[0])
+
+    def _start_timeout(self, post: dcclient.Work) -> None:
+        self._holder.hold_spare_stream(post)
 
     def get_future(self) -> Future[list[torch.Tensor]]:
-        return self._future_on(self._holder.hold_spare_stream(self._parts[0]))
+        return self._future_on(self._holder.hold_spare_stream(self.parts[0]))
+
+
+def ended_work(outputs: list[torch.Tensor], explain: Explain) -> Work:
+    """For outputs that are ready, or on a GPU will be when the current stream gets this far."""
+    if outputs[0].is_cuda:
+        return CudaWork([], outputs, explain, torch.cuda.current_stream(outputs[0].device))
+    return HostWork([], outputs, explain)
