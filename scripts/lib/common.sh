@@ -7,6 +7,9 @@ DCD_TOOLS=${DCD_TOOLS:-$DCD_ROOT/build-tools}
 export DCD_BUILD DCD_TOOLS
 cd "$DCD_ROOT" || exit
 
+# As in pyproject.toml.
+export OLDEST_TORCH=2.11
+
 # Without bytecode, every rank would spend many seconds compiling PyTorch.
 unset PYTHONDONTWRITEBYTECODE
 export PYTHONPYCACHEPREFIX=${XDG_CACHE_HOME:-$HOME/.cache}/dcd/bytecode
