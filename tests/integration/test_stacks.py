@@ -133,6 +133,19 @@ def test_text_stays_text_and_what_is_left_out_is_said(start_cluster):
     failure(job[0], "DC_ERR_TIMEOUT", f"rank 1 is at {safe}?.c:1")
 
 
+def test_stacks_that_overflow_a_nodes_answer_cost_no_line_and_no_wait(start_cluster):
+    cluster = start_cluster(2)
+    command = scenario("ranks_say_where_they_stand", "u" * 81)
+    job = cluster.launch(command, [0] + [1] * 80)
+    job.reach("ready")
+    job[0].resume()
+    await_why(dcctl_on(cluster), activities)
+    answer = await_stacks(dcctl_on(cluster), [([*range(81)], "u.c:42 in load")])
+    assert answer["waits"][0]["missing"] == [*range(1, 81)]
+    assert 200 < len(answer["stacks"]) < 4 * 81
+    assert answer["gaps"] == [{"node": None, "cause": "too_much"}]
+
+
 def test_a_tenant_sees_only_its_own_stacks(start_cluster):
     cluster = start_cluster(2)
     for token in "ab":

@@ -1,5 +1,6 @@
 """Each mix really runs the daemons and the libraries that its name says."""
 
+import json
 import re
 import subprocess
 from pathlib import Path
@@ -43,6 +44,32 @@ def test_processes_are_as_old_as_the_mix_says(start_cluster, mix):
     ages = " ".join(map(age_of_daemon, cluster.daemons)), " ".join(map(age_of_library, maps))
     assert ages == EXPECTED[mix]
     job.resume()
+    job.finish()
+
+
+@pytest.mark.parametrize(
+    ("mix", "answers"),
+    [
+        ("old_rank_first", {"old_library": [0, 3], "no_answerer": [1, 2]}),
+        ("old_node_first", {"not_asked": [0, 1], "no_answerer": [2, 3]}),
+    ],
+    indirect=["mix"],
+)
+def test_old_members_are_said_to_have_no_stacks(start_cluster, mix, answers):
+    cluster = start_cluster(2)
+    cluster.launch(scenario("work_before_and_after_a_pause"), 4).reach("halfway")
+    command = [new_target("dcctl", "executable"), "why", "--stacks", "--json"]
+    answer = json.loads(cluster.spawn(command, 1).finish())
+    assert {place["answer"]: place["ranks"] for place in answer["whereabouts"]} == answers
+
+
+@pytest.mark.parametrize("mix", ["old_daemon"], indirect=True)
+def test_an_answerer_is_harmless_under_an_old_daemon(node, mix):
+    job = node.launch([new_target("scenarios", "executable"), "ranks_say_where_they_stand", "aa"], 2)
+    job.reach("ready")
+    job.resume()
+    for rank in job:
+        failure(rank, "DC_OK")
     job.finish()
 
 

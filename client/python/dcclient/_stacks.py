@@ -32,7 +32,7 @@ def is_wanted() -> bool:
 
 def start(context: Handle) -> None:
     """A process that can start no thread goes on without, and is reported as unable to answer."""
-    answerer = create("dc_answerer", lib.dc_answerer_create, context)
+    answerer = ffi.gc(create("dc_answerer", lib.dc_answerer_create, context), lib.dc_answerer_destroy)
     started = _thread.allocate_lock()
     started.acquire()
     arguments = answerer, _thread.get_ident(), _thread.get_native_id(), started
@@ -43,7 +43,6 @@ def start(context: Handle) -> None:
         # Not a threading.Thread, which a program that joins all its threads would wait for.
         _thread.start_new_thread(_serve, arguments)
     except RuntimeError:
-        lib.dc_answerer_destroy(answerer)
         return
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -55,22 +54,19 @@ def _serve(answerer: Handle, opener: int, native_opener: int, started: _thread.L
     # Under gevent this is no thread of its own, and the wait would block the whole program.
     is_real = _thread.get_native_id() != native_opener
     wants_stacks = ffi.new("int *")
-    try:
-        while is_real and lib.dc_answerer_wait(answerer, wants_stacks) == lib.DC_OK:
-            # A lost answer is reported as such, and must not cost the later ones.
-            with contextlib.suppress(Exception):
-                _reply(answerer, opener, wants_stacks=bool(wants_stacks[0]))
-    finally:
-        lib.dc_answerer_destroy(answerer)
+    while is_real and lib.dc_answerer_wait(answerer, wants_stacks) == lib.DC_OK:
+        # A lost answer is reported as such, and must not cost the later ones.
+        with contextlib.suppress(Exception):
+            _reply(answerer, opener, wants_stacks=bool(wants_stacks[0]))
 
 
 def _reply(answerer: Handle, opener: int, *, wants_stacks: bool) -> None:
-    # The other threads run on meanwhile, so their frames are read first and spelt afterwards.
     tops = sys._current_frames()
     del tops[_thread.get_ident()]
     threads = [_Stack(ident, top) for ident, top in tops.items()]
-    threads = [thread for thread in threads if not thread.is_ours]
     main = threading.main_thread().ident
+    threads = [thread for thread in threads if thread.ident == main or not thread.is_ours]
+    # The line is that of a thread that is inside dcd, else of the context's opener or the main one.
     threads.sort(
         key=lambda it: (it.line is None, not it.is_in_dcd, it.ident != opener, it.ident != main)
     )

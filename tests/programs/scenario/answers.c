@@ -28,8 +28,18 @@ static void reply_with_too_much(void) {
     free(frames);
 }
 
-/* The role is a letter: 'h' has hostile text, 'm' too much of it, and 'l' is late with its first
- * answer. Any other is at a line that is named after it. */
+static void reply_like_no_other(void) {
+    char frames[4][7900];
+    dc_stack stacks[LENGTH(frames)];
+    for (size_t i = 0; i < LENGTH(frames); i++) {
+        snprintf(frames[i], sizeof frames[i], "%07800d.c:%zu in f", rank, i);
+        stacks[i] = (dc_stack){"main", frames[i]};
+    }
+    dc_answerer_reply(answerer, "u.c:42 in load", stacks, LENGTH(stacks));
+}
+
+/* The role is a letter: 'h' has hostile text, 'm' too much of it, 'u' large stacks of its own, and
+ * 'l' is late with its first answer. Any other is at a line that is named after it. */
 static void *answer(void *unused) {
     for (int count = 1; dc_answerer_wait(answerer, NULL) == DC_OK; count++) {
         if (role == 'l' && count == 1)
@@ -38,6 +48,8 @@ static void *answer(void *unused) {
             dc_answerer_reply(answerer, HOSTILE "\n.c:1", &(dc_stack){HOSTILE, HOSTILE "\n\a"}, 1);
         else if (role == 'm')
             reply_with_too_much();
+        else if (role == 'u')
+            reply_like_no_other();
         else
             reply_at(text("%c.c:%d in load", role, role == 'l' && count > 1 ? 43 : 42));
     }
