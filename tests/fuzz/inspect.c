@@ -113,11 +113,14 @@ void act_inspect(struct scene *scene, struct input *input) {
     inspect_topic(scene, topics[choose(input, DCP_LENGTH(topics))], input);
 }
 
-void act_ask_for_stacks(struct scene *scene, struct input *input) {
+void act_ask_ranks(struct scene *scene, struct input *input) {
     uint32_t has_answerer = !rarely(input, 8);
     write_wait_table(offsetof(struct dcp_wait_table, has_answerer), &has_answerer,
                      sizeof has_answerer);
-    inspect_topic(scene, "stacks", input);
+    if (rarely(input, 2))
+        act_report_waiting(scene, input);
+    else
+        inspect_topic(scene, "stacks", input);
 }
 
 /* To the question that any client was asked last, since they share one wait table. */

@@ -88,7 +88,7 @@ static const struct target {
     {"answers",
      0,
      has_named_a_line,
-     {act_ask_for_stacks, act_answer, act_answer, act_inspect, act_report_waiting, act_echo,
+     {act_ask_ranks, act_answer, act_answer, act_ask_ranks, act_publish_queue, act_echo,
       act_replace_client, act_wait}},
     {"messages",
      1,

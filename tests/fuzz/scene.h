@@ -102,7 +102,7 @@ void act_publish_messages(struct scene *scene, struct input *input);
 void act_write_recorder(struct scene *scene, struct input *input);
 void act_inspect(struct scene *scene, struct input *input);
 void act_report_waiting(struct scene *scene, struct input *input);
-void act_ask_for_stacks(struct scene *scene, struct input *input);
+void act_ask_ranks(struct scene *scene, struct input *input);
 void act_answer(struct scene *scene, struct input *input);
 
 #endif
