@@ -1,4 +1,4 @@
-"""Times the "dc" backend beside Gloo, in alternating rounds. scripts/bench-torch starts it."""
+"""Times the "dc" backend beside others, in alternating rounds. scripts/bench-torch starts it."""
 
 import argparse
 import functools
@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.testing._internal.distributed import fake_pg  # noqa: F401  (registers "fake")
 
 Step = Callable[[], object]
 
@@ -54,7 +55,7 @@ CASES = [
     Case("all-reduce 4 KiB", functools.partial(all_reduce, 4 << 10), 200, 15),
     Case("all-reduce 16 MiB", functools.partial(all_reduce, 16 << 20), 5, 2),
     Case("  in shared memory", functools.partial(all_reduce, 16 << 20, shared=True), 5),
-    Case("DDP step", ddp_step, 5, 1.3),
+    Case("DDP step", ddp_step, 5, 1.5),
 ]
 
 
@@ -77,6 +78,24 @@ def report(line: str) -> None:
         print(line, flush=True)
 
 
+def medians(steps: list[Step], count: int, rounds: int, device: torch.device) -> list[float]:
+    times = [[seconds_per_step(step, count, device) for step in steps] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def compare_with_nothing(rounds: int, device: torch.device) -> None:
+    """The "fake" backend does nothing, so its time is PyTorch's own."""
+    x = torch.zeros(1024, device=device)
+    groups = dist.group.WORLD, dist.new_group(backend="fake")
+    steps: list[Step] = [functools.partial(dist.all_reduce, x, group=each) for each in groups]
+    ours, fake = medians(steps, 2000, rounds, device)
+    line = f"all-reduce 4 KiB takes {ours * 1e6:.1f} µs, {ours / fake:.2f} times the fake backend's"
+    line += f" {fake * 1e6:.1f}"
+    if device.type == "cpu" and dist.get_world_size() == 2:
+        line += f"  {'meets' if ours <= 2 * fake else 'MISSES'} 2"
+    report(line)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench-torch")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
@@ -91,15 +110,12 @@ def main() -> None:
     report(f"{f'median of {arguments.rounds} rounds':22}{'dc, µs':>10}{'Gloo, µs':>10}{'ratio':>8}")
     for case in CASES:
         steps = [case.prepare(group, device) for group in groups]
-        rounds = [
-            [seconds_per_step(step, case.steps, device) for step in steps]
-            for _ in range(arguments.rounds)
-        ]
-        ours, gloo = (statistics.median(column) for column in zip(*rounds, strict=True))
+        ours, gloo = medians(steps, case.steps, arguments.rounds, device)
         line = f"{case.name:22}{ours * 1e6:10.1f}{gloo * 1e6:10.1f}{gloo / ours:8.2f}"
         if case.target is not None and device.type == "cpu":
             line += f"  {'meets' if gloo / ours >= case.target else 'MISSES'} {case.target:g}"
         report(line)
+    compare_with_nothing(arguments.rounds, device)
     dist.destroy_process_group()
 
 

@@ -47,6 +47,7 @@ BACKEND_CHECKS = [
         "messages",
         "training",
         "meanings",
+        "tensors",
         "layouts",
         "sparse",
         "observing",

@@ -55,7 +55,7 @@ def finish() -> None:
         with _reaping:
             while _deferred:
                 first = _deferred[0]
-                while first.interrupted in _frames(sys._current_frames().get(first.thread)):
+                while first.interrupted in [*_frames(sys._current_frames().get(first.thread))]:
                     time.sleep(_POLL_SECONDS)
                 try:
                     first.destroy()

@@ -6,9 +6,10 @@ import messages
 import observing
 import operations
 import sparse
+import tensors
 import torch.distributed as dist
 import training
 from checking import checks_in, run_checks
 
-run_checks(checks_in(layouts, meanings, messages, observing, operations, sparse, training))
+run_checks(checks_in(layouts, meanings, messages, observing, operations, sparse, tensors, training))
 dist.destroy_process_group()

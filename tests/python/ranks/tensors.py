@@ -3,7 +3,9 @@
 The expected values are worked out from plain tensors, with no communication.
 """
 
+import contextlib
 import itertools
+import math
 
 import dcclient.torch
 import numpy
@@ -15,6 +17,7 @@ from torch._subclasses import FakeTensorMode
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Replicate, Shard
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing._internal.two_tensor import TwoTensor
 from torching import shared_device
@@ -220,6 +223,28 @@ def check_every_kind_in_every_operation():
     cases = itertools.product(KINDS.items(), SUMS + MOVES, ENDINGS, (0, 1))
     for (name, make), operation, ending, parity in cases:
         run(operation, make if parity == RANK % 2 else plain, ending=ending, what=name)
+
+
+def check_one_line_all_reduces_ever_other_tensors():
+    """What is kept from one call of that line must not colour the next, or hold its memory."""
+    ops = {dist.ReduceOp.SUM: torch.sum, dist.ReduceOp.MAX: torch.amax}
+    shapes = ((6,), (2, 3), (3,), (0,))
+    for dtype, shape, op, offset in 2 * list(
+        itertools.product((torch.float32, torch.int32), shapes, ops, (0, 1))
+    ):
+        pieces = [block(each).to(dtype).flatten()[: math.prod(shape)].view(shape) for each in RANKS]
+        x = inside(pieces[RANK], offset=offset)
+        dist.all_reduce(x, op)
+        assert torch.equal(x, ops[op](torch.stack(pieces), 0).to(dtype))
+        memory = StorageWeakRef(x.untyped_storage())
+        del x
+        assert memory.expired() or DEVICE.type == "cuda"
+    x = block(RANK)
+    for size in (x.nbytes, 0):
+        x.untyped_storage().resize_(size)
+        with contextlib.nullcontext() if size else raises(ValueError, "storage of only"):
+            dist.all_reduce(x)
+    run(all_reduce, plain)
 
 
 def check_every_type_in_every_operation():

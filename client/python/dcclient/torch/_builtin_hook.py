@@ -29,4 +29,4 @@ def _register_builtin_comm_hook(self: DistributedDataParallel, comm_hook_type: A
 
 
 def install() -> None:
-    DistributedDataParallel._register_builtin_comm_hook = _register_builtin_comm_hook  # type: ignore[method-assign]
+    DistributedDataParallel._register_builtin_comm_hook = _register_builtin_comm_hook

@@ -29,6 +29,7 @@ from dcclient.torch._copying_work import Copy, CopyingWork, copy_back
 from dcclient.torch._operands import takes_any_tensor
 from dcclient.torch._reductions import reduction
 from dcclient.torch._releases import is_current
+from dcclient.torch._repeats import repeating
 from dcclient.torch._team import Team
 from dcclient.torch._tensors import (
     NotPlainError,
@@ -184,6 +185,7 @@ class Collectives:
 
     # Reductions
 
+    @repeating
     @takes_any_tensor(kinds.ALL_REDUCE)
     def allreduce(self, tensors: list[Tensor], opts: Options) -> Result:
         if _only(tensors).is_sparse:

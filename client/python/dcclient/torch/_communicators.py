@@ -11,6 +11,7 @@ from dcclient._library import Handle, check
 from dcclient._operation import Operation
 from dcclient._views import View
 from dcclient.torch._capture import sparing_captures
+from dcclient.torch._repeats import Repeat
 from dcclient.torch._watchdog import Watchdog
 from dcclient.torch._work import CudaWork, Explain, HostWork, PostedCudaWork, Work
 
@@ -51,6 +52,7 @@ class HostCommunicator:
         self._own_stream: dcclient.Stream | None = None
         self._stream_lock = threading.RLock()
         self._last_collective: dcclient.Work | None = None
+        self.repeats: dict[Hashable, Repeat] = {}
 
     def run(self, operations: Sequence[Operation]) -> Sequence[dcclient.Work]:
         """Gives the work that is still going on, which on the host is none."""
@@ -77,16 +79,17 @@ class HostCommunicator:
         if self._own_stream is not None:
             self._own_stream.close()
 
-    def _stream_for_blocking(self) -> dcclient.Stream:
+    def runs_on_caller(self) -> bool:
         """The calling thread is fastest, but it stops for the GIL whenever it looks for signals.
 
         Some CUDA calls keep the GIL while they wait for the GPU, which may wait for a rank that is
         in this very operation. A dedicated stream goes on regardless.
         """
         earlier = self._last_collective
-        if torch.cuda.is_initialized() or (earlier is not None and not earlier.done()):
-            return self._stream()
-        return self.group.context.null_stream
+        return (earlier is None or earlier.done()) and not torch.cuda.is_initialized()
+
+    def _stream_for_blocking(self) -> dcclient.Stream:
+        return self.group.context.null_stream if self.runs_on_caller() else self._stream()
 
     def _finish(self, work: dcclient.Work) -> None:
         """As on the calling thread, a signal's exception aborts the group."""

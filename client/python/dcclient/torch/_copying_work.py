@@ -68,7 +68,7 @@ class CopyingWork(dist.Work):
 
     def get_future(self) -> Future[list[Tensor]]:
         # A group's operations end in order, so the last one's callback hardly waits.
-        return self._works[-1].get_future().then(self._outcome)  # type: ignore[no-any-return]
+        return self._works[-1].get_future().then(self._outcome)
 
     def get_future_result(self) -> Future[Any]:
         def copy_first(ended: Future[Any]) -> Any:
@@ -76,7 +76,7 @@ class CopyingWork(dist.Work):
                 self.is_completed()
             return ended.value()
 
-        return self._works[-1].get_future_result().then(copy_first)  # type: ignore[no-any-return]
+        return self._works[-1].get_future_result().then(copy_first)
 
     def _outcome(self, _ended: Future[Any]) -> list[Tensor]:
         self.wait()

@@ -10,6 +10,7 @@ from torch.distributed import distributed_c10d
 
 from dcclient.torch._collectives import Collectives, Result
 from dcclient.torch._overloads import FORMS, overloaded
+from dcclient.torch._repeats import repeating
 from dcclient.torch._team import Team
 from dcclient.torch._tensors import devices
 from dcclient.torch._work import HostWork
@@ -125,6 +126,8 @@ for _name in {*FORMS, "recv_anysource", "_start_coalescing", "_end_coalescing"} 
 for _name in FORMS:
     for _class in (ProcessGroup, MixedProcessGroup):
         setattr(_class, _name, overloaded(_name, getattr(_class, _name)))
+
+ProcessGroup.allreduce = repeating(ProcessGroup.allreduce)  # type: ignore[method-assign]
 
 
 def requested_backends() -> tuple[list[str], list[str]]:
