@@ -22,6 +22,13 @@ ENVIRONMENT = {
     "HF_HUB_DISABLE_TELEMETRY": 1,
     "DO_NOT_TRACK": 1,
 }
+# A thread of Gloo's sometimes aborts a process that is shutting down, so the reference skips that.
+WITHOUT_SHUTDOWN = """import os, runpy, sys
+del sys.argv[0]
+kept = runpy.run_path(sys.argv[0], run_name="__main__")
+sys.stdout.flush()
+os._exit(0)
+"""
 
 
 def from_safetensors(folder):
@@ -46,7 +53,8 @@ def train(cluster, recipe, backend, env):
     # Gloo cannot make a group without an interface, so it carries nothing behind dcd's back.
     interface = "lo" if backend == "gloo" else "absent"
     env = {**ENVIRONMENT, **env, "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": interface}
-    command = [sys.executable, ROOT / f"client/python/examples/with_{recipe}.py", folder, backend]
+    python = [sys.executable, "-c", WITHOUT_SHUTDOWN] if backend == "gloo" else [sys.executable]
+    command = [*python, ROOT / f"client/python/examples/with_{recipe}.py", folder, backend]
     try:
         outputs = cluster.run(command, RANKS, env=lambda r: {**env, "LOCAL_RANK": r})
     finally:
