@@ -242,4 +242,6 @@ def check_a_failure_dumps_the_flight_recorder():
     dumped = entries(group, Path(f"{stem}{RANK}").read_bytes())
     assert [each["state"] for each in dumped] == ["completed", "scheduled"], dumped
     assert dumped[1]["input_sizes"] == [[2 if RANK else 3]]
+    dist.barrier(SIDE)
+    assert [each["state"] for each in entries(group)] == ["completed", "scheduled"]
     end(group)

@@ -144,6 +144,9 @@ for feature, backends in common_distributed.DistTestCases.backend_feature.items(
         backends.add("dc")
 # The tests of a subgroup need 3 ranks. The suite skips them below 8.
 common_distributed.skip_if_small_worldsize = lambda test: test
+# Older releases would start the ranks only to learn that there is no GPU.
+common_distributed.skip_if_no_gpu = unittest.skip("it takes a GPU")
+common_distributed.skip_if_lt_x_gpu = lambda *_, **__: unittest.skip("it takes a GPU")
 CASES = {backend: load(backend) for backend in ("dc", "gloo")}
 
 names = unittest.defaultTestLoader.getTestCaseNames(CASES["dc"])

@@ -12,13 +12,13 @@ from torch.distributed import distributed_c10d
 
 import dcclient
 from dcclient.torch import (
+    _admission,
     _batches,
     _blocking,
     _broadcast,
     _builtin_hook,
     _dispatcher,
     _membership,
-    _monitored,
     _process_group,
     _reconfigurable,
 )
@@ -120,7 +120,7 @@ def register() -> None:
     _batches.install()
     _blocking.install()
     _broadcast.install()
-    _monitored.install()
+    _admission.install()
     _builtin_hook.install()
     if _python_can_be_a_backend():
         _dispatcher.keep_lazy_views(Backend)

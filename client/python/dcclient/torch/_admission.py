@@ -1,4 +1,4 @@
-"""Lets torch.distributed.monitored_barrier take a "dc" group. Older releases admit only Gloo."""
+"""Admits "dc" groups to functions that older releases of PyTorch keep for their own backends."""
 
 import functools
 from datetime import timedelta
@@ -8,12 +8,14 @@ import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
 from dcclient.torch._collectives import Collectives
+from dcclient.torch._process_group import MixedProcessGroup, ProcessGroup
 
-_pytorchs_own = distributed_c10d.monitored_barrier
+_pytorchs_barrier = distributed_c10d.monitored_barrier
+_pytorchs_setter = distributed_c10d._set_pg_timeout
 _CPU = torch.device("cpu")
 
 
-@functools.wraps(_pytorchs_own)
+@functools.wraps(_pytorchs_barrier)
 def monitored_barrier(
     group: dist.ProcessGroup | None = None,
     timeout: timedelta | float | None = None,
@@ -23,7 +25,7 @@ def monitored_barrier(
     has_host = isinstance(chosen, dist.ProcessGroup) and _CPU in chosen._device_types
     backend = chosen._get_backend(_CPU) if has_host else None
     if not isinstance(backend, Collectives):
-        _pytorchs_own(group, timeout, wait_all_ranks)
+        _pytorchs_barrier(group, timeout, wait_all_ranks)
         return
     if isinstance(timeout, float):
         timeout = timedelta(seconds=timeout)
@@ -32,5 +34,17 @@ def monitored_barrier(
     backend.monitored_barrier(timeout, wait_all_ranks)
 
 
+@functools.wraps(_pytorchs_setter)
+def _set_pg_timeout(timeout: timedelta, group: dist.ProcessGroup | None = None) -> None:
+    chosen = dist.group.WORLD if group is None else group
+    if not isinstance(chosen, ProcessGroup):
+        _pytorchs_setter(timeout, group)
+        return
+    chosen.set_timeout(timeout)
+    if isinstance(chosen, MixedProcessGroup):
+        _pytorchs_setter(timeout, chosen.others)
+
+
 def install() -> None:
+    distributed_c10d._set_pg_timeout = _set_pg_timeout
     dist.monitored_barrier = distributed_c10d.monitored_barrier = monitored_barrier
