@@ -64,6 +64,7 @@ def dump_after_failure() -> None:
         return
     _has_dumped = True  # later failures follow from the first
     try:
-        c10d._dump_fr_trace_file(dist.get_rank(), backend="dc")
+        dump = c10d._dump_fr_trace_file  # type: ignore[attr-defined, unused-ignore]
+        dump(dist.get_rank(), backend="dc")
     except (AttributeError, RuntimeError, ValueError) as error:
         print(f"dcclient: cannot write the flight recorder's dump: {error}", file=sys.stderr)

@@ -8,7 +8,7 @@ from typing import Protocol, TypeAlias, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import WorkResult
+from torch._C._distributed_c10d import WorkResult  # type: ignore[attr-defined, unused-ignore]
 from torch.futures import Future
 
 import dcclient
