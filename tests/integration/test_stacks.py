@@ -164,3 +164,13 @@ def test_an_answering_thread_leaves_a_deadlock_certain(node):
     for rank in job:
         failure(rank, "DC_ERR_TIMEOUT", "only time out: deadlock, rank 0 -> 1 -> 0")
     job.finish()
+
+
+def test_any_other_thread_does_not_and_the_cycle_has_its_lines(node):
+    job = node.launch(scenario("answering_ranks_both_receive_first", "at"), 2, timeout=NO_TIMEOUT)
+    lines = ["a.c:42 in load", "t.c:42 in load"]
+    dcctl = dcctl_on(node)
+    await_why(dcctl, lambda a: [s["line"] for c in a["cycles"] for s in c["steps"]] == lines)
+    assert f" for rank 0, and is at {lines[1]}\n" in dcctl.run("why").stdout
+    node.daemons[0].process.expect("possible deadlock, rank 0 -> 1 -> 0")
+    assert [rank.status for rank in job] == [None, None]

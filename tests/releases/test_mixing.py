@@ -65,7 +65,9 @@ def test_old_members_are_said_to_have_no_stacks(start_cluster, mix, answers):
 
 @pytest.mark.parametrize("mix", ["old_daemon"], indirect=True)
 def test_an_answerer_is_harmless_under_an_old_daemon(node, mix):
-    job = node.launch([new_target("scenarios", "executable"), "ranks_say_where_they_stand", "aa"], 2)
+    job = node.launch(
+        [new_target("scenarios", "executable"), "ranks_say_where_they_stand", "aa"], 2
+    )
     job.reach("ready")
     job.resume()
     for rank in job:

@@ -32,7 +32,9 @@ def is_wanted() -> bool:
 
 def start(context: Handle) -> None:
     """A process that can start no thread goes on without, and is reported as unable to answer."""
-    answerer = ffi.gc(create("dc_answerer", lib.dc_answerer_create, context), lib.dc_answerer_destroy)
+    answerer = ffi.gc(
+        create("dc_answerer", lib.dc_answerer_create, context), lib.dc_answerer_destroy
+    )
     started = _thread.allocate_lock()
     started.acquire()
     arguments = answerer, _thread.get_ident(), _thread.get_native_id(), started

@@ -88,7 +88,15 @@ DRIVEN(ranks_say_where_they_stand) {
     with_answerer(pause_before_barrier);
 }
 
+static void *idle(void *unused) {
+    pause();
+    return unused;
+}
+
+/* The role 't' has one more thread, which might still send. */
 static void receive_first(void) {
+    pthread_t thread;
+    CHECK(role != 't' || pthread_create(&thread, NULL, idle, NULL) == 0);
     int32_t value = 0;
     report(dc_recv(&value, 1, DC_INT32, !rank, world, NULL), world);
 }
