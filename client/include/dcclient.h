@@ -320,7 +320,7 @@ typedef struct dc_op {
     int64_t tag; /* of a send or a receive: 0 to DC_MAX_TAG */
     int *source; /* optional, of a receive: gets the sender's rank when it succeeds */
     /* Optional texts that errors and dcctl show. Ranks need not agree on them. */
-    const char *site;   /* such as "train.c:17"; default: the caller's symbol */
+    const char *site;   /* such as DC_HERE */
     const char *shapes; /* such as "[4, 8]" */
 } dc_op;
 
@@ -344,9 +344,29 @@ dc_status dc_post(const dc_op *ops, size_t count, dc_stream *stream, dc_event *e
 dc_status dc_cancel(dc_event *event);
 
 /* For a binding whose own checks refuse a call: ranks that wait for the operation learn `reason`,
- * as if dc_submit had refused it. Only `size`, `kind`, `group`, `peer`, `tag` and `label` count.
+ * as if dc_submit had refused it. Only `size`, `kind`, `group`, `peer`, `tag` and the texts count.
  * Returns DC_ERR_INVALID. */
 dc_status dc_refuse(const dc_op *op, const char *reason);
+
+/* ---- Call sites ------------------------------------------------------------------------------
+ * Errors and dcctl say where each rank called an operation. Unless the program says, that is the
+ * symbol that called the library. A prepared request keeps the site of its dc_prepare. */
+
+/* Until dc_site_end, this thread's operations take these texts where they have none of their own.
+ * Each may be NULL, and must stay valid until then. The calls do not nest. */
+void dc_site_begin(const char *site, const char *shapes, const char *label);
+
+/* Returns `status`. */
+dc_status dc_site_end(dc_status status);
+
+#define DC_QUOTE_(token) #token
+#define DC_LINE_(line) DC_QUOTE_(line)
+
+/* Such as "train.c:17". */
+#define DC_HERE __FILE__ ":" DC_LINE_(__LINE__)
+
+/* Makes any call that returns a dc_status from this line: DC_AT(dc_barrier(group, NULL)). */
+#define DC_AT(...) (dc_site_begin(DC_HERE, NULL, NULL), dc_site_end(__VA_ARGS__))
 
 /* ---- Prepared operations ---------------------------------------------------------------------
  * A request is checked and bound to its buffers once, and started any number of times. */

@@ -10,7 +10,7 @@ client_layers = {
   'request': files('request/batch.c', 'request/cache.c', 'request/encode.c', 'request/factor.c',
     'request/message.c', 'request/overlap.c', 'request/request.c', 'request/rings.c',
     'request/runlist.c', 'request/small.c', 'request/small_messages.c', 'request/task.c',
-    'request/tensor.c', 'request/follow.c', 'request/order.c'),
+    'request/tensor.c', 'request/caller.c', 'request/follow.c', 'request/order.c'),
   'stream': files('stream/bounce.c', 'stream/busy.c', 'stream/event.c', 'stream/fetch.c', 'stream/kernels.c', 'stream/staging.c',
     'stream/graph.c', 'stream/post.c', 'stream/progress.c', 'stream/service.c', 'stream/side.c', 'stream/stream.c',
     'stream/wait_table.c'),

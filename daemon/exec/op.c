@@ -8,6 +8,7 @@
 #include "daemon/exec/relay.h"
 #include "daemon/exec/scratch.h"
 #include "daemon/state/arena.h"
+#include "daemon/state/hooks.h"
 #include "proto/v1/records.h"
 
 #include <stdlib.h>
@@ -53,7 +54,17 @@ bool dcd_op_has_completed(const struct dcd_channel *channel, uint64_t sequence) 
 /* ---- One operation */
 
 void dcd_op_fail(struct dcd_op *op, const struct dcp_error *error) {
-    dcd_channel_fail(op->channel, op->run.sequence, error);
+    /* While a worker has the run, it may be writing to it. */
+    if (error->status != DC_ERR_MISMATCH || dcd_offload_is_running(op) || !op->run.is_disputed) {
+        dcd_channel_fail(op->channel, op->run.sequence, error);
+        return;
+    }
+    struct dcd_group *group = op->channel->group;
+    struct dcp_error named = *error;
+    char what[DCP_WHAT_SIZE];
+    struct dcp_key key = dcd_channel_describe(op->channel, op->run.sequence, what);
+    dcp_roster_explain(&group->roster, key, what, &named);
+    group->dcd->hooks->mismatch_found(group, key, op->run.witness, &named);
 }
 
 void dcd_op_fail_memory(struct dcd_op *op) {
@@ -382,7 +393,8 @@ bool dcd_ops_advance(struct dcd_channel *channel, uint64_t until) {
             moved = true; /* so that the channel stays active */
             continue;
         }
-        if (!dcd_group_has_failed(group) && !group->dcd->stopping && op->state != DCD_OP_AWAITED)
+        if (!dcd_group_has_failed(group) && !group->mismatch && !group->dcd->stopping &&
+            op->state != DCD_OP_AWAITED)
             moved |= advance_op(op);
         bool given_up = dcd_group_has_failed(group) || group->dcd->stopping || is_orphaned(op);
         moved |= given_up && dcd_errands_advance(op, true);

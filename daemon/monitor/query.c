@@ -203,6 +203,7 @@ bool dcd_query_on_request(struct dcd *dcd, uint32_t host, const void *body, size
         return true;
     memset(answer, 0, offsetof(struct answer, request));
     answer->host = host;
+    answer->facts.for_protocol_1 = dcd_peer_version(dcd->cluster, host) == 1;
     answer->received_at = dcp_now();
     memcpy(&answer->request, request, size);
     dcd->queries->answers++;

@@ -85,9 +85,9 @@ bool dcd_queries_are_pending(const struct dcd *dcd);
  * most of each query takes no pages. */
 void dcd_query_init(struct dcd_query *query);
 
-/* The query must be fresh but for its request's scope, depth and detail. `analyse` runs on a
- * worker, with the facts sorted, and they are freed after it. `done` always follows, on the loop.
- */
+/* The query must be fresh but for its request's scope, depth and detail, and for the nodes that
+ * count as `asked` already. `analyse` runs on a worker, with the facts sorted, and they are freed
+ * after it. `done` always follows, on the loop. */
 void dcd_query_start(struct dcd_query *query, struct dcd *dcd, uint32_t uid, enum dcd_topic topic,
                      dcd_query_callback *analyse, dcd_query_callback *done);
 

@@ -20,6 +20,7 @@
 #include "daemon/membership/waitlist.h"
 #include "daemon/monitor/deadlock.h"
 #include "daemon/monitor/facts/archive.h"
+#include "daemon/monitor/mismatch.h"
 #include "daemon/monitor/query.h"
 #include "daemon/monitor/watch.h"
 #include "daemon/serve/connection.h"
@@ -112,6 +113,7 @@ static const struct dcd_hooks hooks = {
     .group_ended = dcd_retirement_start,
     .stop_watching = dcd_connection_stop_watching,
     .drain_changed = report_state,
+    .mismatch_found = dcd_mismatch_explain,
     .poll_channel = dcd_poller_activate,
 
     .has_op_before = dcd_ops_have_one_before,

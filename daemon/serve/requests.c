@@ -7,6 +7,7 @@
 #include "daemon/membership/join.h"
 #include "daemon/membership/shrink.h"
 #include "daemon/monitor/inquiry.h"
+#include "daemon/monitor/mismatch.h"
 #include "daemon/monitor/watch.h"
 #include "daemon/serve/deaths.h"
 #include "daemon/state/arena.h"
@@ -297,6 +298,15 @@ static dc_status on_fail(struct message *message) {
     return DC_OK;
 }
 
+static dc_status on_mismatch(struct message *message) {
+    struct dcp_mismatch *report = message->body;
+    dcp_error_sanitize(&report->error);
+    dcd_mismatch_explain(message->member->group,
+                         (struct dcp_key){report->address.channel, report->sequence},
+                         report->witness, &report->error);
+    return DC_OK;
+}
+
 static dc_status on_goodbye(struct message *message) {
     message->session->said_goodbye = true;
     return DC_OK;
@@ -360,6 +370,7 @@ static const struct route {
     [DCP_REFUSED] = {on_refused, sizeof(struct dcp_report), OPERATION},
     [DCP_CORRECTED] = {on_corrected, sizeof(struct dcp_address), GROUP},
     [DCP_FAIL] = {on_fail, sizeof(struct dcp_report), GROUP},
+    [DCP_MISMATCH] = {on_mismatch, sizeof(struct dcp_mismatch), GROUP},
     [DCP_WATCH] = {on_watch, 0, NOTHING},
     [DCP_EXECUTOR_CHOSEN] = {on_executor_chosen, sizeof(struct dcp_address), GROUP},
     [DCP_STACK] = {on_stack, sizeof(struct dcp_stack), NOTHING},

@@ -103,6 +103,10 @@ struct dcd_group {
     enum dcd_group_state state;
     struct dcp_error failure; /* its status is DC_OK until the group fails */
 
+    /* Set by monitor/mismatch.c while it fetches sites. It came first, so the group fails with it.
+     */
+    const struct dcp_error *mismatch;
+
     /* The modules' own state. Each type is defined only in the file that uses it. */
     struct dcd_lifecycle *lifecycle;
     struct dcd_mailbox *mailbox;

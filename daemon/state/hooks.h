@@ -23,6 +23,9 @@ struct dcd_hooks {
     /* It is closed and has no claims left, so its `watcher` is to close its pidfd. */
     void (*stop_watching)(void *watcher);
     void (*drain_changed)(struct dcd *dcd);
+    /* Two ranks disagree on an operation. This halts the group, and soon fails it. */
+    void (*mismatch_found)(struct dcd_group *group, struct dcp_key key, uint32_t witness,
+                           const struct dcp_error *error);
 
     /* Has the channel's operations looked at in the loop's next turn. */
     void (*poll_channel)(struct dcd_channel *channel);

@@ -126,6 +126,7 @@ static void publish_failure(struct dcd_group *group, const struct dcp_error *err
 void dcd_group_fail(struct dcd_group *group, const struct dcp_error *error) {
     if (dcd_group_has_failed(group) || dcd_group_has_ended(group))
         return;
+    error = group->mismatch ? group->mismatch : error;
     struct dcd_outcome outcome = {group->epoch, *error};
     /* A deferred failure came first. */
     publish_failure(group, group->state == DCD_GROUP_FAILING ? &group->lifecycle->deferred : error);

@@ -65,8 +65,23 @@ static struct dcp_rank_signature signature_at(const struct dcp_run *run, uint32_
                                        dcp_record_spec(record), record->spec_size};
 }
 
+dc_status dcp_run_compare(struct dcp_run *run, const struct dcp_rank_signature *suspect,
+                          const struct dcp_rank_signature *witness, struct dcp_error *error) {
+    dc_status status = dcp_rank_signatures_compare(suspect, witness, error);
+    run->is_disputed = status == DC_ERR_MISMATCH;
+    run->witness = witness->rank;
+    return status;
+}
+
+dc_status dcp_run_check_counts(struct dcp_run *run, uint32_t node, const void *payload, size_t size,
+                               struct dcp_error *error) {
+    dc_status status = dcp_counts_check(&run->operation, node, payload, size, &run->witness, error);
+    run->is_disputed = status == DC_ERR_MISMATCH;
+    return status;
+}
+
 /* Blames the first local rank if most differ from it, and otherwise the first that differs. */
-static dc_status compare_local_ranks(const struct dcp_run *run, struct dcp_error *error) {
+static dc_status compare_local_ranks(struct dcp_run *run, struct dcp_error *error) {
     uint32_t local_ranks = run->channel->placement.local_ranks, dissenters = 0, first_dissenter = 0;
     for (uint32_t local_rank = 1; local_rank < local_ranks; local_rank++) {
         struct dcp_rank_signature first = signature_at(run, 0),
@@ -75,11 +90,11 @@ static dc_status compare_local_ranks(const struct dcp_run *run, struct dcp_error
             first_dissenter = local_rank;
     }
     if (dissenters == 0)
-        return dcp_counts_check(&run->operation, run->channel->placement.node, NULL, 0, error);
+        return dcp_run_check_counts(run, run->channel->placement.node, NULL, 0, error);
     struct dcp_rank_signature first = signature_at(run, 0),
                               other = signature_at(run, first_dissenter);
-    return 2 * dissenters > local_ranks ? dcp_rank_signatures_compare(&first, &other, error)
-                                        : dcp_rank_signatures_compare(&other, &first, error);
+    return 2 * dissenters > local_ranks ? dcp_run_compare(run, &first, &other, error)
+                                        : dcp_run_compare(run, &other, &first, error);
 }
 
 dc_status dcp_run_open(struct dcp_run *run, struct dcp_error *error) {

@@ -5,6 +5,7 @@
 #define DCP_RUN_H
 
 #include "proto/engine/channel.h"
+#include "proto/op/agreement.h"
 #include "proto/schedule/room.h"
 
 /* Who holds a claim: a rank's local rank in its group plus 1, or the daemon. */
@@ -36,6 +37,9 @@ struct dcp_run {
     uint64_t record_bytes;
     struct dcp_operation operation; /* private copies of the records */
     uint32_t flags;                 /* of all records together */
+    /* If two ranks disagree: the error blames one of them, and this is the other. */
+    bool is_disputed;
+    uint32_t witness;
     /* From dcp_run_plan. */
     struct dcp_cached_plan *cached;
     const struct dcp_plan *plan;
@@ -64,6 +68,13 @@ enum dcp_reach {
 /* Copies, validates and compares the records. Follow every call with dcp_run_close. */
 dc_status dcp_run_open(struct dcp_run *run, struct dcp_error *error);
 void dcp_run_close(struct dcp_run *run);
+
+/* As dcp_rank_signatures_compare and dcp_counts_check, but a mismatch also makes the run disputed.
+ */
+dc_status dcp_run_compare(struct dcp_run *run, const struct dcp_rank_signature *suspect,
+                          const struct dcp_rank_signature *witness, struct dcp_error *error);
+dc_status dcp_run_check_counts(struct dcp_run *run, uint32_t node, const void *payload, size_t size,
+                               struct dcp_error *error);
 
 /* Whether the daemon has a part, and so the ranks wait for its grant. */
 static inline bool dcp_run_needs_daemon(const struct dcp_run *run) {

@@ -154,7 +154,7 @@ static dc_status fail_pair(uint32_t from, uint32_t to, uint32_t part, uint32_t p
 }
 
 /* Local blocks are reduced together before the node that expects them can compare them. */
-static dc_status check_reduced_blocks(const struct dcp_operation *operation,
+static dc_status check_reduced_blocks(const struct dcp_operation *operation, uint32_t *witness,
                                       struct dcp_error *error) {
     const struct dcp_placement *placement = operation->placement;
     for (uint32_t local_rank = 1; local_rank < placement->local_ranks; local_rank++) {
@@ -169,6 +169,7 @@ static dc_status check_reduced_blocks(const struct dcp_operation *operation,
                           to, dcp_rank_at(placement, local_rank), own, dcp_rank_at(placement, 0),
                           first);
             error->rank = (int32_t)dcp_rank_at(placement, local_rank);
+            *witness = dcp_rank_at(placement, 0);
             return DC_ERR_MISMATCH;
         }
     }
@@ -176,7 +177,8 @@ static dc_status check_reduced_blocks(const struct dcp_operation *operation,
 }
 
 dc_status dcp_counts_check(const struct dcp_operation *operation, uint32_t node,
-                           const void *payload, size_t size, struct dcp_error *error) {
+                           const void *payload, size_t size, uint32_t *witness,
+                           struct dcp_error *error) {
     const struct dcp_placement *placement = operation->placement;
     const struct dcp_signature *signature = &operation->records[0]->signature;
     if (!dcp_kind(signature->kind)->uneven)
@@ -192,12 +194,15 @@ dc_status dcp_counts_check(const struct dcp_operation *operation, uint32_t node,
             for (uint32_t part = 0; part < parts; part++) {
                 uint64_t sent = counts ? *counts++ : amount(operation, DCP_IN, peer, to, part);
                 uint64_t expected = amount(operation, DCP_OUT, local_rank, from, part);
-                if (sent != expected)
-                    return fail_pair(from, to, part, parts, sent, expected, error);
+                if (sent == expected)
+                    continue;
+                *witness = to;
+                return fail_pair(from, to, part, parts, sent, expected, error);
             }
         }
     }
-    return !counts && signature->reduction ? check_reduced_blocks(operation, error) : DC_OK;
+    return !counts && signature->reduction ? check_reduced_blocks(operation, witness, error)
+                                           : DC_OK;
 }
 
 static uint64_t pair_hash(uint32_t from, uint32_t to, uint32_t part, uint64_t count) {

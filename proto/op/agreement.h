@@ -30,9 +30,10 @@ dc_status dcp_rank_signatures_compare(const struct dcp_rank_signature *suspect,
 size_t dcp_counts_write(const struct dcp_operation *operation, uint32_t node, void *payload);
 
 /* In an uneven kind: whether this node's ranks expect the counts in the payload of `node`.
- * For this node itself, `payload` is NULL. */
+ * For this node itself, `payload` is NULL. A mismatch blames one rank, and sets the other. */
 dc_status dcp_counts_check(const struct dcp_operation *operation, uint32_t node,
-                           const void *payload, size_t size, struct dcp_error *error);
+                           const void *payload, size_t size, uint32_t *witness,
+                           struct dcp_error *error);
 
 /* A hash of what this node's ranks send, less one of what they expect. Over all nodes it sums to 0
  * when every pair agrees, so a node learns of a mismatch between two others. */

@@ -11,5 +11,6 @@ proto_op = static_library('dcp_op',
   'placement.c',
   'record.c',
   'routing.c',
+  'site.c',
   link_with: proto_kernels,
   kwargs: proto_options)

@@ -22,7 +22,7 @@ static_assert(sizeof(struct dcp_ring) + DCP_LINE + 3 * sizeof(struct dcp_cursor)
 
 /* The offsets of a board's parts. */
 struct layout {
-    uint64_t cursors, slots, recorders, plans, payloads, directory, executor, scratch;
+    uint64_t cursors, slots, recorders, plans, payloads, directory, executor, sites, scratch;
 };
 
 static bool is_small_pair(const struct dcp_board *board) {
@@ -46,9 +46,11 @@ static struct layout lay_out(const struct dcp_board *board, uint32_t ranks) {
     at.payloads = dcp_round_up(at.plans + slots * board->plan_piece, DCP_LINE);
     at.directory = at.payloads + board->local_ranks * slots * board->long_payload;
     at.executor = at.directory + (board->depth ? 0 : directory_size(board, ranks));
-    at.scratch = dcp_round_up(at.executor +
-                                  (board->has_executor ? dcp_executor_size(board->local_ranks) : 0),
-                              SCRATCH_ALIGNMENT);
+    at.sites = dcp_round_up(
+        at.executor + (board->has_executor ? dcp_executor_size(board->local_ranks) : 0), DCP_LINE);
+    at.scratch =
+        dcp_round_up(at.sites + (board->has_sites ? board->local_ranks * sizeof *board->sites : 0),
+                     SCRATCH_ALIGNMENT);
     return at;
 }
 
@@ -85,6 +87,7 @@ void dcp_board_measure(struct dcp_board *board, uint32_t version, uint64_t chann
         if (version >= 2 && ranks == local_ranks && share > DCP_PAYLOAD_SIZE)
             board->inline_room = board->long_payload = share;
     }
+    board->has_sites = version >= 2;
     board->size = lay_out(board, ranks).scratch + dcp_board_scratch_size(board);
 }
 
@@ -103,6 +106,7 @@ void dcp_board_attach(struct dcp_board *board, uint32_t ranks, void *base) {
         start += sizeof *board->ring;
     } else {
         board->recorders = (struct dcp_recorder *)(start + at.recorders);
+        board->sites = board->has_sites ? (struct dcp_recorder_sites *)(start + at.sites) : NULL;
         board->scratch = start + at.scratch;
     }
     board->header = (struct dcp_board_header *)start;

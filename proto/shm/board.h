@@ -4,7 +4,8 @@
  *
  *   header | cursors | slots | a flight recorder for each rank | plans | long payloads | scratch
  *
- * In protocol 2, a group's first board also has its executor, ahead of the scratch.
+ * In protocol 2, the flight recorders' sites come ahead of the scratch, and so does the executor on
+ * a group's first board.
  *
  * Operation n uses slot n % depth of every ring. A rank posts it once all have retired operation
  * n - depth. The file is sparse, so only what is used costs memory.
@@ -134,11 +135,12 @@ struct dcp_directory {
 struct dcp_board {
     struct dcp_board_header *header;
     struct dcp_cursor *cursors;
-    struct dcp_recorder *recorders;  /* by local rank; NULL on a board that has a ring */
-    struct dcp_ring *ring;           /* of a pair, in protocol 2 */
-    struct dcp_directory *directory; /* of the mailbox */
-    struct dcp_executor *executor;   /* if it has one */
-    bool has_executor;
+    struct dcp_recorder *recorders;   /* by local rank; NULL on a board that has a ring */
+    struct dcp_recorder_sites *sites; /* likewise, and NULL in protocol 1 */
+    struct dcp_ring *ring;            /* of a pair, in protocol 2 */
+    struct dcp_directory *directory;  /* of the mailbox */
+    struct dcp_executor *executor;    /* if it has one */
+    bool has_executor, has_sites;
     char *slots, *plans, *payloads, *scratch;
     uint32_t slot_size, body_offset;
     uint32_t record_room;   /* in a slot */
@@ -166,6 +168,11 @@ void dcp_board_attach(struct dcp_board *board, uint32_t ranks, void *base);
 
 static inline uint32_t *dcp_board_hosts(struct dcp_board_header *header) {
     return (uint32_t *)(header + 1);
+}
+
+static inline struct dcp_tape dcp_board_tape(const struct dcp_board *board, uint32_t local_rank) {
+    return (struct dcp_tape){&board->recorders[local_rank],
+                             board->sites ? &board->sites[local_rank] : NULL};
 }
 
 static inline struct dcp_slot *dcp_board_slot(const struct dcp_board *board, uint32_t local_rank,

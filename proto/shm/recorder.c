@@ -6,9 +6,11 @@
 
 _Static_assert(sizeof(struct dcp_recorder_line) == 64, "an entry costs one cache line");
 
-struct dcp_entry *dcp_recorder_open(struct dcp_recorder *recorder, uint64_t sequence,
-                                    const struct dcp_record *record, uint64_t bytes,
-                                    uint32_t stream, uint64_t now) {
+struct dcp_entry *dcp_recorder_open(struct dcp_tape tape, uint64_t sequence,
+                                    const struct dcp_record *record, const struct dcp_site *site,
+                                    uint64_t bytes, uint32_t stream, uint64_t now) {
+    struct dcp_recorder *recorder = tape.recorder;
+    bool has_line = tape.sites && site->line[0], has_shapes = tape.sites && site->shapes[0];
     const struct dcp_signature *signature = &record->signature;
     struct dcp_recorder_line *line = &recorder->lines[sequence % DCP_RECORDER_LENGTH];
     atomic_store_explicit(&line->stamp, 0, memory_order_relaxed);
@@ -22,9 +24,16 @@ struct dcp_entry *dcp_recorder_open(struct dcp_recorder *recorder, uint64_t sequ
                                      .type = signature->type,
                                      .reduction = signature->reduction,
                                      .labelled = record->label[0] != 0,
-                                     .staged = (record->flags & DCP_STAGED) != 0};
+                                     .staged = (record->flags & DCP_STAGED) != 0,
+                                     .has_line = has_line,
+                                     .has_shapes = has_shapes};
     if (record->label[0])
         memcpy(recorder->labels[sequence % DCP_RECORDER_LENGTH], record->label, DCP_LABEL_SIZE);
+    if (has_line)
+        memcpy(tape.sites->lines[sequence % DCP_RECORDER_LENGTH], site->line, sizeof site->line);
+    if (has_shapes)
+        memcpy(tape.sites->shapes[sequence % DCP_RECORDER_LENGTH], site->shapes,
+               sizeof site->shapes);
     atomic_store_explicit(&line->stamp, sequence + 1, memory_order_release);
     return &line->entry;
 }
@@ -53,8 +62,19 @@ void dcp_recorder_close(struct dcp_recorder *recorder, struct dcp_entry *entry, 
     totals->kinds[dcp_recorder_index(entry->kind)].bytes += entry->bytes;
 }
 
-bool dcp_recorder_read(const struct dcp_recorder *recorder, uint64_t sequence,
-                       struct dcp_entry *entry, char label[DCP_LABEL_SIZE]) {
+static void read_site(const struct dcp_recorder_sites *sites, uint64_t sequence,
+                      const struct dcp_entry *entry, struct dcp_site *site) {
+    *site = (struct dcp_site){0};
+    if (sites && entry->has_line)
+        memcpy(site->line, sites->lines[sequence % DCP_RECORDER_LENGTH], sizeof site->line - 1);
+    if (sites && entry->has_shapes)
+        memcpy(site->shapes, sites->shapes[sequence % DCP_RECORDER_LENGTH],
+               sizeof site->shapes - 1);
+}
+
+bool dcp_recorder_read(struct dcp_tape tape, uint64_t sequence, struct dcp_entry *entry,
+                       char label[DCP_LABEL_SIZE], struct dcp_site *site) {
+    const struct dcp_recorder *recorder = tape.recorder;
     const struct dcp_recorder_line *line = &recorder->lines[sequence % DCP_RECORDER_LENGTH];
     if (atomic_load(&line->stamp) != sequence + 1)
         return false;
@@ -63,6 +83,7 @@ bool dcp_recorder_read(const struct dcp_recorder *recorder, uint64_t sequence,
     if (entry->labelled)
         memcpy(label, recorder->labels[sequence % DCP_RECORDER_LENGTH], DCP_LABEL_SIZE);
     label[DCP_LABEL_SIZE - 1] = 0;
+    read_site(tape.sites, sequence, entry, site);
     atomic_thread_fence(memory_order_acquire);
     return atomic_load(&line->stamp) == sequence + 1;
 }

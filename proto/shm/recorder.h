@@ -9,6 +9,7 @@
 
 #include "proto/op/kinds.h"
 #include "proto/op/message_key.h"
+#include "proto/op/site.h"
 
 #include <stdalign.h>
 #include <stdatomic.h>
@@ -29,7 +30,8 @@ struct dcp_entry {
     uint32_t stream; /* its number in the context; 0 is the null stream */
     uint8_t kind, type, reduction;
     uint8_t labelled, failed;
-    uint8_t staged; /* the rank had to copy device memory */
+    uint8_t staged;               /* the rank had to copy device memory */
+    uint8_t has_line, has_shapes; /* in its dcp_recorder_sites; undefined in protocol 1 */
 };
 
 struct dcp_totals {
@@ -50,6 +52,18 @@ struct dcp_recorder {
     char labels[DCP_RECORDER_LENGTH][DCP_LABEL_SIZE]; /* apart, so that unused ones cost no pages */
 };
 
+/* The rest of a flight recorder in protocol 2. As with labels, unused texts cost no pages. */
+struct dcp_recorder_sites {
+    alignas(64) char lines[DCP_RECORDER_LENGTH][DCP_SITE_TEXT_SIZE];
+    char shapes[DCP_RECORDER_LENGTH][DCP_SITE_TEXT_SIZE];
+};
+
+/* One rank's flight recorder, as a process has it mapped. */
+struct dcp_tape {
+    struct dcp_recorder *recorder;
+    struct dcp_recorder_sites *sites; /* NULL in protocol 1 */
+};
+
 /* Kinds beyond dc_op_kind count down from the end. */
 static inline unsigned dcp_recorder_index(unsigned kind) {
     return (kind < DCP_OP_SHAPE ? kind : DCP_RECORDER_KINDS - 1 - (kind - DCP_OP_SHAPE)) %
@@ -58,9 +72,9 @@ static inline unsigned dcp_recorder_index(unsigned kind) {
 
 /* Starts an operation's entry. On a channel, the entry that it replaces has ended, since the
  * recorder is far longer than a ring of slots. A message may outlast its entry. */
-struct dcp_entry *dcp_recorder_open(struct dcp_recorder *recorder, uint64_t sequence,
-                                    const struct dcp_record *record, uint64_t bytes,
-                                    uint32_t stream, uint64_t now);
+struct dcp_entry *dcp_recorder_open(struct dcp_tape tape, uint64_t sequence,
+                                    const struct dcp_record *record, const struct dcp_site *site,
+                                    uint64_t bytes, uint32_t stream, uint64_t now);
 
 /* For the rank itself. NULL once the entry has been replaced. */
 static inline struct dcp_entry *dcp_recorder_find(struct dcp_recorder *recorder,
@@ -95,10 +109,10 @@ static inline struct dcp_key dcp_entry_message(const struct dcp_entry *entry, ui
 void dcp_recorder_close(struct dcp_recorder *recorder, struct dcp_entry *entry, bool failed,
                         uint64_t now);
 
-/* Copies an entry and its label, which it terminates. False if the flight recorder does not hold
- * it. */
-bool dcp_recorder_read(const struct dcp_recorder *recorder, uint64_t sequence,
-                       struct dcp_entry *entry, char label[DCP_LABEL_SIZE]);
+/* Copies an entry with its label and its site, whose texts it terminates. False if the flight
+ * recorder does not hold it. */
+bool dcp_recorder_read(struct dcp_tape tape, uint64_t sequence, struct dcp_entry *entry,
+                       char label[DCP_LABEL_SIZE], struct dcp_site *site);
 
 /* The number after the latest operation's. */
 uint64_t dcp_recorder_end(const struct dcp_recorder *recorder);

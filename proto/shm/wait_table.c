@@ -32,25 +32,29 @@ void dcp_queue_give(struct dcp_wait_table *wait_table, struct dcp_queue *queue) 
 }
 
 void dcp_queue_list(struct dcp_wait_table *wait_table, struct dcp_queue *queue,
-                    const struct dcp_wait_state *wait_state, const struct dcp_item *items) {
+                    const struct dcp_wait_state *wait_state, const struct dcp_item *items,
+                    const struct dcp_site *const *sites) {
+    struct dcp_sited_wait_table *sited = (struct dcp_sited_wait_table *)wait_table;
     atomic_fetch_add(&queue->version, 1);
     queue->wait_state = *wait_state;
     if (wait_state->count)
         memcpy(wait_table->items[queue - wait_table->queues], items,
                wait_state->count * sizeof *items);
+    for (uint32_t i = 0; i < wait_state->count; i++)
+        sited->sites[queue - wait_table->queues][i] = *sites[i];
     atomic_fetch_add(&queue->version, 1);
 }
 
 void dcp_queue_unlist(struct dcp_wait_table *wait_table, struct dcp_queue *queue) {
     if (queue->wait_state.since)
-        dcp_queue_list(wait_table, queue, &(struct dcp_wait_state){0}, NULL);
+        dcp_queue_list(wait_table, queue, &(struct dcp_wait_state){0}, NULL, NULL);
 }
 
 uint32_t dcp_wait_table_length(const struct dcp_wait_table *wait_table) {
     return (uint32_t)dcp_min(atomic_load(&wait_table->used), DCP_WAIT_TABLE_QUEUES);
 }
 
-static bool try_read(const struct dcp_wait_table *wait_table, uint32_t index,
+static bool try_read(const struct dcp_wait_table *wait_table, bool has_sites, uint32_t index,
                      struct dcp_queue_copy *copy) {
     const struct dcp_queue *queue = &wait_table->queues[index];
     unsigned version = atomic_load(&queue->version);
@@ -64,25 +68,33 @@ static bool try_read(const struct dcp_wait_table *wait_table, uint32_t index,
     atomic_signal_fence(memory_order_seq_cst);
     copy->wait_state.count = (uint32_t)dcp_min(copy->wait_state.count, DCP_WAIT_TABLE_ITEMS);
     memcpy(copy->items, wait_table->items[index], copy->wait_state.count * sizeof *copy->items);
+    if (has_sites)
+        memcpy(copy->sites, ((const struct dcp_sited_wait_table *)wait_table)->sites[index],
+               copy->wait_state.count * sizeof *copy->sites);
     atomic_thread_fence(memory_order_acquire);
     return version % 2 == 0 && atomic_load(&queue->version) == version;
 }
 
-void dcp_wait_table_read(const struct dcp_wait_table *wait_table, uint32_t index,
+void dcp_wait_table_read(const struct dcp_wait_table *wait_table, uint64_t size, uint32_t index,
                          struct dcp_queue_copy *copy) {
+    bool has_sites =
+        size >= sizeof(struct dcp_sited_wait_table) && atomic_load(&wait_table->has_sites);
     bool read = false;
     for (int attempt = 0; attempt < READ_ATTEMPTS && !read; attempt++)
-        read = try_read(wait_table, index, copy);
+        read = try_read(wait_table, has_sites, index, copy);
     if (!read || !copy->wait_state.since)
         copy->wait_state = (struct dcp_wait_state){0};
-    for (uint32_t i = 0; i < copy->wait_state.count; i++)
+    for (uint32_t i = 0; i < copy->wait_state.count; i++) {
         copy->items[i].label[DCP_LABEL_SIZE - 1] = '\0';
+        copy->sites[i].line[has_sites ? DCP_SITE_TEXT_SIZE - 1 : 0] = '\0';
+        copy->sites[i].shapes[has_sites ? DCP_SITE_TEXT_SIZE - 1 : 0] = '\0';
+    }
 }
 
 bool dcp_wait_table_has_held_stream(const struct dcp_wait_table *wait_table) {
     struct dcp_queue_copy copy;
     for (uint32_t index = 0; index < dcp_wait_table_length(wait_table); index++) {
-        dcp_wait_table_read(wait_table, index, &copy);
+        dcp_wait_table_read(wait_table, sizeof *wait_table, index, &copy);
         if ((copy.role == DCP_QUEUE_STREAM || copy.role == DCP_QUEUE_GRAPH) &&
             copy.wait_state.hold == DCP_HOLD_OPERATIONS)
             return true;

@@ -8,6 +8,7 @@
 #define DCP_WAIT_TABLE_H
 
 #include "proto/op/record.h"
+#include "proto/op/site.h"
 
 #include <stdalign.h>
 #include <stdatomic.h>
@@ -88,8 +89,15 @@ struct dcp_wait_table {
     atomic_uint question_bell;     /* and then rings this doorbell */
     alignas(128) atomic_uint used; /* no queue from here on was ever taken */
     atomic_uint overflowed;        /* a stream has found none free */
+    atomic_uint has_sites;         /* it is the start of a dcp_sited_wait_table */
     struct dcp_queue queues[DCP_WAIT_TABLE_QUEUES];
     struct dcp_item items[DCP_WAIT_TABLE_QUEUES][DCP_WAIT_TABLE_ITEMS];
+};
+
+/* What a library of protocol 2 has. */
+struct dcp_sited_wait_table {
+    struct dcp_wait_table table;
+    struct dcp_site sites[DCP_WAIT_TABLE_QUEUES][DCP_WAIT_TABLE_ITEMS]; /* of the items */
 };
 
 /* A private copy of a queue. */
@@ -99,15 +107,17 @@ struct dcp_queue_copy {
     uint64_t submitted, completed;
     struct dcp_wait_state wait_state;
     struct dcp_item items[DCP_WAIT_TABLE_ITEMS];
+    struct dcp_site sites[DCP_WAIT_TABLE_ITEMS];
 };
 
 /* NULL if all are taken. */
 struct dcp_queue *dcp_queue_take(struct dcp_wait_table *wait_table, enum dcp_queue_role role);
 void dcp_queue_give(struct dcp_wait_table *wait_table, struct dcp_queue *queue);
 
-/* One thread at a time for each queue. */
+/* One thread at a time for each queue, of a table that has sites. */
 void dcp_queue_list(struct dcp_wait_table *wait_table, struct dcp_queue *queue,
-                    const struct dcp_wait_state *wait_state, const struct dcp_item *items);
+                    const struct dcp_wait_state *wait_state, const struct dcp_item *items,
+                    const struct dcp_site *const *sites);
 void dcp_queue_unlist(struct dcp_wait_table *wait_table, struct dcp_queue *queue);
 
 /* The number of queues worth reading. */
@@ -116,8 +126,9 @@ uint32_t dcp_wait_table_length(const struct dcp_wait_table *wait_table);
 /* Whether a stream or a graph has reached an operation, and has been waiting there for a while. */
 bool dcp_wait_table_has_held_stream(const struct dcp_wait_table *wait_table);
 
-/* Never waits: a wait state that is being changed comes back empty. Labels are terminated. */
-void dcp_wait_table_read(const struct dcp_wait_table *wait_table, uint32_t index,
+/* Never waits: a wait state that is being changed comes back empty. Texts are terminated.
+ * `size` is that of the memory which the table starts, and which need not have room for sites. */
+void dcp_wait_table_read(const struct dcp_wait_table *wait_table, uint64_t size, uint32_t index,
                          struct dcp_queue_copy *copy);
 
 #endif

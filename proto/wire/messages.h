@@ -47,8 +47,9 @@ enum dcp_message_type {
     DCP_CORRECTED = 80,  /* dcp_address: a message has followed the one that was refused there */
     DCP_WATCH = 81,      /* a thread holds the lifeline in the wait table */
     DCP_EXECUTOR_CHOSEN = 82, /* dcp_address: the ranks' trial has ended; see shm/executor.h */
-    DCP_STACK = 83,           /* dcp_stack, then its frames: a part of the answer that follows */
-    DCP_ANSWER = 84,          /* dcp_answer, to the question in the wait table */
+    DCP_MISMATCH = 88, /* dcp_mismatch: as DCP_FAIL, once both ranks' sites have been added */
+    DCP_STACK = 83,    /* dcp_stack, then its frames: a part of the answer that follows */
+    DCP_ANSWER = 84,   /* dcp_answer, to the question in the wait table */
 };
 
 #define DCP_FIRST_NOTICE DCP_ARENA_DROP
@@ -306,6 +307,13 @@ struct dcp_answer {
 
 struct dcp_report {
     struct dcp_address address;
+    struct dcp_error error;
+};
+
+struct dcp_mismatch {
+    struct dcp_address address;
+    uint64_t sequence;          /* with the channel, the operation's key */
+    uint32_t witness, reserved; /* the rank that disagrees with the one at fault */
     struct dcp_error error;
 };
 

@@ -15,10 +15,13 @@ static alignas(4096) char strided[2 * ROWS * ROW_BYTES], packed[ROWS * ROW_BYTES
 /* As an operation with a plan does. A small one has no start, and so reads the clock once less. */
 static void record(void) {
     static struct dcp_recorder recorder;
+    static struct dcp_recorder_sites sites;
+    static const struct dcp_site site = {.line = "train.c:17"};
     static const struct dcp_record sum = {
         .signature = {DC_OP_ALL_REDUCE, DC_FLOAT32, DC_SUM, .count = 2}};
     static uint64_t sequence;
-    struct dcp_entry *entry = dcp_recorder_open(&recorder, sequence++, &sum, 8, 0, dcp_quick_now());
+    struct dcp_entry *entry = dcp_recorder_open((struct dcp_tape){&recorder, &sites}, sequence++,
+                                                &sum, &site, 8, 0, dcp_quick_now());
     entry->started = dcp_quick_now();
     dcp_recorder_close(&recorder, entry, false, dcp_quick_now());
 }

@@ -65,6 +65,14 @@ static void publish_queue(struct scene *scene, bool messages, struct input *inpu
     write_wait_table(offsetof(struct dcp_wait_table, items) +
                          index * sizeof(items[0]) * DCP_WAIT_TABLE_ITEMS,
                      items, sizeof items);
+    /* The labels, which may be anything by now, serve as the lines. */
+    struct dcp_site sites[ITEMS] = {0};
+    for (size_t i = 0; i < ITEMS; i++)
+        memcpy(sites[i].line, items[i].label, sizeof sites[i].line);
+    write_wait_table(offsetof(struct dcp_wait_table, has_sites), &used, sizeof used);
+    write_wait_table(offsetof(struct dcp_sited_wait_table, sites) +
+                         index * sizeof(sites[0]) * DCP_WAIT_TABLE_ITEMS,
+                     sites, sizeof sites);
 }
 
 void act_publish_queue(struct scene *scene, struct input *input) {
@@ -81,16 +89,20 @@ void act_write_recorder(struct scene *scene, struct input *input) {
     if (!channel || !channel->engine.board.recorders)
         return;
     const struct dcp_board *board = &channel->engine.board;
-    struct dcp_recorder *recorder = &board->recorders[choose(input, board->local_ranks)];
+    struct dcp_tape tape = dcp_board_tape(board, (uint32_t)choose(input, board->local_ranks));
+    struct dcp_recorder *recorder = tape.recorder;
+    struct dcp_site site = {"train.py:17", "[2]"};
     struct dcp_record record = {.signature = {DC_OP_ALL_REDUCE, DC_INT32, DC_SUM}, .label = "sum"};
     uint64_t sequence = choose(input, 4);
-    struct dcp_entry *entry = dcp_recorder_open(recorder, sequence, &record, 8, 0, dcp_now());
+    struct dcp_entry *entry = dcp_recorder_open(tape, sequence, &record, &site, 8, 0, dcp_now());
     if (!rarely(input, 4)) {
         entry->started = dcp_now();
         dcp_recorder_close(recorder, entry, rarely(input, 4), dcp_now());
     }
     scribble(input, &recorder->lines[sequence], sizeof *recorder->lines);
     scribble(input, recorder->labels[sequence], sizeof *recorder->labels);
+    if (tape.sites)
+        memcpy(tape.sites->shapes[sequence], recorder->labels[sequence], DCP_SITE_TEXT_SIZE);
     scribble(input, &recorder->totals, sizeof recorder->totals);
 }
 

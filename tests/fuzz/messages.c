@@ -76,7 +76,9 @@ void act_write_mailbox(struct scene *scene, struct input *input) {
     struct dcp_record record = {.signature = {.kind = DCP_OP_MESSAGE, .type = DC_INT32},
                                 .label = "state"};
     uint64_t sequence = choose(input, 4);
-    struct dcp_entry *entry = dcp_recorder_open(recorder, sequence, &record, 8, 0, dcp_now());
+    struct dcp_entry *entry =
+        dcp_recorder_open(dcp_board_tape(board, rank), sequence, &record,
+                          &(struct dcp_site){.line = "train.py:17"}, 8, 0, dcp_now());
     struct dcp_key key = scene_message_key(scene, rank, input);
     dcp_entry_set_message(entry, key, DCP_PAIR_END(key.channel, 0) != rank);
     if (rarely(input, 2))
@@ -102,6 +104,7 @@ void act_tell_of_message(struct scene *scene, struct input *input) {
         struct dcp_address address;
         struct dcp_message_waiting wait;
         struct dcp_report report;
+        struct dcp_mismatch mismatch;
         struct dcp_departure_query query;
         char bytes[DCP_MESSAGE_SIZE];
     } request = {.bytes = {0}};
@@ -112,6 +115,11 @@ void act_tell_of_message(struct scene *scene, struct input *input) {
                                                     rarely(input, 2), 0};
         request.wait.end = DCP_PAIR_END(key.channel, 0) != rank;
         request.wait.kind = DCP_OP_MESSAGE;
+    } else if (type == DCP_FAIL && request.address.channel == key.channel) {
+        type = DCP_MISMATCH;
+        request.mismatch.sequence = key.sequence;
+        dcp_error_set(&request.mismatch.error, DC_ERR_MISMATCH, "as the input asks");
+        request.mismatch.error.rank = (int32_t)rank;
     } else if (type == DCP_REFUSED || type == DCP_FAIL) {
         dcp_error_set(&request.report.error, DC_ERR_INVALID, "as the input asks");
         request.report.error.sequence = key.sequence;

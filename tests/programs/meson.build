@@ -26,7 +26,8 @@ executable('scenarios', 'scenario/administration.c', 'scenario/limits.c', 'scena
     'scenario/resources.c', 'scenario/streams.c', 'scenario/tensors.c', 'scenario/threads.c',
     'scenario/endings.c', 'scenario/scale.c', 'scenario/scribble.c', 'scenario/shapes.c',
     'scenario/factors.c', 'scenario/requests.c', 'scenario/transfers.c', 'scenario/posts.c',
-    'scenario/tags.c'),
+    'scenario/tags.c', 'scenario/sites.c'),
+  link_args: '-Wl,--export-dynamic-symbol=exported_caller',
   # Scenarios give the leading fields of public structs by position, and leave the rest zero.
   c_args: '-Wno-missing-field-initializers',
   dependencies: rank_dep)

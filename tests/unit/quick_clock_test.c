@@ -51,13 +51,14 @@ TEST(it_keeps_the_time_of_the_system_in_every_thread) {
 TEST(a_step_back_takes_nothing_from_the_totals) {
     static struct dcp_recorder recorder;
     const struct dcp_record record = {.signature = {.kind = DC_OP_BARRIER}};
-    struct dcp_entry *entry = dcp_recorder_open(&recorder, 0, &record, 0, 0, 5000);
+    struct dcp_entry *entry =
+        dcp_recorder_open((struct dcp_tape){&recorder, NULL}, 0, &record, NULL, 0, 0, 5000);
     entry->started = 4990;
     dcp_recorder_close(&recorder, entry, false, 5100);
     assert_int_equal(recorder.totals.waiting, 0);
     assert_int_equal(recorder.totals.moving, 100);
 
-    entry = dcp_recorder_open(&recorder, 1, &record, 0, 0, 6000);
+    entry = dcp_recorder_open((struct dcp_tape){&recorder, NULL}, 1, &record, NULL, 0, 0, 6000);
     dcp_recorder_close(&recorder, entry, false, 5990);
     assert_int_equal(entry->ended, 6000);
     assert_int_equal(recorder.totals.waiting + recorder.totals.moving, 100);

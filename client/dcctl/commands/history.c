@@ -32,6 +32,7 @@ static const struct dcctl_column operation_columns[] = {
     {"waiting_seconds", "WAITING", DCCTL_AS_SECONDS},
     {"moving_seconds", "MOVING", DCCTL_AS_SECONDS},
     {"last_rank", "LAST", DCCTL_AS_NUMBER},
+    {"called", "CALLED BY", DCCTL_AS_TEXT},
     {"summary", "OUTCOME", DCCTL_AS_STATE},
     {0},
 };

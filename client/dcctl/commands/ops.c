@@ -11,6 +11,8 @@ static const struct dcctl_column columns[] = {
     {"bytes", "SIZE", DCCTL_AS_BYTES},
     {"state", "STATE", DCCTL_AS_TEXT},
     {"waited_seconds", "FOR", DCCTL_AS_SECONDS},
+    {"site", "SITE", DCCTL_AS_TEXT},
+    {"shapes", "SHAPES", DCCTL_AS_TEXT},
     {0},
 };
 

@@ -110,6 +110,8 @@ static void print_wait(const cJSON *wait) {
     printf("\nWaiting for %s: ",
            dcp_format_duration(dcctl_nanoseconds(wait, "waited_seconds")).text);
     print_line("", dcctl_text(wait, "summary"));
+    if (*dcctl_text(wait, "called"))
+        print_line("Called by ", dcctl_text(wait, "called"));
     dcctl_view_print(stdout, &view, suspects);
     print_rest(cut, "rank");
     print_missing(wait);

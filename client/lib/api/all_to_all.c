@@ -50,6 +50,7 @@ static dc_status check_list(const dc_tensor *in, const dc_tensor *out, size_t co
 
 dc_status dc_all_to_all_list(const dc_tensor *in, dc_tensor *out, size_t count, dc_type type,
                              dc_group *group, dc_stream *stream) {
+    DCC_NOTE_CALLER();
     DCP_TRY(dcc_group_check(group));
     uint64_t elements = 0;
     dc_status status = check_list(in, out, count, group, &elements);
@@ -105,6 +106,7 @@ static dc_status count_rows(const dc_tensor *tensor, const int64_t *rows, const 
 
 dc_status dc_all_to_all_tensor(const dc_tensor *in, const dc_tensor *out, dc_type type,
                                dc_group *group, dc_stream *stream) {
+    DCC_NOTE_CALLER();
     DCP_TRY(dcc_group_check(group));
     dc_status status = count_rows(in, NULL, "input", group->join.ranks, NULL);
     if (status == DC_OK)
@@ -121,6 +123,7 @@ dc_status dc_all_to_all_tensor(const dc_tensor *in, const dc_tensor *out, dc_typ
 dc_status dc_all_to_all_rows(const dc_tensor *in, const int64_t *in_rows, const dc_tensor *out,
                              const int64_t *out_rows, dc_type type, dc_group *group,
                              dc_stream *stream) {
+    DCC_NOTE_CALLER();
     DCP_TRY(dcc_group_check(group));
     uint32_t ranks = group->join.ranks;
     size_t *counts = calloc(2 * (size_t)ranks, sizeof *counts);

@@ -143,7 +143,8 @@ static dc_status submit_route(struct route *route, const void *in, void *out, dc
                 .in = {NULL, &tensors[DCP_IN], 1, zeros, zeros},
                 .out = {NULL, &tensors[DCP_OUT], 1, zeros, zeros},
                 .parts = route->experts,
-                .label = route->side[BY_RANK] == DCP_IN ? "dc_dispatch" : "dc_combine"};
+                .label =
+                    dcc_label_or(route->side[BY_RANK] == DCP_IN ? "dc_dispatch" : "dc_combine")};
     int64_t shape[] = {0, (int64_t)route->width};
     struct dcc_extra extra = {.variant =
                                   route->side[BY_RANK] == DCP_IN ? DCP_DISPATCH : DCP_COMBINE,
@@ -193,15 +194,18 @@ static dc_status move_rows(const void *in, void *out, const dc_routing *given, d
 
 dc_status dc_exchange_counts(const int64_t *local_counts, int64_t *global_counts, size_t experts,
                              dc_group *group, dc_stream *stream) {
+    DCC_NOTE_CALLER();
     return dc_all_to_all(local_counts, global_counts, experts, DC_INT64, group, stream);
 }
 
 dc_status dc_dispatch(const void *in, void *out, const dc_routing *routing, dc_type type,
                       dc_group *group, dc_stream *stream) {
+    DCC_NOTE_CALLER();
     return move_rows(in, out, routing, type, group, stream, true);
 }
 
 dc_status dc_combine(const void *in, void *out, const dc_routing *routing, dc_type type,
                      dc_group *group, dc_stream *stream) {
+    DCC_NOTE_CALLER();
     return move_rows(in, out, routing, type, group, stream, false);
 }

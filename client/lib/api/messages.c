@@ -28,18 +28,21 @@ static dc_op message(dc_op_kind kind, const void *buffer, size_t count, dc_type 
 
 dc_status dc_send(const void *buffer, size_t count, dc_type type, int peer, dc_group *group,
                   dc_stream *stream) {
+    DCC_NOTE_CALLER();
     dc_op op = message(DC_OP_SEND, buffer, count, type, peer, group);
     return dcc_submit(&op, NULL, 1, stream);
 }
 
 dc_status dc_recv(void *buffer, size_t count, dc_type type, int peer, dc_group *group,
                   dc_stream *stream) {
+    DCC_NOTE_CALLER();
     dc_op op = message(DC_OP_RECV, buffer, count, type, peer, group);
     return dcc_submit(&op, NULL, 1, stream);
 }
 
 dc_status dc_send_tagged(const void *buffer, size_t count, dc_type type, int peer, int tag,
                          dc_group *group, dc_stream *stream) {
+    DCC_NOTE_CALLER();
     dc_op op = message(DC_OP_SEND, buffer, count, type, peer, group);
     op.tag = tag;
     return dcc_submit(&op, NULL, 1, stream);
@@ -47,6 +50,7 @@ dc_status dc_send_tagged(const void *buffer, size_t count, dc_type type, int pee
 
 dc_status dc_recv_tagged(void *buffer, size_t count, dc_type type, int peer, int tag, int *source,
                          dc_group *group, dc_stream *stream) {
+    DCC_NOTE_CALLER();
     dc_op op = message(DC_OP_RECV, buffer, count, type, peer, group);
     op.tag = tag;
     op.source = source;
@@ -55,6 +59,7 @@ dc_status dc_recv_tagged(void *buffer, size_t count, dc_type type, int peer, int
 
 dc_status dc_send_shaped(const dc_tensor *tensor, dc_type type, int peer, dc_group *group,
                          dc_stream *stream) {
+    DCC_NOTE_CALLER();
     uint64_t count = 0;
     dc_op elements = message(DC_OP_SEND, NULL, 0, type, peer, group);
     dc_status status = dcc_tensor_read(tensor, "tensor to send", &count, NULL, dcc_error());
@@ -74,6 +79,7 @@ dc_status dc_send_shaped(const dc_tensor *tensor, dc_type type, int peer, dc_gro
 }
 
 dc_status dc_recv_shape(dc_shape *shape, int peer, dc_group *group) {
+    DCC_NOTE_CALLER();
     DCC_REQUIRE(shape);
     DCP_TRY(dcc_group_check(group));
     int64_t words[SHAPE_WORDS] = {0};
@@ -100,6 +106,7 @@ static dc_status receive_elements(void **buffer, const dc_shape *shape, dc_type 
 
 dc_status dc_recv_shaped(void **buffer, dc_shape *shape, dc_type type, int peer, dc_group *group,
                          dc_stream *stream) {
+    DCC_NOTE_CALLER();
     DCC_REQUIRE(buffer);
     *buffer = NULL;
     DCP_TRY(dcc_group_check(group));
@@ -137,18 +144,21 @@ static dc_status submit_slice(dc_op op, int slices, int slice, const char *call,
 
 dc_status dc_partial_send(const void *buffer, size_t count, dc_type type, int slices, int slice,
                           int peer, dc_group *group, dc_stream *stream) {
+    DCC_NOTE_CALLER();
     return submit_slice(message(DC_OP_SEND, buffer, count, type, peer, group), slices, slice,
                         __func__, stream);
 }
 
 dc_status dc_partial_recv(void *buffer, size_t count, dc_type type, int slices, int slice, int peer,
                           dc_group *group, dc_stream *stream) {
+    DCC_NOTE_CALLER();
     return submit_slice(message(DC_OP_RECV, buffer, count, type, peer, group), slices, slice,
                         __func__, stream);
 }
 
 dc_status dc_partial_all_gather(const void *in, void *out, size_t count, dc_type type,
                                 dc_group *group, dc_stream *stream) {
+    DCC_NOTE_CALLER();
     DCP_TRY(dcc_group_check(group));
     dc_status status = cut(&in, &count, type, dc_group_size(group), dc_group_rank(group));
     if (status != DC_OK)

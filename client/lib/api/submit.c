@@ -11,13 +11,16 @@ dc_status dcc_refuse(dc_status status, const char *call, dc_group *group) {
 
 static void report_refusal(const dc_op *op) {
     struct dcc_endpoint *endpoint = op->group->collectives->endpoints;
+    struct dcc_caller caller = dcc_caller_of(op);
+    struct dcp_site site;
     struct dcp_error ignored;
+    dcc_caller_locate(&caller, &site);
     if ((op->kind != DC_OP_SEND && op->kind != DC_OP_RECV) ||
         ((uint32_t)op->peer < op->group->join.ranks &&
          dcc_endpoint_for_peer(op->group, (uint32_t)op->peer, op->kind == DC_OP_RECV, &endpoint,
                                &ignored) == DC_OK))
         dcc_report_refusal(endpoint,
-                           (uint64_t)op->tag > DC_MAX_TAG ? DCP_BAD_TAG : (uint32_t)op->tag);
+                           (uint64_t)op->tag > DC_MAX_TAG ? DCP_BAD_TAG : (uint32_t)op->tag, &site);
 }
 
 dc_status dcc_refuse_op(dc_status status, const char *call, const dc_op *op) {
@@ -29,13 +32,14 @@ dc_status dcc_refuse_op(dc_status status, const char *call, const dc_op *op) {
 }
 
 dc_status dc_refuse(const dc_op *op, const char *reason) {
+    DCC_NOTE_CALLER();
     DCC_REQUIRE(op);
     DCC_REQUIRE(reason);
     dc_op refused;
     DCP_TRY(dcc_read_struct(&refused, sizeof refused, op, "dc_op"));
     DCP_TRY(dcc_group_check(refused.group));
-    return dcc_refuse_op(dcc_invalid("%s", reason), dcc_call_name(refused.kind, refused.label).text,
-                         &refused);
+    return dcc_refuse_op(dcc_invalid("%s", reason),
+                         dcc_call_name(refused.kind, dcc_caller_of(&refused).label).text, &refused);
 }
 
 dc_status dcc_give_up(dc_status status, dc_group *group) {
@@ -60,7 +64,7 @@ static dc_status prepare(const dc_op *ops, const struct dcc_extra *extras, size_
         return dcc_report(&op->group->failure, NULL);
     bool has_own_kind = op->kind || !extras;
     struct dcc_call_name call =
-        dcc_call_name(has_own_kind ? op->kind : extras[refused].kind, op->label);
+        dcc_call_name(has_own_kind ? op->kind : extras[refused].kind, dcc_caller_of(op).label);
     dcc_name_refusal(status, call.text, op->group);
     for (size_t i = 0; starts && i < count; i++)
         report_refusal(&ops[i]);
@@ -139,6 +143,7 @@ static dc_status read_and_prepare(const dc_op *ops, size_t count, bool starts,
 }
 
 dc_status dc_submit(const dc_op *ops, size_t count, dc_stream *stream) {
+    DCC_NOTE_CALLER();
     if (count == 0)
         return DC_OK;
     DCC_REQUIRE(ops);
@@ -152,6 +157,7 @@ dc_status dc_submit(const dc_op *ops, size_t count, dc_stream *stream) {
 }
 
 dc_status dc_post(const dc_op *ops, size_t count, dc_stream *stream, dc_event *event) {
+    DCC_NOTE_CALLER();
     if (count == 0)
         return dc_event_record(event, stream);
     DCC_REQUIRE(ops);
@@ -167,6 +173,7 @@ dc_status dc_post(const dc_op *ops, size_t count, dc_stream *stream, dc_event *e
 static dc_request empty_request; /* has no context, and is never freed */
 
 dc_status dc_prepare(const dc_op *ops, size_t count, dc_request **request) {
+    DCC_NOTE_CALLER();
     DCC_REQUIRE(request);
     *request = count ? NULL : &empty_request;
     if (count == 0)

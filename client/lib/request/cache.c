@@ -1,7 +1,7 @@
 /* Each thread keeps the requests of its latest plain calls, so a call that repeats is not checked
- * and encoded again, and one that differs only in its buffers is just bound anew. Only calls on
- * flat memory of a host context are kept: their arguments are all values, and what lies at an
- * address changes only in ways that the library sees.
+ * and encoded again, and one that differs only in its buffers or its caller is just bound anew.
+ * Only calls on flat memory of a host context are kept: their arguments are all values, and what
+ * lies at an address changes only in ways that the library sees.
  *
  * Nobody has to clear an entry. It refers to its groups, whose addresses so cannot be reused, and
  * to its dc_alloc memory, which shows when it has been freed. */
@@ -47,9 +47,11 @@ __attribute__((constructor)) static void register_cleanup(void) {
     pthread_key_create(&cleanup, free_entries);
 }
 
-static struct entry *entry_for(struct entry *table, const dc_op *op) {
+/* Calls that are alike but for where they return to get an entry each, which spares changing it. */
+static inline struct entry *entry_for(struct entry *table, const dc_op *op) {
     uint64_t mixed = (uintptr_t)op->group + (op->count << 24) + ((uint64_t)op->peer << 12) +
-                     op->kind + (op->reduction << 5) + (op->type << 8) + ((uint64_t)op->tag << 40);
+                     op->kind + (op->reduction << 5) + (op->type << 8) + ((uint64_t)op->tag << 40) +
+                     ((uintptr_t)dcc_caller.address << 16);
     return &table[mixed * 0x9e3779b97f4a7c15 >> (64 - INDEX_BITS)];
 }
 
@@ -59,10 +61,35 @@ static inline bool is_flat(const dc_op *op) {
              (uintptr_t)op->format | op->parts | (uintptr_t)op->factor | op->factor_flags);
 }
 
-static bool is_alike(const struct call *call, const char *label, const dc_op *op) {
+static bool is_alike(const struct call *call, const dc_op *op) {
     return memcmp(&call->key, &op->kind, sizeof call->key) == 0 && is_flat(op) &&
-           call->tag == op->tag && call->source == op->source &&
-           (op->label ? strncmp(op->label, label, DCP_LABEL_SIZE - 1) == 0 : !*label);
+           call->tag == op->tag && call->source == op->source;
+}
+
+static inline bool is_text(const char *given, const char *kept, size_t size) {
+    return given ? strncmp(given, kept, size) == 0 : !*kept;
+}
+
+/* A text that had to be cut is compared as it would be kept. Only a request that no batch uses may
+ * change. */
+__attribute__((noinline)) static bool adopt_caller(dc_request *request, struct dcc_op *op,
+                                                   const dc_op *given) {
+    struct dcc_caller caller = dcc_caller_of(given);
+    if (request->references == 1) {
+        dcc_op_set_caller(op, &caller);
+        return true;
+    }
+    struct dcp_site site;
+    dcc_caller_locate(&caller, &site);
+    return memcmp(&site, &op->site, sizeof site) == 0 &&
+           is_text(caller.label, op->record->label, DCP_LABEL_SIZE - 1);
+}
+
+static inline bool has_caller(const struct dcc_op *op, struct dcc_caller caller) {
+    return (caller.address ? caller.address == op->caller
+                           : is_text(caller.site, op->site.line, DCP_SITE_TEXT_SIZE)) &&
+           is_text(caller.shapes, op->site.shapes, DCP_SITE_TEXT_SIZE) &&
+           is_text(caller.label, op->record->label, DCP_LABEL_SIZE - 1);
 }
 
 static bool has_freed_memory(const struct dcc_op *op) {
@@ -92,6 +119,7 @@ __attribute__((noinline)) static dc_request *rebind(struct entry *entry, const d
 }
 
 dc_request *dcc_cache_find(const dc_op *ops, size_t count) {
+    const struct dcc_caller thread = dcc_caller; /* or each use would look it up again */
     struct entry *table = entries, *entry = table ? entry_for(table, ops) : NULL;
     dc_request *request = entry ? entry->request : NULL;
     if (!request || request->count != count)
@@ -99,7 +127,9 @@ dc_request *dcc_cache_find(const dc_op *ops, size_t count) {
     bool bound = entry->arenas_made == dcc_arenas_made;
     for (size_t i = 0; i < count; i++) {
         const struct call *call = &entry->calls[i];
-        if (!is_alike(call, request->ops[i].record->label, &ops[i]))
+        if (!is_alike(call, &ops[i]) ||
+            !(has_caller(&request->ops[i], dcc_caller_merge(&thread, &ops[i])) ||
+              adopt_caller(request, &request->ops[i], &ops[i])))
             return NULL;
         bound = bound && call->in == ops[i].in.data && call->out == ops[i].out.data &&
                 !has_freed_memory(&request->ops[i]);

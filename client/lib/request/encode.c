@@ -385,9 +385,6 @@ static dc_status choose_kind(struct encoder *encoder) {
     for (uint32_t i = 0; i < extra->spec_size; i++)
         encoder->head->signature.digest =
             dcp_hash(encoder->head->signature.digest, ((const uint8_t *)extra->spec)[i]);
-    if (encoder->op->label)
-        memcpy(encoder->head->label, encoder->op->label,
-               strnlen(encoder->op->label, DCP_LABEL_SIZE - 1));
     return DC_OK;
 }
 
@@ -407,6 +404,14 @@ static dc_status bind_buffers(struct encoder *encoder) {
     return DC_OK;
 }
 
+void dcc_op_set_caller(struct dcc_op *op, const struct dcc_caller *caller) {
+    op->caller = caller->address;
+    dcc_caller_locate(caller, &op->site);
+    memset(op->record->label, 0, sizeof op->record->label);
+    if (caller->label)
+        memcpy(op->record->label, caller->label, strnlen(caller->label, DCP_LABEL_SIZE - 1));
+}
+
 dc_status dcc_op_encode(struct dcc_op *op, const dc_op *given, struct dcp_error *error) {
     struct dcp_record head = {0};
     struct encoder encoder = {op, given, .error = error, .head = &head};
@@ -420,6 +425,8 @@ dc_status dcc_op_encode(struct dcc_op *op, const dc_op *given, struct dcp_error 
     DCP_TRY(describe_side(&encoder, DCP_OUT));
     DCP_TRY(dcc_factor_bind(op, given, error));
     op->bytes = dcc_record_bytes(op->record);
+    struct dcc_caller caller = dcc_caller_of(given);
+    dcc_op_set_caller(op, &caller);
     return bind_buffers(&encoder);
 }
 

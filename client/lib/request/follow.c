@@ -66,8 +66,9 @@ uint64_t dcc_task_ended_at(const struct dcc_task *task, struct dcp_entry *entry)
 
 static void open_entry(struct dcc_task *task) {
     task->state = DCC_TASK_POSTED;
-    task->entry = dcp_recorder_open(dcc_recorder_of(task->endpoint), task->sequence, task->record,
-                                    task->op->bytes, task->stream, dcc_task_reached_at(task));
+    task->entry = dcp_recorder_open(dcc_tape_of(task->endpoint), task->sequence, task->record,
+                                    &task->op->site, task->op->bytes, task->stream,
+                                    dcc_task_reached_at(task));
 }
 
 /* Streams are followed one by one, but a rank retires its operations nearly in order. */

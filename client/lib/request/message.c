@@ -250,7 +250,7 @@ static dc_status open_message(struct dcc_task *task, struct dcc_pair **pair,
     struct dcc_pair *source = DCP_CONTAINER(arrival->source, struct dcc_pair, source);
     struct dcp_rank_signature own = {op->group->join.rank, &op->record->signature, NULL, 0};
     struct dcp_rank_signature sent = {source->peer, &arrival->envelope.signature, NULL, 0};
-    DCP_TRY(dcp_rank_signatures_compare(&own, &sent, error));
+    DCP_TRY(dcp_run_compare(&task->run, &own, &sent, error));
     *pair = arrival->envelope.offer ? source : NULL;
     if (*pair)
         return DC_OK;
@@ -276,6 +276,10 @@ static enum dcc_verdict take_message(struct dcc_task *task, bool halted) {
     struct dcc_pair *pair = NULL;
     struct dcp_error error;
     if (open_message(task, &pair, &error) != DC_OK) {
+        /* The daemon looks for this rank's site under the key that the message has now. */
+        dcc_mailbox_lock(task->op->mailbox);
+        update_entry(task);
+        dcc_mailbox_unlock(task->op->mailbox);
         dcc_task_fail(task, &error);
         return DCC_WIND_DOWN;
     }

@@ -126,9 +126,10 @@ static inline struct dcp_recorder *dcc_mailbox_recorder(struct dcc_mailbox *mail
 static inline struct dcp_entry *dcc_mailbox_record(struct dcc_mailbox *mailbox,
                                                    const struct dcc_op *op, struct dcp_key key,
                                                    uint32_t stream, uint64_t now) {
+    struct dcc_endpoint *own = dcc_mailbox_endpoint(mailbox);
     struct dcp_entry *entry = dcp_recorder_open(
-        dcc_mailbox_recorder(mailbox), dcc_endpoint_take_number(dcc_mailbox_endpoint(mailbox)),
-        op->record, op->bytes, stream, now);
+        dcp_board_tape(&mailbox->channel.engine.board, own->local_rank),
+        dcc_endpoint_take_number(own), op->record, &op->site, op->bytes, stream, now);
     dcp_entry_set_message(entry, key, dcc_endpoint_receives(op->endpoint));
     return entry;
 }

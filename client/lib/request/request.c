@@ -1,4 +1,5 @@
 #include "client/lib/request/message.h"
+#include "proto/base/text.h"
 
 #include <stdlib.h>
 
@@ -118,7 +119,7 @@ dc_status dcc_name_refusal(dc_status status, const char *call, const dc_group *g
     return status;
 }
 
-void dcc_report_refusal(struct dcc_endpoint *endpoint, uint32_t tag) {
+void dcc_report_refusal(struct dcc_endpoint *endpoint, uint32_t tag, const struct dcp_site *site) {
     const dc_group *group = endpoint->channel->group;
     /* Nobody waits for a receive from any source in particular. */
     if (group->mailbox && endpoint->channel == &group->mailbox->anywhere)
@@ -129,13 +130,18 @@ void dcc_report_refusal(struct dcc_endpoint *endpoint, uint32_t tag) {
     struct dcp_report report = {{group->joined.group, key.channel}, *dcc_error()};
     report.error.rank = (int32_t)group->join.rank;
     report.error.sequence = key.sequence;
+    if (dcp_site_is_known(site)) {
+        dcp_text_append(report.error.text, sizeof report.error.text, "; rank %u called it",
+                        group->join.rank);
+        dcp_site_describe(site, report.error.text, sizeof report.error.text);
+    }
     dcp_notify(&group->context->daemon, DCP_REFUSED, &report, sizeof report);
 }
 
 dc_status dcc_request_refuse(const dc_request *request, dc_status status) {
     for (const struct dcc_op *op = request->ops; op < request->ops + request->count; op++)
         if (op->group->state != DCC_GROUP_DESTROYED)
-            dcc_report_refusal(op->endpoint, op->tag);
+            dcc_report_refusal(op->endpoint, op->tag, &op->site);
     return status;
 }
 

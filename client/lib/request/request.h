@@ -6,6 +6,7 @@
 #ifndef DCC_REQUEST_H
 #define DCC_REQUEST_H
 
+#include "client/lib/request/caller.h"
 #include "client/lib/state/group.h"
 #include "proto/engine/small.h"
 
@@ -77,6 +78,8 @@ struct dcc_op {
     struct dcc_extra extra;
     struct dcc_factor factor;
     struct dcc_fetch fetches[DCC_FETCHES]; /* the factor, or the counts */
+    const void *caller;                    /* the address that its site stands for, or NULL */
+    struct dcp_site site;
 };
 
 struct dc_request {
@@ -113,7 +116,7 @@ void dcc_request_fail(const dc_request *request, const struct dcp_error *error);
 /* For a call that is refused, with the cause in dcc_error(). The first puts the call and the group
  * into the message. The others tell the daemon, in case other ranks wait for the operations. */
 dc_status dcc_name_refusal(dc_status status, const char *call, const dc_group *group);
-void dcc_report_refusal(struct dcc_endpoint *endpoint, uint32_t tag);
+void dcc_report_refusal(struct dcc_endpoint *endpoint, uint32_t tag, const struct dcp_site *site);
 dc_status dcc_request_refuse(const dc_request *request, dc_status status);
 
 struct dcc_call_name {
@@ -127,6 +130,9 @@ struct dcc_call_name dcc_call_name(unsigned kind, const char *label);
 
 /* Checks the operation, and fills in `op`, which has its group and its extra. */
 dc_status dcc_op_encode(struct dcc_op *op, const dc_op *given, struct dcp_error *error);
+
+/* Gives it its site and its label. */
+void dcc_op_set_caller(struct dcc_op *op, const struct dcc_caller *caller);
 
 /* Moves an operation on flat memory to the buffers of `given`, which differs in nothing else. */
 dc_status dcc_op_rebind(struct dcc_op *op, const dc_op *given, struct dcp_error *error);

@@ -18,6 +18,10 @@ static inline struct dcp_recorder *dcc_recorder_of(const struct dcc_endpoint *en
     return &endpoint->channel->engine.board.recorders[endpoint->local_rank];
 }
 
+static inline struct dcp_tape dcc_tape_of(const struct dcc_endpoint *endpoint) {
+    return dcp_board_tape(&endpoint->channel->engine.board, endpoint->local_rank);
+}
+
 /* Tells the others on which core this rank waits. Returns that core's number, plus 1. */
 static inline int dcc_publish_core(const struct dcc_endpoint *endpoint) {
     atomic_int *published = &endpoint->channel->engine.board.cursors[endpoint->local_rank].cpu;

@@ -124,8 +124,8 @@ run_locked(dc_request *request, size_t count, struct dcc_batch *batch) {
      * small message does not wait for its receive, so posting that wakes nobody. */
     uint64_t now = dcp_quick_now();
     for (size_t i = 0; i < count; i++) {
-        posted[i].entry = dcp_recorder_open(dcc_recorder_of(ops[i].endpoint), posted[i].sequence,
-                                            ops[i].record, ops[i].bytes, 0, now);
+        posted[i].entry = dcp_recorder_open(dcc_tape_of(ops[i].endpoint), posted[i].sequence,
+                                            ops[i].record, &ops[i].site, ops[i].bytes, 0, now);
         if (!dcc_endpoint_receives(ops[i].endpoint))
             dcp_channel_fence_and_wake(&ops[i].endpoint->channel->engine, false);
         if (ops[i].eager)

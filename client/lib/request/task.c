@@ -47,7 +47,10 @@ void dcc_task_fail(struct dcc_task *task, struct dcp_error *error) {
     char what[DCP_WHAT_SIZE];
     struct dcp_key key = dcc_task_describe(task, what);
     dcp_roster_explain(&task->op->group->roster, key, what, error);
-    dcc_group_fail(task->op->group, error);
+    if (task->run.is_disputed && error->status == DC_ERR_MISMATCH)
+        dcc_group_fail_mismatch(task->op->group, key, task->run.witness, error);
+    else
+        dcc_group_fail(task->op->group, error);
 }
 
 /* At its own end rather than its batch's, which may have any number of tasks still to come. */
@@ -189,9 +192,7 @@ static bool post(struct dcc_task *task, struct dcp_error *error) {
         return fail_task(task, error);
     if (task->op->mailbox && task->op->receives)
         dcc_message_clear(task);
-    if (delegated) {
-        post_by_socket(task);
-    } else {
+    if (!delegated) {
         struct dcp_slot *slot =
             dcp_board_slot(&engine->board, task->endpoint->local_rank, task->sequence);
         fill_slot(task, slot,
@@ -199,9 +200,12 @@ static bool post(struct dcc_task *task, struct dcp_error *error) {
         atomic_store_explicit(&slot->stamp, task->sequence + 1, memory_order_release);
     }
     if (!task->op->mailbox)
-        task->entry = dcp_recorder_open(dcc_recorder_of(task->endpoint), task->sequence,
-                                        task->record, dcc_record_bytes(task->op->record),
+        task->entry = dcp_recorder_open(dcc_tape_of(task->endpoint), task->sequence, task->record,
+                                        &task->op->site, dcc_record_bytes(task->op->record),
                                         task->stream, dcc_task_reached_at(task));
+    /* The daemon may take this core at once, and look for the entry. */
+    if (delegated)
+        post_by_socket(task);
     dcp_channel_fence_and_wake(engine_of(task), engine->placement.nodes > 1 && !delegated);
     task->state = DCC_TASK_POSTED;
     return !task->op->eager || dcc_task_end(task, DCC_TASK_SUCCEEDED);
@@ -356,6 +360,10 @@ bool dcc_task_learn_cause(struct dcc_task *task) {
         return true;
     if (now - task->halted_at < EXPLANATION_TIME)
         return false;
+    if (task->op->group->mismatch) {
+        dcc_group_fail(task->op->group, task->op->group->mismatch);
+        return true;
+    }
     struct dcp_error error;
     dcp_error_set(&error, DC_ERR_ABORTED,
                   "another rank failed the group, and the daemon has not said why");

@@ -180,10 +180,11 @@ dc_status dcc_context_open(dc_context *context, int device, const dc_context_opt
     register_context(context);
     DCP_TRY(map_lifeline(context, error));
     struct dcc_allocation *first = NULL;
-    DCP_TRY(context->memory
-                ? dcc_memory_reserve(context, true, sizeof *context->wait_table, &first, error)
-                : dcp_fail_memory(error));
+    DCP_TRY(context->memory ? dcc_memory_reserve(context, true, sizeof(struct dcp_sited_wait_table),
+                                                 &first, error)
+                            : dcp_fail_memory(error));
     context->wait_table = (struct dcp_wait_table *)first->start;
+    atomic_store(&context->wait_table->has_sites, 1);
     if (device != DC_HOST)
         DCP_TRY(dcc_device_open(&context->daemon, device,
                                 context->delegates ? DCP_KERNELS_DELEGATED : context->kernels,

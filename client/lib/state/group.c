@@ -75,6 +75,23 @@ void dcc_group_fail(dc_group *group, const struct dcp_error *error) {
     dcc_wake_sleepers(group->context);
 }
 
+void dcc_group_fail_mismatch(dc_group *group, struct dcp_key key, uint32_t witness,
+                             const struct dcp_error *error) {
+    bool has_sites = group->roster.version > 1 && !dcc_group_failure(group);
+    struct dcp_error *none = NULL, *kept = has_sites ? malloc(sizeof *kept) : NULL;
+    if (!kept) {
+        dcc_group_fail(group, error);
+        return;
+    }
+    *kept = *error;
+    if (!atomic_compare_exchange_strong(&group->mismatch, &none, kept))
+        free(kept);
+    struct dcp_mismatch report = {
+        {group->joined.group, key.channel}, key.sequence, witness, 0, *error};
+    atomic_store(&group->roster.control->halt, 1);
+    dcp_notify(&group->context->daemon, DCP_MISMATCH, &report, sizeof report);
+}
+
 void dcc_group_check_daemon(dc_group *group) {
     struct dcp_error error;
     if (daemon_has_gone(group, &error))
@@ -152,6 +169,7 @@ void dcc_group_unref(dc_group *group) {
         return;
     free(group->formation);
     free(group->mailbox);
+    free(group->mismatch);
     free(group);
 }
 

@@ -58,6 +58,8 @@ struct dc_group {
     atomic_uint tasks;        /* that have a number, and have not been retired */
     atomic_uint splits;
     struct dcp_error failure;
+    struct dcp_error
+        *_Atomic mismatch; /* that this rank has asked the daemon to explain, or NULL */
     atomic_int *flag; /* its status for kernels, once asked for; guarded by the context's lock */
 
     pthread_mutex_t lock;                /* guards the rest */
@@ -104,6 +106,11 @@ const struct dcp_error *dcc_group_failure(dc_group *group);
 
 /* Fails the group on every rank, unless it has failed already. */
 void dcc_group_fail(dc_group *group, const struct dcp_error *error);
+
+/* As dcc_group_fail, for two ranks that disagree on an operation. The daemon first adds where they
+ * called it, so until then the group is only halted. */
+void dcc_group_fail_mismatch(dc_group *group, struct dcp_key key, uint32_t witness,
+                             const struct dcp_error *error);
 
 /* Fails the group if the daemon has gone. Makes a system call. */
 void dcc_group_check_daemon(dc_group *group);

@@ -14,6 +14,7 @@
 struct draft {
     struct dcp_wait_state wait_state;
     struct dcp_item items[DCP_WAIT_TABLE_ITEMS];
+    const struct dcp_site *sites[DCP_WAIT_TABLE_ITEMS];
     const struct dcc_endpoint *endpoints[DCP_WAIT_TABLE_ITEMS];
 };
 
@@ -76,6 +77,7 @@ static void add_batch(struct draft *draft, const struct dcc_batch *batch, bool r
             continue;
         }
         draft->endpoints[wait_state->count] = task->endpoint;
+        draft->sites[wait_state->count] = &task->op->site;
         draft->items[wait_state->count] = item_of(task, reached, batch->attention == DCC_AWAITED);
         /* One that is about to be posted does not stand behind the others. */
         if (reached && draft->items[wait_state->count].state == DCP_ITEM_QUEUED)
@@ -132,7 +134,8 @@ void dcc_publish_stream(dc_stream *stream, uint64_t now) {
     DCP_EACH (const struct dcc_command, command, &stream->queue)
         add_command(&draft, command,
                     command == first && !post && wait_state->hold == DCP_HOLD_NONE);
-    dcp_queue_list(stream->context->wait_table, stream->published, wait_state, draft.items);
+    dcp_queue_list(stream->context->wait_table, stream->published, wait_state, draft.items,
+                   draft.sites);
 }
 
 /* With the streams' lock. A thread that is alone stays so while it is blocked. */
@@ -163,7 +166,7 @@ void dcc_publish_batch(const struct dcc_batch *batch, enum dcp_queue_role role, 
     draft.wait_state.sole =
         role == DCP_QUEUE_THREAD && is_sole_thread(context, *queue, now - batch->still_since);
     pthread_mutex_unlock(&context->streams->lock);
-    dcp_queue_list(context->wait_table, *queue, &draft.wait_state, draft.items);
+    dcp_queue_list(context->wait_table, *queue, &draft.wait_state, draft.items, draft.sites);
 }
 
 void dcc_publish_posts(dc_context *context, uint64_t now) {
@@ -181,7 +184,8 @@ void dcc_publish_posts(dc_context *context, uint64_t now) {
             break;
         add_batch(&draft, &post->batch, false);
     }
-    dcp_queue_list(context->wait_table, posts->published, &draft.wait_state, draft.items);
+    dcp_queue_list(context->wait_table, posts->published, &draft.wait_state, draft.items,
+                   draft.sites);
 }
 
 void dcc_publish_post_waiter(const struct dcc_batch *batch, bool bound, uint64_t now,
@@ -195,7 +199,7 @@ void dcc_publish_post_waiter(const struct dcc_batch *batch, bool bound, uint64_t
     start_draft(&draft, first_seen(*queue, now));
     add_batch(&draft, batch, true);
     draft.wait_state.sole = bound && is_sole_thread(context, *queue, now - draft.wait_state.since);
-    dcp_queue_list(context->wait_table, *queue, &draft.wait_state, draft.items);
+    dcp_queue_list(context->wait_table, *queue, &draft.wait_state, draft.items, draft.sites);
 }
 
 void dcc_publish_waiter(const dc_stream *stream, uint64_t position, bool bound, uint64_t now,
@@ -213,5 +217,5 @@ void dcc_publish_waiter(const dc_stream *stream, uint64_t position, bool bound, 
         .hold = DCP_HOLD_STREAM,
         .whole = true,
         .sole = bound && is_sole_thread(stream->context, *queue, now - since)};
-    dcp_queue_list(wait_table, *queue, &wait_state, NULL);
+    dcp_queue_list(wait_table, *queue, &wait_state, NULL, NULL);
 }

@@ -26,6 +26,7 @@ from dcclient._library import (
 from dcclient._operation import Kind, Operation, Reduction, Side, reduction_named
 from dcclient._reentry import release
 from dcclient._refusals import announced
+from dcclient._sites import calling
 from dcclient._stream import Batch, Stream
 from dcclient._views import (
     HOST,
@@ -184,7 +185,9 @@ class Group:
         """Every rank calls this. Those of one colour form a group, ordered by key, then by rank."""
         options = GroupOptions(name, timeout, exact, tree=tree, block=block)
         color = lib.DC_NO_COLOR if color is None else color
-        handle = create("dc_group", lib.dc_group_split, self._handle, color, key, options.struct)
+        with calling():
+            arguments = (self._handle, color, key, options.struct)
+            handle = create("dc_group", lib.dc_group_split, *arguments)
         return self.context._own(handle) if handle else None
 
     def subgroup(
@@ -460,12 +463,14 @@ class Group:
         view.require_device(self._device)
         keep: list[object] = [view]
         tensor = ffi.new("dc_tensor *", view.describe(keep))
-        return self._call(stream, keep, lib.dc_send_shaped, tensor, view.type, peer)
+        with calling(view):
+            return self._call(stream, keep, lib.dc_send_shaped, tensor, view.type, peer)
 
     def recv_shape(self, peer: int) -> tuple[int, ...]:
         """Blocks until the shape of the peer's send_shaped() arrives. Receive the elements next."""
         shape = ffi.new("dc_shape *")
-        check(lib.dc_recv_shape(shape, peer, self._handle))
+        with calling():
+            check(lib.dc_recv_shape(shape, peer, self._handle))
         return tuple(shape.extents[0 : shape.ndim])
 
     # Experts. Count arrays are int64, indexed rank * experts + expert, and read in stream order.
@@ -477,7 +482,8 @@ class Group:
         counts = readable(local_counts), writable(global_counts)
         experts = _experts.experts_per_rank(self, *counts)
         pointers = (ffi.cast("int64_t *", view.data) for view in counts)
-        return self._call(stream, counts, lib.dc_exchange_counts, *pointers, experts)
+        with calling(*counts):
+            return self._call(stream, counts, lib.dc_exchange_counts, *pointers, experts)
 
     @announced(_operation.ALL_TO_ALL_V, "dispatch")
     def dispatch(
@@ -495,7 +501,8 @@ class Group:
         counts = readable(local_counts), (writable if exchange else readable)(global_counts)
         routing = _experts.routing(self, source, target, *counts, exchange)
         arguments = source.data, target.data, routing, source.type
-        return self._call(stream, (source, target, counts), lib.dc_dispatch, *arguments)
+        with calling(source, target):
+            return self._call(stream, (source, target, counts), lib.dc_dispatch, *arguments)
 
     @announced(_operation.ALL_TO_ALL_V, "combine")
     def combine(
@@ -512,7 +519,8 @@ class Group:
         counts = readable(local_counts), readable(global_counts)
         routing = _experts.routing(self, target, source, *counts, False)
         arguments = source.data, target.data, routing, source.type
-        return self._call(stream, (source, target, counts), lib.dc_combine, *arguments)
+        with calling(source, target):
+            return self._call(stream, (source, target, counts), lib.dc_combine, *arguments)
 
     def _group_for(self, _arguments: object) -> Group:
         return self

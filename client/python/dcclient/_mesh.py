@@ -12,6 +12,7 @@ from dcclient._library import NULL, Handle, c_text, check, create, ffi, lib, siz
 from dcclient._operation import GATHER_V, SCATTER_V
 from dcclient._reentry import release
 from dcclient._refusals import announced, announcing
+from dcclient._sites import calling
 from dcclient._stream import Stream
 from dcclient._views import Array, View, common_type, readable, writable
 from dcclient._work import FINISHED, Work
@@ -195,7 +196,7 @@ class Layout:
         source = NULL
         if whole is not None and self.mesh._joined().rank == root:
             source = self._whole(readable(whole), piece, keep)
-        with self._wrap(piece) as tensor:
+        with self._wrap(piece) as tensor, calling(piece):
             return self._stream(stream)._run(
                 lambda handle: lib.dc_dtensor_distribute(source, tensor, root, handle),
                 [self.mesh._joined()],
@@ -218,7 +219,7 @@ class Layout:
         if out is not None and root in (None, self.mesh._joined().rank):
             target = self._whole(writable(out), piece, keep)
         root = lib.DC_ALL_RANKS if root is None else root
-        with self._wrap(piece) as tensor:
+        with self._wrap(piece) as tensor, calling(piece):
             return self._stream(stream)._run(
                 lambda handle: lib.dc_dtensor_gather(tensor, target, root, handle),
                 [self.mesh._joined()],
@@ -288,4 +289,6 @@ def redistribution(
     with contextlib.ExitStack() as tensors:
         old = [tensors.enter_context(source._wrap(piece)) for piece, source, _, _ in moves]
         new = [tensors.enter_context(target._wrap(out)) for _, _, out, target in moves]
-        yield lambda stream: lib.dc_redistribute(old, new, len(moves), stream)
+        # The tensors of one call share its site, so only a lone one can show its shapes there.
+        with calling(moves[0][0], moves[0][2]) if len(moves) == 1 else calling():
+            yield lambda stream: lib.dc_redistribute(old, new, len(moves), stream)

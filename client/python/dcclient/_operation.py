@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 from dcclient._factors import element_of
 from dcclient._library import NULL, Handle, create, ffi, lib
 from dcclient._sites import Site, here, shapes
+from dcclient._views import Side as Side
 from dcclient._views import View, common_type
 from dcclient.errors import InvalidError
 
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from dcclient._group import Group
 
 Reduction: TypeAlias = Literal["sum", "prod", "min", "max", "avg", "band", "bor", "bxor"]
-Side: TypeAlias = View | list[View] | None
 Fields: TypeAlias = tuple[object, ...]  # the first of a dc_operand
 
 REDUCTIONS: dict[str, int] = {

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from dcclient._library import c_text, lib, sized
 from dcclient._operation import ALL_TO_ALL_V, Kind
+from dcclient._sites import calling
 from dcclient.errors import Error
 
 if TYPE_CHECKING:
@@ -70,4 +71,5 @@ def _announce(
         label=name,
         tag=tag if isinstance(tag, int) and 0 <= tag <= lib.DC_MAX_TAG else -1,
     )
-    lib.dc_refuse(op, reason.encode(errors="replace"))
+    with calling():
+        lib.dc_refuse(op, reason.encode(errors="replace"))

@@ -13,8 +13,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from types import FrameType
 
-from dcclient._library import NULL, Handle, c_text
-from dcclient._views import View
+from dcclient._library import NULL, Handle, c_text, lib
+from dcclient._views import Side, View
 
 _MOST_CACHED = 4096  # of each kind. A program that makes more starts afresh.
 _LISTED_SHAPES = 16  # more would not fit the library's room for them
@@ -76,8 +76,22 @@ def here(depth: int = 1) -> Site:
             frame = frame.f_back  # type: ignore[union-attr]
         return _sites[id(frame.f_code), frame.f_lasti, _label.get()]  # type: ignore[union-attr]
     except (KeyError, AttributeError):
-        start = sys._getframe(depth)
-        return _site_at(program_frame(start) or _stand_in(start))
+        pass
+    start = sys._getframe(depth)
+    if (frame := program_frame(start)) is not None:
+        return _site_at(frame, _label.get())
+    return _site_of_backward() or _site_at(_outermost_in_pytorch(start), _label.get())
+
+
+@contextlib.contextmanager
+def calling(source: Side = None, target: Side = None) -> Iterator[None]:
+    """Gives the site to a call of the library that takes no dc_op."""
+    site, sides = here(), shapes(source, target)
+    try:
+        lib.dc_site_begin(site.c_text, sides, site.c_label)
+        yield
+    finally:
+        lib.dc_site_end(lib.DC_OK)
 
 
 def is_plumbing(frame: FrameType) -> bool:
@@ -119,7 +133,7 @@ def spell(file: str, line: int | None, folders: Sequence[str]) -> str:
     return f"{file}:{line}" if line else file
 
 
-def shapes(source: View | list[View] | None, target: View | list[View] | None) -> Handle:
+def shapes(source: Side, target: Side) -> Handle:
     """A C string such as `[4, 8]`, or `[4] -> 2 x [4]` where the output differs from the input."""
     first = _shape_of(source)
     key = first, first if target is source else _shape_of(target)
@@ -131,7 +145,7 @@ def shapes(source: View | list[View] | None, target: View | list[View] | None) -
     return text
 
 
-def _shape_of(side: View | list[View] | None) -> object:
+def _shape_of(side: Side) -> object:
     if isinstance(side, list):
         return "list", *(tuple(view.shape) for view in side)
     return None if side is None else tuple(side.shape)
@@ -149,8 +163,7 @@ def _spell_shape(shape: Sequence[int]) -> str:
     return f"[{', '.join(map(str, shape))}]"
 
 
-def _site_at(frame: FrameType | None) -> Site:
-    name = _label.get()
+def _site_at(frame: FrameType | None, name: str | None) -> Site:
     key = (0, 0, name) if frame is None else (id(frame.f_code), frame.f_lasti, name)
     if (site := _sites.get(key)) is None:
         if len(_sites) >= _MOST_CACHED:
@@ -159,19 +172,23 @@ def _site_at(frame: FrameType | None) -> Site:
     return site
 
 
-def _stand_in(frame: FrameType | None) -> FrameType | None:
-    """For a thread that runs none of the program's own code.
+def _site_of_backward() -> Site | None:
+    """On one of autograd's threads: that of the backward() which it works for, if that is plain."""
+    torch = getattr(sys.modules.get("torch"), "_C", None)
+    if torch is None or torch._current_graph_task_id() == -1:
+        return None
+    tops = sys._current_frames().values()
+    waiting = (top for top in tops if top.f_code.co_name == "_engine_run_backward")
+    callers = [caller for top in waiting if (caller := program_frame(top))]
+    if len(callers) != 1:
+        return None
+    # Newer releases of PyTorch hand these threads the caller's context variables.
+    context = torch._get_obj_in_tls("context") if torch._is_key_in_tls("context") else {}
+    return _site_at(callers[0], context.get(_label))
 
-    Autograd's device threads work for whoever called backward(). Any other thread runs a callback,
-    which is its outermost frame in PyTorch.
-    """
-    autograd = getattr(sys.modules.get("torch"), "_C", None)
-    if autograd is not None and autograd._current_graph_task_id() != -1:
-        tops = sys._current_frames().values()
-        waiting = (top for top in tops if top.f_code.co_name == "_engine_run_backward")
-        callers = [caller for top in waiting if (caller := program_frame(top))]
-        if len(callers) == 1:
-            return callers[0]
+
+def _outermost_in_pytorch(frame: FrameType | None) -> FrameType | None:
+    """On a thread that runs a future's callback, such as PowerSGD's, this is that callback."""
     outermost = None
     while frame is not None:
         if package(frame) == "torch":

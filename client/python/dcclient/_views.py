@@ -117,6 +117,10 @@ class View:
             )
 
 
+Side: TypeAlias = View | list[View] | None
+"""An operation's input or output."""
+
+
 def type_named(name: str) -> int:
     if name not in TYPES:
         raise InvalidError(f"there is no element type {name}; the types are {', '.join(TYPES)}")

@@ -142,12 +142,11 @@ static dc_status check_agreement(struct dcd_op *op, void *argument, struct dcp_e
     uint32_t their_ranks = dcp_ranks_on(placement, header->node);
     bool blames_them = their_ranks != placement->local_ranks ? their_ranks < placement->local_ranks
                                                              : header->node > placement->node;
-    DCP_TRY(blames_them ? dcp_rank_signatures_compare(&theirs, &ours, error)
-                        : dcp_rank_signatures_compare(&ours, &theirs, error));
+    DCP_TRY(blames_them ? dcp_run_compare(&op->run, &theirs, &ours, error)
+                        : dcp_run_compare(&op->run, &ours, &theirs, error));
     if (header->flags == DCD_SIGNATURE_ONLY)
         return DC_OK;
-    return dcp_counts_check(&op->run.operation, header->node, message->payload, message->size,
-                            error);
+    return dcp_run_check_counts(&op->run, header->node, message->payload, message->size, error);
 }
 
 /* A bundle of Bruck's all-gather holds the agreements of several nodes. They take its place. */

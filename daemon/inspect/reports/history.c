@@ -98,6 +98,7 @@ static void add_operation(cJSON *item, const struct history *history, const stru
     dcd_json_seconds(item, "time", began);
     dcd_json_operation(item, &labelled->key, labelled->entry.kind, labelled->label);
     dcd_json_payload(item, &labelled->entry, span->bytes);
+    dcd_json_sites(item, dcd_sites_of_span(history->facts, span));
     bool lacking = add_missing(item, history, span);
     uint64_t met = lacking ? span->ended : span->last->entry.posted;
     dcd_json_seconds(item, "waiting_seconds", met - began);

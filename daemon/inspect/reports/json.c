@@ -6,6 +6,7 @@
 #include "proto/engine/channel.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 cJSON *dcd_json_item(cJSON *array) {
@@ -84,6 +85,27 @@ void dcd_json_operation(cJSON *object, const struct dcd_operation_key *key, unsi
     dcd_json_count_if(object, "from", dcd_has_two_ends(channel), DCP_PAIR_END(channel, 0));
     dcd_json_count_if(object, "to", DCP_IS_PAIR(channel), DCP_PAIR_END(channel, 1));
     dcd_json_count_if(object, "graph", DCP_CAPTURE_OF(channel), DCP_CAPTURE_OF(channel));
+}
+
+void dcd_json_site(cJSON *object, const struct dcp_site *site) {
+    dcd_json_text(object, "site", site->line[0] ? site->line : NULL);
+    dcd_json_text(object, "shapes", site->shapes[0] ? site->shapes : NULL);
+}
+
+void dcd_json_sites(cJSON *object, struct dcd_sites sites) {
+    cJSON *list = cJSON_AddArrayToObject(object, "sites");
+    for (const struct dcd_rank_site *each = sites.begin; each != sites.end;) {
+        cJSON *item = dcd_json_item(list);
+        dcd_json_site(item, each->site);
+        cJSON *ranks = cJSON_AddArrayToObject(item, "ranks");
+        for (const struct dcd_rank_site *next = dcd_sites_next(&sites, each); each != next; each++)
+            if (ranks)
+                cJSON_AddItemToArray(ranks, cJSON_CreateNumber(each->rank));
+    }
+    char called[sizeof(struct dcp_error)] = "";
+    dcd_sites_describe(&sites, called, sizeof called);
+    dcd_json_text(object, "called", called[0] ? called : NULL);
+    free(sites.begin);
 }
 
 void dcd_json_payload(cJSON *object, const struct dcp_entry *entry, uint64_t bytes) {

@@ -2,7 +2,7 @@
 #ifndef DCD_INSPECT_REPORTS_JSON_H
 #define DCD_INSPECT_REPORTS_JSON_H
 
-#include "daemon/monitor/facts/facts.h"
+#include "daemon/monitor/facts/sites.h"
 
 #include <cJSON.h>
 #include <stdio.h>
@@ -26,6 +26,12 @@ void dcd_json_id(cJSON *object, const char *key, uint64_t epoch);
 /* `operation`, in words, and its `kind`, `label`, `sequence`, `from`, `to` and `graph`. */
 void dcd_json_operation(cJSON *object, const struct dcd_operation_key *key, unsigned kind,
                         const char label[DCP_LABEL_SIZE]);
+
+/* `site` and `shapes`, of one rank. */
+void dcd_json_site(cJSON *object, const struct dcp_site *site);
+
+/* `sites`, each with its `ranks`, and `called` in words. Frees them. */
+void dcd_json_sites(cJSON *object, struct dcd_sites sites);
 
 /* `type` and `bytes`. */
 void dcd_json_payload(cJSON *object, const struct dcp_entry *entry, uint64_t bytes);

@@ -40,7 +40,7 @@ static bool visit_queue(struct dcd_walk *walk, queue_visitor *visit) {
     if (wait_table && dcd_client_may_see_tenant(report->viewer, client->uid, &client->token) &&
         walk->index < dcp_wait_table_length(wait_table)) {
         struct dcp_queue_copy queue;
-        dcp_wait_table_read(wait_table, walk->index++, &queue);
+        dcd_client_read_queue(client, walk->index++, &queue);
         visit(report, client, &queue);
     } else {
         dcd_walk_advance(walk);
@@ -107,7 +107,8 @@ dcd_stage *const dcd_report_streams[] = {begin_streams, list_stream, end_rows, N
 /* ---- Operations */
 
 static void add_operation(struct dcd_node_report *report, const struct dcd_member *member,
-                          const struct dcd_entry_fact *fact, const char *state) {
+                          const struct dcd_entry_fact *fact, const struct dcp_site *site,
+                          const char *state) {
     const struct dcd_group *group = member->group;
     const struct dcp_entry *entry = &fact->entry;
     cJSON *row = cJSON_CreateObject();
@@ -120,6 +121,7 @@ static void add_operation(struct dcd_node_report *report, const struct dcd_membe
     dcd_json_count(row, "stream", entry->stream);
     dcd_json_operation(row, &fact->key, entry->kind, fact->label);
     dcd_json_payload(row, entry, entry->bytes);
+    dcd_json_site(row, site);
     dcd_json_text(row, "state", state);
     dcd_json_seconds_if(row, "waited_seconds", entry->posted, age(entry->posted));
     add_row(report, row);
@@ -135,10 +137,11 @@ static void add_posted(struct dcd_walk *walk, struct dcd_channel *channel, uint3
     for (uint32_t i = 0; i < board->depth && !member->left && has_room(report); i++) {
         struct dcd_entry_fact fact = {
             .key = {channel->group->epoch, channel->engine.id, retired + i}};
-        if (dcp_recorder_read(&board->recorders[local_rank], retired + i, &fact.entry,
-                              fact.label) &&
+        struct dcp_site site;
+        if (dcp_recorder_read(dcp_board_tape(board, local_rank), retired + i, &fact.entry,
+                              fact.label, &site) &&
             !fact.entry.ended)
-            add_operation(report, member, &fact, "posted");
+            add_operation(report, member, &fact, &site, "posted");
     }
 }
 
@@ -165,7 +168,7 @@ static void add_queued(struct dcd_node_report *report, struct dcd_client *client
                                                 .kind = item->kind,
                                                 .type = item->type}};
         dcp_text_append(fact.label, sizeof fact.label, "%s", item->label);
-        add_operation(report, member, &fact, posted ? "posted" : queued);
+        add_operation(report, member, &fact, &queue->sites[i], posted ? "posted" : queued);
     }
 }
 

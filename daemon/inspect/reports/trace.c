@@ -123,13 +123,15 @@ static cJSON *new_interval(const struct trace *trace, const char *category, cons
     return event;
 }
 
-static void add_arguments(cJSON *arguments, const struct slice *slice) {
+static void add_arguments(cJSON *arguments, const struct dcd_facts *facts,
+                          const struct slice *slice) {
     const struct dcd_entry_fact *fact = slice->fact;
     const char *state = fact->unfinished ? "unfinished" : "done";
     dcd_json_text(arguments, "group", slice->group->name);
     dcd_json_count(arguments, "rank", fact->rank);
     dcd_json_operation(arguments, &fact->key, fact->entry.kind, fact->label);
     dcd_json_payload(arguments, &fact->entry, fact->entry.bytes);
+    dcd_json_site(arguments, dcd_entry_site(facts, fact));
     dcd_json_count_if(arguments, "last_rank", slice->last, slice->last ? slice->last->rank : 0);
     dcd_json_text(arguments, "state", fact->entry.failed ? "failed" : state);
 }
@@ -155,7 +157,7 @@ static void add_slice(struct trace *trace, const struct slice *slice) {
     if (slice->fact->label[0])
         dcp_text_append(name, sizeof name, " %s", slice->fact->label);
     cJSON *event = new_interval(trace, "operation", name, tid, entry->posted, entry->ended);
-    add_arguments(cJSON_AddObjectToObject(event, "args"), slice);
+    add_arguments(cJSON_AddObjectToObject(event, "args"), trace->facts, slice);
     dcd_writer_add(trace->writer, event);
     if (met > entry->posted)
         dcd_writer_add(trace->writer,

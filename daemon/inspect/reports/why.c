@@ -27,7 +27,7 @@ static void add_suspect(cJSON *item, const struct dcd_graph *graph, const struct
         [DCD_BLOCKED] = "blocked", [DCD_ARRIVED] = "arrived"};
     bool seen = suspect->activity != DCD_UNKNOWN && suspect->activity != DCD_HAS_LEFT;
     char detail[TEXT_SIZE] = "";
-    dcd_describe_activity(wait, suspect, detail, sizeof detail);
+    dcd_describe_activity(graph, wait, suspect, detail, sizeof detail);
     dcd_json_rank(item, graph->facts, suspect->rank, suspect->member);
     dcd_json_text(item, "process", suspect->stopped ? "stopped" : seen ? "running" : "unknown");
     dcd_json_text(item, "activity", activities[suspect->activity]);
@@ -42,6 +42,7 @@ static cJSON *describe_wait(const struct dcd_graph *graph, const struct dcd_wait
     dcd_describe_matching(graph, wait, arrivals, sizeof arrivals);
     dcd_json_group(item, wait->group);
     dcd_json_operation(item, &wait->key, wait->labelled->kind, wait->labelled->label);
+    dcd_json_sites(item, dcd_sites_of_wait(graph->facts, &wait->key));
     dcd_json_seconds(item, "waited_seconds", wait->waited);
     dcd_json_text(item, "summary", arrivals);
     cJSON_AddBoolToObject(item, "in_cycle", wait->cycle != NULL);
@@ -101,6 +102,7 @@ static cJSON *describe_cycle(const struct dcd_graph *graph, const struct dcd_cyc
         dcd_json_group(step, cycle->steps[i].wait->group);
         dcd_json_rank(step, graph->facts, need->rank, before->suspect->member);
         dcd_json_operation(step, &need->key, need->kind, need->label);
+        dcd_json_site(step, dcd_need_site(graph->facts, need));
         dcd_json_count(step, "waits_for", cycle->steps[i].suspect->rank);
         dcd_json_text(step, "detail", detail);
         dcd_json_line(step, graph->facts, before->suspect->member);

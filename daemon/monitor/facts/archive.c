@@ -8,7 +8,7 @@
 
 struct record {
     struct dcp_list link, in_bucket;
-    uint64_t retired;
+    uint64_t retired, epoch;
     struct dcd_job job;
     uint64_t stem;
     struct dcd_hosts hosts;
@@ -99,6 +99,7 @@ static void store_record(const struct dcd_group *group, const struct dcd_facts *
         return;
     }
     *record = (struct record){.retired = group->retired,
+                              .epoch = group->epoch,
                               .job = dcd_job_of(group),
                               .stem = dcd_stem_hash(group->join.job),
                               .size = size};
@@ -145,7 +146,8 @@ bool dcd_collect_archive(struct dcd_walk *walk) {
     struct dcd_collector *collector = dcd_collector_of(walk);
     struct dcd_facts *facts = collector->facts;
     const struct record *record = take_record(walk);
-    if (!record || !dcd_scope_has_job(collector->scope, &record->job))
+    if (!record || !dcd_scope_has_epoch(collector->scope, record->epoch) ||
+        !dcd_scope_has_job(collector->scope, &record->job))
         return record != NULL;
     dcd_hosts_add_all(&collector->hosts, &record->hosts);
     if (facts->size + record->size <= facts->limit)

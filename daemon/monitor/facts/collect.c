@@ -10,6 +10,9 @@
 #include <string.h>
 
 #define LEAST_DEPTH 4 /* entries of each flight recorder, however many there are */
+/* Sites take at most one part in so many of the facts. Beyond that, older entries go without. */
+#define SITES_SHARE 4
+#define COMPARED_SITES 64 /* of a recorder's, before a site gets another row */
 #define NO_PID ((uint64_t)1 << 31)
 
 /* A process in a namespace that the daemon cannot see has no id, so each context counts as one. */
@@ -164,22 +167,44 @@ static void name_message(struct dcd_entry_fact *fact) {
     fact->unmatched = !fact->entry.started;
 }
 
+/* Gives the site's number, or 0. Its recorder's rows start at `first`. */
+static uint32_t add_site(const struct dcd_collector *collector, size_t first,
+                         const struct dcd_entry_fact *entry, const struct dcp_site *site) {
+    struct dcd_facts *facts = collector->facts;
+    const struct dcd_site_fact *rows = (const void *)facts->tables[DCD_SITES].rows;
+    size_t count = facts->tables[DCD_SITES].count;
+    if (!dcp_site_is_known(site))
+        return 0;
+    for (size_t i = first; i < dcp_min(count, first + COMPARED_SITES); i++)
+        if (memcmp(&rows[i].site, site, sizeof *site) == 0)
+            return (uint32_t)rows[i].number;
+    size_t room = facts->limit / SITES_SHARE / sizeof *rows;
+    if (count >= room || count - first > room / dcp_max(collector->recorders, 1))
+        return 0;
+    dcd_facts_add(facts, DCD_SITES,
+                  &(struct dcd_site_fact){entry->key.epoch, entry->rank, count + 1, *site});
+    return (uint32_t)count + 1;
+}
+
 static void add_recorder(struct dcd_walk *walk, struct dcd_channel *channel, uint32_t local_rank) {
     const struct dcd_collector *collector = dcd_collector_of(walk);
     struct dcd_facts *facts = collector->facts;
     if (!dcd_channel_recorders(channel) || facts->partial)
         return;
     uint32_t depth = fit_depth(collector->depth, collector->entries, collector->recorders);
-    const struct dcp_recorder *recorder = &channel->engine.board.recorders[local_rank];
-    uint64_t end = dcp_recorder_end(recorder);
+    struct dcp_tape tape = dcp_board_tape(&channel->engine.board, local_rank);
+    uint64_t end = dcp_recorder_end(tape.recorder);
+    size_t first_site = facts->tables[DCD_SITES].count;
+    struct dcp_site site;
     struct dcd_entry_fact fact = {.key = {channel->group->epoch, channel->engine.id, 0},
                                   .rank = dcd_channel_member_at(channel, local_rank)->rank,
                                   .end = dcp_rank_at(&channel->engine.placement, local_rank)};
     for (uint64_t back = 1; back <= dcp_min(depth, end); back++) {
         fact.key.sequence = end - back;
-        if (!dcp_recorder_read(recorder, fact.key.sequence, &fact.entry, fact.label))
+        if (!dcp_recorder_read(tape, fact.key.sequence, &fact.entry, fact.label, &site))
             continue;
         struct dcd_entry_fact named = fact;
+        named.site = add_site(collector, first_site, &fact, &site);
         if (channel->engine.id == DCP_MAILBOX)
             name_message(&named);
         order_times(&named, dcp_now());
@@ -218,6 +243,13 @@ struct dcp_wait_table *dcd_client_wait_table(const struct dcd_client *client) {
                : NULL;
 }
 
+void dcd_client_read_queue(const struct dcd_client *client, uint32_t index,
+                           struct dcp_queue_copy *copy) {
+    const struct dcd_arena *arena = dcd_arena_find(client, client->doorbell_arena);
+    dcp_wait_table_read((const struct dcp_wait_table *)arena->memory.address, arena->memory.size,
+                        index, copy);
+}
+
 const struct dcd_member *dcd_item_member(const struct dcd_client *client,
                                          const struct dcp_item *item,
                                          const struct dcd_channel **channel) {
@@ -234,8 +266,18 @@ const struct dcd_member *dcd_item_member(const struct dcd_client *client,
     return own ? member : NULL;
 }
 
-static void add_need(const struct dcd_channel *channel, const struct dcp_item *item, uint64_t queue,
-                     uint64_t waited, struct dcd_facts *facts) {
+static void add_with_site(const struct dcd_need_fact *need, const struct dcp_site *site,
+                          struct dcd_facts *facts) {
+    size_t room = facts->limit / SITES_SHARE / sizeof(struct dcd_need_site_fact);
+    dcd_facts_add(facts, DCD_NEEDS, need);
+    if (dcp_site_is_known(site) && facts->tables[DCD_NEED_SITES].count < room)
+        dcd_facts_add(facts, DCD_NEED_SITES,
+                      &(struct dcd_need_site_fact){need->key, need->rank, need->queue, *site});
+}
+
+static void add_need(const struct dcd_channel *channel, const struct dcp_item *item,
+                     struct dcp_site site, uint64_t queue, uint64_t waited,
+                     struct dcd_facts *facts) {
     const struct dcp_channel *engine = &channel->engine;
     struct dcd_need_fact need = {.queue = queue,
                                  .key = {channel->group->epoch, engine->id, item->awaited},
@@ -243,18 +285,19 @@ static void add_need(const struct dcd_channel *channel, const struct dcp_item *i
                                  .timeout = item->timeout,
                                  .rank = dcp_channel_member(engine, item->end),
                                  .kind = item->kind};
-    const struct dcp_recorder *recorder =
-        &engine->board.recorders[engine->placement.local_rank_of[item->end]];
+    struct dcp_tape tape =
+        dcp_board_tape(&engine->board, engine->placement.local_rank_of[item->end]);
     struct dcp_entry entry;
     if (item->awaited == item->sequence)
         memcpy(need.label, item->label, sizeof need.label);
-    else if (dcp_recorder_read(recorder, item->awaited, &entry, need.label))
+    else if (dcp_recorder_read(tape, item->awaited, &entry, need.label, &site))
         need.kind = entry.kind;
-    dcd_facts_add(facts, DCD_NEEDS, &need);
+    add_with_site(&need, &site, facts);
 }
 
 static void add_message_need(const struct dcd_member *member, const struct dcp_item *item,
-                             uint64_t queue, uint64_t waited, struct dcd_facts *facts) {
+                             const struct dcp_site *site, uint64_t queue, uint64_t waited,
+                             struct dcd_facts *facts) {
     /* A rank that was frozen just after its match still lists the wait. */
     bool may_end_by_itself = item->cancellable || dcd_watch_is_silent(member);
     struct dcd_need_fact need = {.queue = queue,
@@ -266,7 +309,7 @@ static void add_message_need(const struct dcd_member *member, const struct dcp_i
                                  .end = (uint8_t)item->end,
                                  .cancellable = may_end_by_itself};
     memcpy(need.label, item->label, sizeof need.label);
-    dcd_facts_add(facts, DCD_NEEDS, &need);
+    add_with_site(&need, site, facts);
 }
 
 /* The rings in which a receive's message may already lie. */
@@ -309,9 +352,9 @@ static void add_items(const struct dcd_client *client, const struct dcp_queue_co
         if (copy->wait_state.hold != DCP_HOLD_OPERATIONS || item->state == DCP_ITEM_QUEUED)
             continue;
         if (channel)
-            add_need(channel, item, queue, waited, facts);
+            add_need(channel, item, copy->sites[i], queue, waited, facts);
         else
-            add_message_need(member, item, queue, waited, facts);
+            add_message_need(member, item, &copy->sites[i], queue, waited, facts);
     }
 }
 
@@ -334,9 +377,9 @@ static uint32_t find_cause(const struct dcd_queue_head *queue_heads, uint32_t co
 }
 
 static void add_queue(struct dcd_collector *collector, const struct dcd_client *client,
-                      const struct dcp_wait_table *wait_table, uint32_t index) {
+                      uint32_t index) {
     struct dcp_queue_copy copy;
-    dcp_wait_table_read(wait_table, index, &copy);
+    dcd_client_read_queue(client, index, &copy);
     collector->queue_heads[index] =
         (struct dcd_queue_head){copy.role, copy.stream, copy.wait_state};
     add_items(client, &copy, queue_of(client, index), collector->facts);
@@ -388,7 +431,7 @@ bool dcd_collect_wait_tables(struct dcd_walk *walk) {
         collector->listed = !atomic_load(&wait_table->overflowed);
     }
     if (walk->index < collector->queues) {
-        add_queue(collector, client, wait_table, walk->index++);
+        add_queue(collector, client, walk->index++);
         return true;
     }
     add_context(collector, client);

@@ -59,6 +59,10 @@ struct dcp_wait_table *dcd_client_wait_table(const struct dcd_client *client);
 /* What facts call the client's context. */
 uint64_t dcd_context_key(const struct dcd_client *client);
 
+/* For a client that has a wait table. */
+void dcd_client_read_queue(const struct dcd_client *client, uint32_t index,
+                           struct dcp_queue_copy *copy);
+
 /* NULL unless the item names an end of a channel that is this client's. A message of protocol 2
  * leaves *channel NULL. */
 const struct dcd_member *dcd_item_member(const struct dcd_client *client,

@@ -29,6 +29,8 @@ static const struct layout {
     [DCD_ANSWERS] = WITH_TEXTS(dcd_answer_fact, 1, line),
     [DCD_THREADS] = WITH_TEXTS(dcd_thread_fact, 2, name),
     [DCD_FRAMES] = PLAIN(dcd_frames_fact, 2),
+    [DCD_SITES] = WITH_TEXTS(dcd_site_fact, 3, site.line),
+    [DCD_NEED_SITES] = WITH_TEXTS(dcd_need_site_fact, 5, site.line),
 };
 
 static bool make_room(struct dcd_facts *facts, enum dcd_table table) {
@@ -49,6 +51,8 @@ static bool make_room(struct dcd_facts *facts, enum dcd_table table) {
 
 void dcd_facts_add(struct dcd_facts *facts, enum dcd_table table, const void *row) {
     const struct layout *layout = &layouts[table];
+    if (facts->for_protocol_1 && table >= DCD_V1_TABLES)
+        return;
     if (!make_room(facts, table)) {
         facts->partial = true;
         return;

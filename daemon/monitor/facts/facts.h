@@ -103,8 +103,22 @@ struct dcd_entry_fact {
     struct dcp_entry entry; /* with all its times in order */
     uint8_t unfinished;
     uint8_t unmatched; /* a message of protocol 2 whose other end has not come */
-    uint8_t reserved[6];
+    uint8_t reserved[2];
+    uint32_t site; /* its number, or 0 */
     char label[DCP_LABEL_SIZE];
+};
+
+/* The site of some of a rank's entries. A program's loop has few, so they share a row. */
+struct dcd_site_fact {
+    uint64_t epoch, rank, number;
+    struct dcp_site site;
+};
+
+/* Where the rank of a need called that operation. */
+struct dcd_need_site_fact {
+    struct dcd_operation_key key;
+    uint64_t rank, queue;
+    struct dcp_site site;
 };
 
 enum dcd_answer_state {
@@ -160,13 +174,16 @@ enum dcd_table {
     DCD_ANSWERS = DCD_V1_TABLES,
     DCD_THREADS,
     DCD_FRAMES,
+    DCD_SITES,
+    DCD_NEED_SITES,
     DCD_TABLES
 };
 
 /* Start with zeros and a limit. */
 struct dcd_facts {
-    size_t limit, size; /* bytes */
-    bool partial;       /* a row found no room */
+    size_t limit, size;  /* bytes */
+    bool partial;        /* a row found no room */
+    bool for_protocol_1; /* rows of the tables that it lacks are left out */
     struct {
         char *rows;
         size_t count, capacity;

@@ -17,6 +17,23 @@ const struct dcd_node_fact *dcd_find_node(const struct dcd_facts *facts, uint32_
     return node ? node : &unknown;
 }
 
+static const struct dcp_site unknown_site;
+
+const struct dcp_site *dcd_entry_site(const struct dcd_facts *facts,
+                                      const struct dcd_entry_fact *entry) {
+    const struct dcd_site_fact *row =
+        dcd_first_row(DCD_FIND(facts, DCD_SITES, entry->key.epoch, entry->rank, entry->site));
+    return row ? &row->site : &unknown_site;
+}
+
+const struct dcp_site *dcd_need_site(const struct dcd_facts *facts,
+                                     const struct dcd_need_fact *need) {
+    const struct dcd_operation_key *key = &need->key;
+    const struct dcd_need_site_fact *row = dcd_first_row(DCD_FIND(
+        facts, DCD_NEED_SITES, key->epoch, key->channel, key->sequence, need->rank, need->queue));
+    return row ? &row->site : &unknown_site;
+}
+
 bool dcd_group_is_wanted(const struct dcd_facts *facts, const struct dcd_group_fact *group,
                          const struct dcp_inspect *request) {
     return dcd_find_group(facts, group->epoch) == group &&

@@ -14,6 +14,12 @@ const struct dcd_member_fact *dcd_find_member(const struct dcd_facts *facts, uin
 /* Never NULL: for an unknown host, it gives a node that has not replied. */
 const struct dcd_node_fact *dcd_find_node(const struct dcd_facts *facts, uint32_t host);
 
+/* Never NULL: a site that is not known has no texts. */
+const struct dcp_site *dcd_entry_site(const struct dcd_facts *facts,
+                                      const struct dcd_entry_fact *entry);
+const struct dcp_site *dcd_need_site(const struct dcd_facts *facts,
+                                     const struct dcd_need_fact *need);
+
 /* Whether the request names this group, or none. Only the first of a group's rows is ever
  * wanted. */
 bool dcd_group_is_wanted(const struct dcd_facts *facts, const struct dcd_group_fact *group,

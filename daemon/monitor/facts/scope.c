@@ -36,7 +36,7 @@ bool dcd_scope_has_job(const struct dcd_scope *scope, const struct dcd_job *job)
 
 bool dcd_scope_has_group(const struct dcd_scope *scope, const struct dcd_group *group) {
     struct dcd_job job = dcd_job_of(group);
-    return dcd_scope_has_job(scope, &job);
+    return dcd_scope_has_epoch(scope, group->epoch) && dcd_scope_has_job(scope, &job);
 }
 
 bool dcd_scope_add(struct dcd_scope *scope, const struct dcd_job *job) {

@@ -14,7 +14,8 @@ struct dcd_job {
 };
 
 struct dcd_scope {
-    uint32_t count, reserved;
+    uint32_t count;
+    uint32_t narrowed; /* see dcd_scope_narrow; or 0 */
     struct dcd_job jobs[DCD_MOST_JOBS];
 };
 
@@ -35,6 +36,15 @@ bool dcd_job_equal(const struct dcd_job *a, const struct dcd_job *b);
 /* False if the scope is full. */
 bool dcd_scope_add(struct dcd_scope *scope, const struct dcd_job *job);
 bool dcd_scope_has_job(const struct dcd_scope *scope, const struct dcd_job *job);
+
+/* Leaves out the jobs' other groups, but for the rare one whose epoch looks alike. */
+static inline void dcd_scope_narrow(struct dcd_scope *scope, uint64_t epoch) {
+    scope->narrowed = (uint32_t)epoch;
+}
+
+static inline bool dcd_scope_has_epoch(const struct dcd_scope *scope, uint64_t epoch) {
+    return !scope->narrowed || scope->narrowed == (uint32_t)epoch;
+}
 
 bool dcd_scope_has_group(const struct dcd_scope *scope, const struct dcd_group *group);
 

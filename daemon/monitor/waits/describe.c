@@ -1,11 +1,13 @@
 #include "daemon/monitor/waits/describe.h"
 
 #include "daemon/base/ranges.h"
+#include "daemon/monitor/facts/sites.h"
 #include "daemon/monitor/waits/whereabouts.h"
 #include "proto/base/text.h"
 #include "proto/cuda/queues.h"
 #include "proto/engine/channel.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define NAMED_SUSPECTS 3
@@ -22,6 +24,13 @@ static void describe_place(const struct dcd_need_fact *need, const struct dcd_gr
                            char *text, size_t size) {
     dcd_describe_operation(need, text, size);
     dcp_text_append(text, size, " of group \"%.48s\"", group->name);
+}
+
+static void describe_line(const struct dcd_graph *graph, const struct dcd_need_fact *need,
+                          char *text, size_t size) {
+    const struct dcp_site *site = dcd_need_site(graph->facts, need);
+    if (site->line[0])
+        dcp_text_append(text, size, " at %s", site->line);
 }
 
 static void describe_rank(const struct dcd_graph *graph, uint32_t rank,
@@ -93,7 +102,8 @@ static void describe_stream(const struct dcd_suspect *suspect, char *text, size_
         dcp_text_append(text, size, " on the null stream");
 }
 
-static void describe_edge(const struct dcd_suspect *suspect, char *text, size_t size) {
+static void describe_edge(const struct dcd_graph *graph, const struct dcd_suspect *suspect,
+                          char *text, size_t size) {
     bool moving = suspect->activity == DCD_TRANSFERRING;
     if (suspect->queue) {
         dcp_text_append(text, size, "has it queued");
@@ -103,10 +113,11 @@ static void describe_edge(const struct dcd_suspect *suspect, char *text, size_t 
         dcp_text_append(text, size, moving ? "is still transferring " : "is waiting in ");
     }
     describe_place(suspect->edges->need, suspect->edges->to->group, text, size);
+    describe_line(graph, suspect->edges->need, text, size);
 }
 
-void dcd_describe_activity(const struct dcd_wait *wait, const struct dcd_suspect *suspect,
-                           char *text, size_t size) {
+void dcd_describe_activity(const struct dcd_graph *graph, const struct dcd_wait *wait,
+                           const struct dcd_suspect *suspect, char *text, size_t size) {
     static const char *const phrases[] = {[DCD_HAS_LEFT] = "has left the group",
                                           [DCD_NOT_SUBMITTED] = "has not submitted it",
                                           [DCD_UNKNOWN] =
@@ -114,7 +125,7 @@ void dcd_describe_activity(const struct dcd_wait *wait, const struct dcd_suspect
                                           [DCD_AWAITS_GPU] = "is waiting for its GPU",
                                           [DCD_ARRIVED] = "has arrived"};
     if (suspect->activity == DCD_TRANSFERRING || suspect->activity == DCD_BLOCKED)
-        describe_edge(suspect, text, size);
+        describe_edge(graph, suspect, text, size);
     else if (suspect->activity == DCD_JOINING)
         dcp_text_append(text, size, "is joining group \"%.48s\"", suspect->join->name);
     else
@@ -153,6 +164,7 @@ void dcd_describe_step(const struct dcd_graph *graph, const struct dcd_cycle *cy
     describe_rank(graph, before->edge->need->rank, before->suspect->member, text, size);
     dcp_text_append(text, size, " waits in ");
     describe_place(before->edge->need, step->wait->group, text, size);
+    describe_line(graph, before->edge->need, text, size);
     dcp_text_append(text, size, " for rank %u", step->suspect->rank);
 }
 
@@ -184,7 +196,7 @@ static void describe_suspect(const struct dcd_graph *graph, const struct dcd_wai
     else if (suspect->activity == DCD_NOT_SUBMITTED)
         dcp_text_append(text, size, " is running, but");
     dcp_text_append(text, size, " ");
-    dcd_describe_activity(wait, suspect, text, size);
+    dcd_describe_activity(graph, wait, suspect, text, size);
 }
 
 /* The wait that holds up the likeliest suspect. NULL if the chain ends with that suspect. */
@@ -193,6 +205,17 @@ static const struct dcd_wait *next_on_trail(const struct dcd_wait *wait) {
     if (!suspect || suspect->stopped || !suspect->edge_count)
         return NULL;
     return suspect->edges->to->suspect_count ? suspect->edges->to : NULL;
+}
+
+static void describe_waiters(const struct dcd_graph *graph, const struct dcd_wait *wait, char *text,
+                             size_t size) {
+    struct dcd_sites sites = dcd_sites_of_wait(graph->facts, &wait->key);
+    if (sites.begin != sites.end) {
+        dcp_text_append(text, size, "; ");
+        dcd_sites_describe(&sites, text, size);
+        dcp_text_append(text, size, " waited for it");
+    }
+    free(sites.begin);
 }
 
 void dcd_describe_wait(const struct dcd_graph *graph, const struct dcd_wait *wait, char *text,
@@ -212,6 +235,7 @@ void dcd_describe_wait(const struct dcd_graph *graph, const struct dcd_wait *wai
         dcp_text_append(text, size, "; ");
         describe_suspect(graph, wait, &wait->suspects[i], text, size);
     }
+    describe_waiters(graph, wait, text, size);
     if (cycle) {
         dcp_text_append(text, size, "; ");
         dcd_describe_cycle(graph, cycle, text, size);

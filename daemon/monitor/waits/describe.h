@@ -15,15 +15,15 @@ void dcd_describe_arrivals(const struct dcd_wait *wait, char *text, size_t size)
 void dcd_describe_matching(const struct dcd_graph *graph, const struct dcd_wait *wait, char *text,
                            size_t size);
 
-/* `is waiting in barrier (operation 2) of group "b"` */
-void dcd_describe_activity(const struct dcd_wait *wait, const struct dcd_suspect *suspect,
-                           char *text, size_t size);
+/* `is waiting in barrier (operation 2) of group "b" at train.py:9` */
+void dcd_describe_activity(const struct dcd_graph *graph, const struct dcd_wait *wait,
+                           const struct dcd_suspect *suspect, char *text, size_t size);
 
 /* `rank 0 -> 1 -> 0` */
 void dcd_describe_ring(const struct dcd_graph *graph, const struct dcd_cycle *cycle, char *text,
                        size_t size);
 
-/* `rank 0 (pid 7 on gpu01) waits in barrier (operation 0) of group "a" for rank 1` */
+/* `rank 0 (pid 7 on gpu01) waits in barrier (operation 0) of group "a" at a.c:9 for rank 1` */
 void dcd_describe_step(const struct dcd_graph *graph, const struct dcd_cycle *cycle, size_t index,
                        char *text, size_t size);
 
@@ -31,8 +31,8 @@ void dcd_describe_step(const struct dcd_graph *graph, const struct dcd_cycle *cy
 void dcd_describe_cycle(const struct dcd_graph *graph, const struct dcd_cycle *cycle, char *text,
                         size_t size);
 
-/* Who has arrived, the likeliest suspects, and the cycle or the rank that they lead to in the
- * end. */
+/* Who has arrived, the likeliest suspects, where those who wait called the operation, and the cycle
+ * or the rank that the suspects lead to in the end. */
 void dcd_describe_wait(const struct dcd_graph *graph, const struct dcd_wait *wait, char *text,
                        size_t size);
 

@@ -15,7 +15,7 @@ static dc_op gathering(const struct dcc_formation *formation) {
                    .count = 2,
                    .in.data = formation->choices[formation->parent->join.rank],
                    .out.data = formation->choices,
-                   .label = "dc_group_split"};
+                   .label = dcc_label_or("dc_group_split")};
 }
 
 /* A stream gives the collective its place among the parent's before the call returns. */
@@ -112,6 +112,7 @@ static dc_status prepare_split(dc_group *parent, int color, int key, dc_group_op
 
 dc_status dc_group_split(dc_group *parent, int color, int key, const dc_group_options *options,
                          dc_group **group) {
+    DCC_NOTE_CALLER();
     DCC_REQUIRE(group);
     *group = NULL;
     DCP_TRY(dcc_group_check(parent));

@@ -173,7 +173,7 @@ static dc_status check_together(const dc_dtensor *tensor, const dc_tensor *local
                 .count = sizeof *own,
                 .in.data = own,
                 .out.data = claims,
-                .label = "dc_dtensor_from_local"};
+                .label = dcc_label_or("dc_dtensor_from_local")};
     DCP_TRY(dcc_submit_here(&op, NULL));
     if (own->usable)
         return check_claims(tensor, claims, error);
@@ -183,6 +183,7 @@ static dc_status check_together(const dc_dtensor *tensor, const dc_tensor *local
 
 dc_status dc_dtensor_from_local(const dc_layout *layout, dc_type type, const dc_tensor *local,
                                 dc_dtensor **tensor) {
+    DCC_NOTE_CALLER();
     DCC_REQUIRE(tensor);
     dc_status status = dcc_dtensor_create(layout, type, tensor);
     if (status != DC_OK)

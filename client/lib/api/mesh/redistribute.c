@@ -71,7 +71,7 @@ static dc_status prepare(const struct batch *batch, size_t index, const dc_dtens
                                 .group = group,
                                 .in = {.tensors = change->inputs, .tensor_count = 1U + zeros},
                                 .out = {.tensors = &to->local, .tensor_count = 1},
-                                .label = change->label};
+                                .label = dcc_label_or(change->label)};
     batch->extras[index] =
         (struct dcc_extra){.kind = DCP_OP_REDISTRIBUTE,
                            .spec = change->spec,
@@ -93,6 +93,7 @@ static dc_status submit(const struct batch *batch, dc_dtensor *const *from, dc_d
 
 dc_status dc_redistribute(dc_dtensor *const *from, dc_dtensor *const *to, size_t count,
                           dc_stream *stream) {
+    DCC_NOTE_CALLER();
     if (count == 0)
         return DC_OK;
     DCC_REQUIRE(from);
@@ -119,6 +120,7 @@ static dc_status check_list(dc_dtensor *const *tensors, size_t count, const char
 
 dc_status dc_redistribute_new(dc_dtensor *const *from, const dc_layout *layouts, dc_dtensor **to,
                               size_t count, dc_stream *stream) {
+    DCC_NOTE_CALLER();
     if (count == 0)
         return DC_OK;
     DCP_TRY(check_list(from, count, "dc_redistribute_new: from"));
@@ -145,6 +147,7 @@ dc_status dc_redistribute_new(dc_dtensor *const *from, const dc_layout *layouts,
 dc_status dc_rule_apply(dc_rule rule, dc_dtensor *const *inputs, dc_dtensor **conformed,
                         size_t input_count, dc_layout *outputs, size_t output_count,
                         dc_stream *stream) {
+    DCC_NOTE_CALLER();
     DCP_TRY(check_list(inputs, input_count, "dc_rule_apply: inputs"));
     dc_layout *layouts = calloc(input_count + 1, sizeof *layouts);
     if (!layouts)
@@ -194,12 +197,14 @@ static dc_status exchange_whole(const dc_dtensor *tensor, const dc_tensor *whole
 
 dc_status dc_dtensor_distribute(const dc_tensor *whole, dc_dtensor *tensor, int root,
                                 dc_stream *stream) {
+    DCC_NOTE_CALLER();
     DCC_REQUIRE(tensor);
     return exchange_whole(tensor, whole, DCP_IN, root, stream);
 }
 
 dc_status dc_dtensor_gather(const dc_dtensor *tensor, const dc_tensor *whole, int root,
                             dc_stream *stream) {
+    DCC_NOTE_CALLER();
     DCC_REQUIRE(tensor);
     return exchange_whole(tensor, whole, DCP_OUT, root, stream);
 }

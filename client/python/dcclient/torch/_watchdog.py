@@ -56,9 +56,9 @@ class Watchdog:
             with contextlib.suppress(OSError, ValueError):
                 sys.stdout.flush()
             print(
-                f"dcclient: {self._explain(error)}\n"
                 "dcclient: ending the process, since its GPU may compute on undefined data. "
-                f"{_VARIABLE}=0 keeps it running.",
+                f"{_VARIABLE}=0 keeps it running.\n"
+                f"dcclient: {self._explain(error)}",
                 file=sys.stderr,
                 flush=True,
             )

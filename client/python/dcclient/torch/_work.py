@@ -12,6 +12,7 @@ from torch._C._distributed_c10d import WorkResult  # type: ignore[attr-defined, 
 from torch.futures import Future
 
 import dcclient
+from dcclient.torch import _last_word
 
 Explain: TypeAlias = Callable[[dcclient.Error], Exception]
 """Gives the exception that PyTorch's callers expect."""
@@ -75,9 +76,9 @@ class Work(dist.Work):
 
     def _future_of(self, outcome: Callable[[], _Value]) -> Future[_Value]:
         """It gets what `outcome` returns or raises, once the work has ended."""
-        ended: Future[None] = Future()
+        ended: Future[object] = Future()
         # Only a callback's exception fails a future in C++ too, where DDP reads it.
-        future = ended.then(lambda _ended: outcome())
+        future: Future[_Value] = ended.then(_last_word.READ_FUTURE)
         # A future's callback may wait for another future, as PowerSGD's does, on the very thread
         # that would resolve it.
         if getattr(_this_thread, "depth", 0):
@@ -86,7 +87,7 @@ class Work(dist.Work):
         for part in self.parts:
             if part._posted and not part.done():
                 self._start_timeout(part)
-        after(self.parts, functools.partial(_resolve, ended))
+        after(self.parts, functools.partial(_resolve, ended, outcome))
         return future
 
     def _start_timeout(self, post: dcclient.Work) -> None:
@@ -163,10 +164,10 @@ def after(
         action()
 
 
-def _resolve(future: Future[None]) -> None:
+def _resolve(future: Future[object], outcome: Callable[[], object]) -> None:
     _this_thread.depth = getattr(_this_thread, "depth", 0) + 1
     try:
-        future.set_result(None)
+        _last_word.complete(future, outcome)
     finally:
         _this_thread.depth -= 1
 
