@@ -19,6 +19,11 @@ def test_a_mismatch_leaves_the_output_alone(executor, memory):
 
 
 @pytest.mark.parametrize("nodes", [1, 2])
+def test_a_mismatch_names_both_sites(executor, nodes):
+    passes(executor.launch(executor.start(nodes), "sites_of_mismatches", "dc_alloc"))
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
 @essential
 def test_a_killed_rank_releases_the_others_streams(executor, nodes):
     cluster = executor.start(nodes)

@@ -192,7 +192,9 @@ static bool post(struct dcc_task *task, struct dcp_error *error) {
         return fail_task(task, error);
     if (task->op->mailbox && task->op->receives)
         dcc_message_clear(task);
-    if (!delegated) {
+    if (delegated) {
+        post_by_socket(task);
+    } else {
         struct dcp_slot *slot =
             dcp_board_slot(&engine->board, task->endpoint->local_rank, task->sequence);
         fill_slot(task, slot,
@@ -203,9 +205,6 @@ static bool post(struct dcc_task *task, struct dcp_error *error) {
         task->entry = dcp_recorder_open(dcc_tape_of(task->endpoint), task->sequence, task->record,
                                         &task->op->site, dcc_record_bytes(task->op->record),
                                         task->stream, dcc_task_reached_at(task));
-    /* The daemon may take this core at once, and look for the entry. */
-    if (delegated)
-        post_by_socket(task);
     dcp_channel_fence_and_wake(engine_of(task), engine->placement.nodes > 1 && !delegated);
     task->state = DCC_TASK_POSTED;
     return !task->op->eager || dcc_task_end(task, DCC_TASK_SUCCEEDED);

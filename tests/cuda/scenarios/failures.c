@@ -218,6 +218,33 @@ SCENARIO(disagreements) {
     sum_and_verify(in, WIDE, 0);
 }
 
+/* Sums and messages, small and large. Kernels know nothing of sites, and only refuse. */
+SCENARIO(sites_of_mismatches) {
+    int32_t *memory = allocate(WIDE);
+    for (int i = 0; i < 4; i++) {
+        dc_op op = {.size = sizeof op,
+                    .kind = i & 1  ? DC_OP_ALL_REDUCE
+                            : rank ? DC_OP_RECV
+                                   : DC_OP_SEND,
+                    .type = DC_INT32,
+                    .reduction = DC_SUM,
+                    .peer = 1 - rank,
+                    .count = (i & 2 ? WIDE : 8) - (size_t)rank,
+                    .in.data = memory,
+                    .out.data = memory,
+                    .site = rank ? "one.cu:1" : "zero.cu:2",
+                    .shapes = rank ? "[n - 1]" : "[n]"};
+        OK(dc_group_split(world, 0, rank, NULL, &op.group));
+        (void)dc_submit(&op, 1, stream);
+        (void)dc_stream_sync(context, stream);
+        while (dc_group_status(op.group, NULL) == DC_OK)
+            usleep(1000);
+        GIVES(dc_group_status(op.group, NULL), DC_ERR_MISMATCH,
+              "rank 1 called it at one.cu:1 with [n - 1], and rank 0 at zero.cu:2 with [n]");
+        (void)dc_group_destroy(op.group);
+    }
+}
+
 /* ---- Once a failure is reported, the buffers are the caller's again */
 
 /* It sums until the test fails the group, and then overwrites both buffers at once. A peer that

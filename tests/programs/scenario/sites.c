@@ -87,6 +87,28 @@ SCENARIO(a_sender_that_has_left_is_still_placed, 2) {
     OK(dc_site_end(DC_OK));
 }
 
+SCENARIO(a_sender_whose_entry_is_long_gone_is_left_out, 2) {
+    dc_group *group = new_group("a");
+    if (rank == 0)
+        OK(dc_send_tagged(values, 2, DC_INT32, 1, 1, group, NULL));
+    for (int i = 0; i < 300; i++)
+        OK(rank ? dc_recv(values, 1, DC_INT32, 0, group, NULL)
+                : dc_send(values, 1, DC_INT32, 1, group, NULL));
+    dc_site_begin("to.c:2", NULL, NULL);
+    (void)dc_site_end(rank ? dc_recv_tagged(values, 1, DC_INT32, 0, 1, NULL, group, NULL) : DC_OK);
+    GIVES(await_failure(group), DC_ERR_MISMATCH, "; rank 1 called it at to.c:2");
+    CHECK(!mentions(dc_last_error(), ", and rank 0"));
+}
+
+SCENARIO(a_message_to_oneself_names_both_ends, 1) {
+    dc_group *group = new_group("a");
+    dc_site_begin("from.c:1", NULL, NULL);
+    OK(dc_site_end(dc_send(values, 2, DC_INT32, 0, group, NULL)));
+    dc_site_begin("to.c:2", NULL, NULL);
+    GIVES(dc_site_end(dc_recv(values, 1, DC_INT32, 0, group, NULL)), DC_ERR_MISMATCH);
+    check_names(0, "at to.c:2", 0, "at from.c:1");
+}
+
 SCENARIO(a_refused_call_is_placed_for_those_who_wait, 2) {
     dc_group *group = new_group("a");
     dc_op op = sum_of(1, group, "typo.c:5", NULL);
