@@ -233,6 +233,20 @@ def check_shrink_group_names_the_dead_that_it_was_not_told_of():
     run(rank, 3, FORK.Barrier(3), killed=[1, 2])
 
 
+def check_a_framework_may_wrap_the_making_of_groups():
+    """As DeepSpeed does."""
+
+    def _new_process_group_helper(*arguments, **keywords):
+        return original(*arguments, **keywords)
+
+    def rank():
+        distributed_c10d._new_process_group_helper = _new_process_group_helper
+        expect_members(start(), [0, 1], dist.new_group())
+
+    original = distributed_c10d._new_process_group_helper
+    run(rank, 2)
+
+
 def check_reconfiguring():
     def rank(barrier):
         own = start(enable_reconfigure=True)

@@ -132,7 +132,7 @@ ProcessGroup.allreduce = repeating(ProcessGroup.allreduce)  # type: ignore[metho
 
 def requested_backends() -> tuple[list[str], list[str]]:
     """Of the group being made: the devices that "dc" is to serve, and the rest as "cuda:nccl"."""
-    asked = _arguments_of(distributed_c10d._new_process_group_helper)
+    asked = _creators_variables()
     backends: dict[str, str] = asked["backend_config"].get_device_backend_map()
     return (
         [device for device, backend in backends.items() if backend == "dc"],
@@ -141,7 +141,7 @@ def requested_backends() -> tuple[list[str], list[str]]:
 
 
 def create(team: Team, request: Any) -> ProcessGroup:
-    asked = _arguments_of(distributed_c10d._new_process_group_helper)
+    asked = _creators_variables()
     ours, theirs = requested_backends()
     device_id: torch.device | None = asked["device_id"] or getattr(
         dist.group.WORLD, "device_id", None
@@ -181,16 +181,17 @@ def _unlist(group: dist.ProcessGroup) -> None:
     distributed_c10d._unregister_process_group(group.group_name)
 
 
-def _arguments_of(function: Callable[..., Any]) -> dict[str, Any]:
-    """The variables of a function further up the stack.
+def _creators_variables() -> dict[str, Any]:
+    """Those of PyTorch's function that is making the group, further up the stack.
 
     PyTorch puts a ProcessGroup in the place of every backend that was asked for, and does not tell
     it what that was. The releases before 2.14 no longer change, so their variables' names are safe
     to rely on. Later ones come here only for a reconfigurable group.
     """
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code is not function.__code__:
+    # By its name, since DeepSpeed replaces the module's attribute with a wrapper.
+    name, frame = "_new_process_group_helper", inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_name == name and frame.f_globals is vars(distributed_c10d):
+            return frame.f_locals
         frame = frame.f_back
-    if frame is None:
-        raise RuntimeError(f'the "dc" backend must be created by {function.__name__}')
-    return frame.f_locals
+    raise RuntimeError(f'the "dc" backend must be created by {name}')
