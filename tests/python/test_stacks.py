@@ -142,3 +142,28 @@ def test_a_pytorch_timeout_names_the_line_of_the_script(node, sandbox):
     job[0].resume()
     job[0].wait()
     assert "; rank 1 is at train.py:4 in __getitem__\n" in job[0].stderr, job.describe()
+
+
+def test_looking_at_a_running_thread_survives_finalizers_that_let_it_run(sandbox):
+    program = """if True:
+        import gc, random, threading, time
+        from dcclient import _threads
+
+        class Garbage:
+            def __init__(self): self.cycle = self
+            def __del__(self): time.sleep(0.0001)
+
+        def narrow(depth): random.choice([narrow, wide])(depth - 1) if depth else time.sleep(0)
+        def wide(depth, a="a", b="b", c="c"): narrow(depth)
+        def churn():
+            while True: narrow(random.randrange(200))
+
+        random.seed(1)
+        gc.set_threshold(20)
+        (thread := threading.Thread(target=churn, daemon=True)).start()
+        for _ in range(1000):
+            Garbage()
+            assert _threads.stacks()[thread.ident][-1].f_code.co_name == "_bootstrap"
+        print(gc.isenabled())
+    """
+    assert sandbox.spawn([sys.executable, "-c", program]).finish() == "True\n"

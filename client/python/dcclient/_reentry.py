@@ -10,11 +10,12 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeVar
 
-from dcclient._sites import is_plumbing
+from dcclient._sites import is_plumbing, package
+from dcclient._threads import outwards, stacks
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -55,7 +56,7 @@ def finish() -> None:
         with _reaping:
             while _deferred:
                 first = _deferred[0]
-                while first.interrupted in [*_frames(sys._current_frames().get(first.thread))]:
+                while first.interrupted in stacks().get(first.thread, []):
                     time.sleep(_POLL_SECONDS)
                 try:
                     first.destroy()
@@ -66,22 +67,12 @@ def finish() -> None:
 def _interrupted_call() -> FrameType | None:
     """The outermost frame of ours that has the program's code running within it."""
     outermost, is_outside = None, False
-    for frame in _frames(sys._getframe()):
+    for frame in outwards(sys._getframe()):
         if not is_plumbing(frame):
             is_outside = True
-        elif is_outside and _is_ours(frame) and frame.f_code not in _holding_nothing:
+        elif is_outside and package(frame) == "dcclient" and frame.f_code not in _holding_nothing:
             outermost = frame
     return outermost
-
-
-def _is_ours(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith("dcclient.")
-
-
-def _frames(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
 
 
 def _forget() -> None:

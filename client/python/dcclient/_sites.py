@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 
 from dcclient._library import NULL, Handle, c_text, lib
+from dcclient._threads import stacks
 from dcclient._views import Side, View
 
 _MOST_CACHED = 4096  # of each kind. A program that makes more starts afresh.
@@ -177,9 +178,10 @@ def _site_of_backward() -> Site | None:
     torch = getattr(sys.modules.get("torch"), "_C", None)
     if torch is None or torch._current_graph_task_id() == -1:
         return None
-    tops = sys._current_frames().values()
-    waiting = (top for top in tops if top.f_code.co_name == "_engine_run_backward")
-    callers = [caller for top in waiting if (caller := program_frame(top))]
+    waiting = (
+        each for each in stacks().values() if each[0].f_code.co_name == "_engine_run_backward"
+    )
+    callers = [caller for frames in waiting if (caller := program_frame(frames[0]))]
     if len(callers) != 1:
         return None
     # Newer releases of PyTorch hand these threads the caller's context variables.

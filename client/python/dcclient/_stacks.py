@@ -11,12 +11,11 @@ import contextlib
 import itertools
 import os
 import signal
-import sys
 import threading
 from collections.abc import Iterator
 from types import FrameType
 
-from dcclient import _sites
+from dcclient import _sites, _threads
 from dcclient._library import Handle, c_text, create, ffi, lib
 from dcclient.errors import InvalidError
 
@@ -63,9 +62,9 @@ def _serve(answerer: Handle, opener: int, native_opener: int, started: _thread.L
 
 
 def _reply(answerer: Handle, opener: int, *, wants_stacks: bool) -> None:
-    tops = sys._current_frames()
-    del tops[_thread.get_ident()]
-    threads = [_Stack(ident, top) for ident, top in tops.items()]
+    stacks = _threads.stacks()
+    del stacks[_thread.get_ident()]
+    threads = [_Stack(ident, frames) for ident, frames in stacks.items()]
     main = threading.main_thread().ident
     threads = [thread for thread in threads if thread.ident == main or not thread.is_ours]
     # The line is that of a thread that is inside dcd, else of the context's opener or the main one.
@@ -88,18 +87,16 @@ _Frame = tuple[str, int | None, str]  # file, line and function
 class _Stack:
     """One thread's frames, from the innermost."""
 
-    def __init__(self, ident: int, top: FrameType) -> None:
+    def __init__(self, ident: int, frames: list[FrameType]) -> None:
         self.ident = ident
         self.frames: list[_Frame] = []
         self.line: _Frame | None = None  # the innermost that is the program's own
         self.is_in_dcd = False
-        frame: FrameType | None = top
-        while frame is not None:
+        for frame in frames:
             self.frames.append((frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
             if self.line is None and not _sites.is_plumbing(frame):
                 self.line = self.frames[-1]
             self.is_in_dcd |= _sites.package(frame) == "dcclient"
-            frame = frame.f_back
 
     @property
     def is_ours(self) -> bool:

@@ -17,10 +17,11 @@ from torch._subclasses import FakeTensorMode
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Replicate, Shard
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing._internal.two_tensor import TwoTensor
-from torching import shared_device
+from torching import is_a_backend, shared_device
 
 DEVICE = shared_device()
 RANKS = range(SIZE)
@@ -307,6 +308,18 @@ def check_tensors_inside_function_transforms():
         return (x * scale).sum()
 
     assert torch.equal(torch.func.grad(loss)(block(RANK)), sum(map(block, RANKS)))
+
+
+def check_a_traced_graph_never_drops_a_collective():
+    def step(x):
+        dist.all_reduce(y := x + 1)
+        return y
+
+    x = torch.zeros(2, device=DEVICE)
+    for mode in ("real", "fake"):
+        graph = make_fx(step, tracing_mode=mode)(x)
+        with contextlib.nullcontext() if is_a_backend() else raises(RuntimeError, "cannot replay"):
+            assert graph(x).tolist() == [SIZE] * 2
 
 
 def check_fake_and_meta_tensors_reach_no_other_rank():

@@ -8,15 +8,21 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C import DispatchKey
+from torch._C import DispatchKey, _get_dispatch_mode
 from torch.utils import _pytree
 
+_PROXY = torch._C._TorchDispatchModeKey.PROXY
 _LAZY_KEYS = (DispatchKey.Conjugate, DispatchKey.Negative)
 
 _ours = torch.library.Library("dc", "DEF")
 _c10d = torch.library.Library("c10d", "IMPL")
 _tickets = itertools.count()
 _receivers: dict[int, Callable[[list[Tensor]], None]] = {}
+
+
+def is_traced() -> bool:
+    """Whether make_fx is recording a graph, which would lack what the dispatcher does not see."""
+    return _get_dispatch_mode(_PROXY) is not None
 
 
 def unwrap(

@@ -28,6 +28,8 @@ def takes_any_tensor(kind: Kind) -> Callable[[_Method], _Method]:
     def decorate(method: _Method) -> _Method:
         @functools.wraps(method)
         def call(self: Any, *arguments: Any) -> Any:
+            if _dispatcher.is_traced():
+                return _unwrapping(self, call, _Operands(arguments, kind is not SEND))
             try:
                 return method(self, *arguments)
             except NotPlainError:

@@ -21,6 +21,7 @@ from dcclient._operation import ALL_REDUCE
 from dcclient._sites import here
 from dcclient._stream import refusal
 from dcclient.torch import _flight_recorder
+from dcclient.torch._dispatcher import is_traced
 from dcclient.torch._reductions import reduction
 from dcclient.torch._tensors import require_storage
 
@@ -56,6 +57,7 @@ def repeating(usual: Callable[..., Any]) -> Callable[..., Any]:
             opts.asyncOp
             or type(tensor) is not Tensor
             or profiler._is_profiler_enabled
+            or is_traced()
             or getattr(opts, "config", None)
             or not (comm.runs_on_caller() and comm.group._handle)
         ):
