@@ -320,6 +320,9 @@ def check_a_traced_graph_never_drops_a_collective():
         graph = make_fx(step, tracing_mode=mode)(x)
         with contextlib.nullcontext() if is_a_backend() else raises(RuntimeError, "cannot replay"):
             assert graph(x).tolist() == [SIZE] * 2
+    if not is_a_backend():
+        with raises(RuntimeError, "cannot record"):
+            torch.jit.trace(step, x)
 
 
 def check_fake_and_meta_tensors_reach_no_other_rank():

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C import DispatchKey, _get_dispatch_mode
+from torch._C import DispatchKey, _get_dispatch_mode, _is_tracing
 from torch.utils import _pytree
 
 _PROXY = torch._C._TorchDispatchModeKey.PROXY
@@ -21,8 +21,8 @@ _receivers: dict[int, Callable[[list[Tensor]], None]] = {}
 
 
 def is_traced() -> bool:
-    """Whether make_fx is recording a graph, which would lack what the dispatcher does not see."""
-    return _get_dispatch_mode(_PROXY) is not None
+    """Whether a graph is being recorded, which would lack what the dispatcher does not see."""
+    return _get_dispatch_mode(_PROXY) is not None or _is_tracing()
 
 
 def unwrap(
@@ -32,6 +32,8 @@ def unwrap(
 
     Before 2.14 a ProcessGroup in Python is called without the dispatcher, which would have done so.
     """
+    if _is_tracing():
+        raise RuntimeError("torch.jit.trace cannot record a collective")
     ticket = next(_tickets)
     _receivers[ticket] = receive
     try:
