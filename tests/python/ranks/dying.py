@@ -4,6 +4,8 @@ For each, this prints its name, its exit code and its standard error as a line o
 """
 
 import contextlib
+import gc
+import importlib
 import json
 import os
 import sys
@@ -13,7 +15,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import dcclient
 import torch
-import torch._dynamo  # DDP imports it, which would take each child seconds
 import torch.distributed as dist
 from checking import RANK
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
@@ -93,6 +94,12 @@ def on_a_thread_of_autograd():
         nest(61)
     dist.barrier()
 
+
+# Or each child would spend seconds on importing what DDP needs, and on collecting it at the exit.
+# Triton would report its objects as leaked once they are frozen, so it is kept out.
+sys.modules["triton"] = None
+importlib.import_module("torch._dynamo")
+gc.freeze()
 
 DDP = ddp, ddp_with_a_hook, ddp_with_a_clean_up, ddp_whose_launcher_prints
 for script in plain, waited, *DDP, fsdp, on_a_thread_of_its_own, on_a_thread_of_autograd:
