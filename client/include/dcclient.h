@@ -63,7 +63,9 @@ typedef struct dc_context_options {
     const char *socket; /* default: $DC_SOCKET, /run/dcd/dcd.sock, $XDG_RUNTIME_DIR/dcd/dcd.sock */
     /* Asked a few times a second, on the calling thread, while a call sleeps. A non-zero answer
      * ends the call with DC_ERR_ABORTED. A blocking operation then aborts its group; a wait for a
-     * stream or an event leaves the work running. It must not call the library. */
+     * stream or an event leaves the work running. It may call the library as another thread could,
+     * but must not destroy or close anything that the sleeping call uses. A call of its own that
+     * sleeps asks it again. */
     int (*interrupted)(void *argument);
     void *interrupted_argument;
     /* A secret that keeps this context apart from others of the same user: it meets only those

@@ -50,6 +50,14 @@ void dcp_queue_unlist(struct dcp_wait_table *wait_table, struct dcp_queue *queue
         dcp_queue_list(wait_table, queue, &(struct dcp_wait_state){0}, NULL, NULL);
 }
 
+bool dcp_queue_set_sole(struct dcp_queue *queue, bool sole) {
+    bool was_sole = queue->wait_state.sole;
+    atomic_fetch_add(&queue->version, 1);
+    queue->wait_state.sole = sole;
+    atomic_fetch_add(&queue->version, 1);
+    return was_sole;
+}
+
 uint32_t dcp_wait_table_length(const struct dcp_wait_table *wait_table) {
     return (uint32_t)dcp_min(atomic_load(&wait_table->used), DCP_WAIT_TABLE_QUEUES);
 }

@@ -120,6 +120,9 @@ void dcp_queue_list(struct dcp_wait_table *wait_table, struct dcp_queue *queue,
                     const struct dcp_site *const *sites);
 void dcp_queue_unlist(struct dcp_wait_table *wait_table, struct dcp_queue *queue);
 
+/* Changes only that field of its wait state, and returns what it was. */
+bool dcp_queue_set_sole(struct dcp_queue *queue, bool sole);
+
 /* The number of queues worth reading. */
 uint32_t dcp_wait_table_length(const struct dcp_wait_table *wait_table);
 

@@ -1,5 +1,6 @@
 """Who may see, abort and drain what, and how a daemon stops."""
 
+import functools
 import json
 import os
 import shutil
@@ -91,6 +92,16 @@ def test_root_on_the_ordinary_socket_is_no_administrator(sandbox, start_cluster)
     assert theirs.status is None
 
 
+def dcctl_as(uid: int, node: Cluster):
+    # The build may lie where other users cannot read.
+    folder = node.sandbox.path
+    copy = shutil.copy(DCCTL, folder)
+    shutil.copy(next(BUILD.rglob("libdcclient.so.[0-9]")), folder)
+    user = [f"--reuid={uid}", f"--regid={uid}", "--clear-groups", copy]
+    options = {"program": "setpriv", "env": {"LD_LIBRARY_PATH": folder}}
+    return functools.partial(administrator(node).run, *user, **options)
+
+
 @needs_root
 def test_users_see_and_abort_only_their_own(sandbox, start_cluster) -> None:
     sandbox.path.chmod(0o711)
@@ -99,19 +110,43 @@ def test_users_see_and_abort_only_their_own(sandbox, start_cluster) -> None:
     dcctl = administrator(node)
     assert "--user" in dcctl.run("abort", "same", status=1).stderr
 
-    # The build may lie where other users cannot read.
-    copy = shutil.copy(DCCTL, sandbox.path)
-    shutil.copy(next(BUILD.rglob("libdcclient.so.[0-9]")), sandbox.path)
-    as_first = ["--reuid=60001", "--regid=60001", "--clear-groups", copy]
-    options = {"program": "setpriv", "env": {"LD_LIBRARY_PATH": sandbox.path}}
-    joins = json.loads(dcctl.run(*as_first, "status", "--json", **options).stdout)["joining_ranks"]
+    as_first = dcctl_as(60001, node)
+    joins = json.loads(as_first("status", "--json").stdout)["joining_ranks"]
     assert [join["pid"] for join in joins] == [first.pid]
-    dcctl.run(*as_first, "abort", "same", **options)
+    as_first("abort", "same")
     failure(first, "DC_ERR_ABORTED", "user 60001")
     assert [join["pid"] for join in dcctl.json("status")["joining_ranks"]] == [second.pid]
 
     dcctl.run("abort", "same", "--user", "60002")
     failure(second, "DC_ERR_ABORTED", "administrator")
+
+
+@needs_root
+def test_a_stem_leads_to_no_other_users_job_sites_or_stacks(sandbox, start_cluster) -> None:
+    sandbox.path.chmod(0o711)
+    node = start_cluster(config={"socket_mode": "0666"})
+    names = {uid: f"train-{uid:016x}" for uid in (60001, 60002)}
+    jobs = {}
+    for (uid, name), role in zip(names.items(), "ab", strict=True):
+        command = scenario("ranks_say_where_they_stand", role * 2)
+        jobs[uid] = node.launch(command, 2, job=name, env={"SCENARIO_USER": uid})
+        jobs[uid].reach("ready")
+        jobs[uid][0].resume()
+    as_first = dcctl_as(60001, node)
+    for report in ["why", "--stacks"], ["history"], ["trace"]:
+        for choice in [], ["--job", "train"]:
+            shown = as_first(*report, *choice).stdout
+            assert names[60001] in shown and names[60002] not in shown and "b.c:42" not in shown
+        as_first(*report, "--job", names[60002], status=1)
+    eventually(lambda: "a.c:42" in as_first("why", "--stacks").stdout, "the owner's line")
+    eventually(lambda: "b.c:42" in administrator(node).run("why").stdout, "the other's line")
+
+    assert "several jobs" in administrator(node).run("abort", "train", status=1).stderr
+    as_first("abort", "train", "--user", 60002, status=1)
+    assert names[60001] in as_first("abort", "train").stdout
+    failure(jobs[60001][0], "DC_ERR_ABORTED", "user 60001")
+    assert names[60002] in administrator(node).run("abort", "train", "--user", 60002).stdout
+    failure(jobs[60002][0], "DC_ERR_ABORTED", "administrator")
 
 
 def test_tokens_keep_apart_jobs_of_one_name(cluster: Cluster) -> None:

@@ -124,3 +124,18 @@ def test_a_mismatch_is_reported_without_sites_if_the_daemon_is_stopped(node: Clu
     assert any("disagree on the count" in message for message in messages), messages
     assert not any("late.c" in message for message in messages)
     job.finish()
+
+
+def test_a_mismatch_is_logged_although_its_ranks_are_gone_first(node: Cluster) -> None:
+    daemon = node.daemons[0].process
+    job = node.launch(scenario("ranks_disagree_and_exit_at_once"), 2)
+    job.reach("ready")
+    daemon.suspend()
+    try:
+        job.resume()
+        job.reach("posted")
+        job.resume()
+        job.finish()
+    finally:
+        daemon.proceed()
+    eventually(lambda: "disagree on the count" in daemon.stderr, lambda: f"more: {daemon.stderr}")

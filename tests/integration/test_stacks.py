@@ -174,3 +174,18 @@ def test_any_other_thread_does_not_and_the_cycle_has_its_lines(node):
     assert f" for rank 0, and is at {lines[1]}\n" in dcctl.run("why").stdout
     node.daemons[0].process.expect("possible deadlock, rank 0 -> 1 -> 0")
     assert [rank.status for rank in job] == [None, None]
+
+
+def test_a_cycle_is_not_certain_while_a_callback_runs(node):
+    need_lone_threads()
+    job = node.launch(scenario("a_slow_callback_ends_a_cycle"), 2, timeout=NO_TIMEOUT)
+    job.reach("handling")
+    job[1].resume()
+
+    def both_have_counted_their_threads(answer):
+        return sum(wait["waited_seconds"] > 0.6 for wait in answer["waits"]) == 2
+
+    answer = await_why(dcctl_on(node), both_have_counted_their_threads)
+    assert [cycle["certain"] for cycle in answer["cycles"]] == [False]
+    job[0].resume()
+    job.finish()

@@ -6,7 +6,7 @@
 #ifndef DCC_REQUEST_H
 #define DCC_REQUEST_H
 
-#include "client/lib/request/caller.h"
+#include "client/lib/state/caller.h"
 #include "client/lib/state/group.h"
 #include "proto/engine/small.h"
 

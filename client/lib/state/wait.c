@@ -1,5 +1,6 @@
 #include "client/lib/state/wait.h"
 
+#include "client/lib/state/caller.h"
 #include "proto/shm/doorbell.h"
 
 #include <sys/prctl.h>
@@ -127,9 +128,18 @@ void dcc_wake_sleepers(dc_context *context) {
         dcp_doorbell_ring(&context->wait_table->doorbell);
 }
 
+/* The callback's own calls of the library neither see nor change this thread's state. */
 bool dcc_interrupted(const dc_context *context) {
     const dc_context_options *options = &context->options;
-    return options->interrupted && options->interrupted(options->interrupted_argument);
+    if (!options->interrupted)
+        return false;
+    const struct dcc_caller caller = dcc_caller;
+    const struct dcp_error error = *dcc_error();
+    dcc_caller = (struct dcc_caller){0};
+    bool interrupted = options->interrupted(options->interrupted_argument);
+    dcc_caller = caller;
+    *dcc_error() = error;
+    return interrupted;
 }
 
 dc_status dcc_fail_interrupted(struct dcp_error *error) {

@@ -41,6 +41,7 @@ void dcc_await_doorbell(dc_context *context, unsigned heard, uint64_t time);
 void dcc_wake_sleepers(dc_context *context);
 
 /* Asks the program's callback, which may block. */
+/* Asks the program, which may call the library meanwhile. So hold no lock that would block it. */
 bool dcc_interrupted(const dc_context *context);
 dc_status dcc_fail_interrupted(struct dcp_error *error);
 

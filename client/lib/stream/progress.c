@@ -307,7 +307,11 @@ static bool hand_over_and_ask(dc_context *context, struct blocking_call *call) {
     pthread_mutex_lock(&streams->lock);
     dcc_progress_start(context, &ignored);
     dcp_list_append(&streams->handed_over, &call->link);
+    /* The callback may submit what another rank waits for, so no cycle is certain meanwhile. */
+    bool was_sole = call->published && dcp_queue_set_sole(call->published, false);
     bool interrupted = dcc_ask_program(context);
+    if (was_sole)
+        dcp_queue_set_sole(call->published, true);
     dcp_list_remove(&call->link);
     while (call->driven) {
         pthread_mutex_unlock(&streams->lock);

@@ -1,9 +1,6 @@
 /* Joining, subgroups and leaving. */
 #include "tests/programs/scenario/scenario.h"
 
-#include <grp.h>
-#include <sys/prctl.h>
-
 /* The group consists of these ranks of the world, in this order. */
 static void check_members(dc_group *group, const int32_t *members, int count) {
     int32_t mine = rank, gathered[8];
@@ -148,17 +145,8 @@ SCENARIO(leaving_spares_the_work_of_others, 3) {
     }
 }
 
-static void become_user(const char *id) {
-    uid_t user = (uid_t)strtoul(id, NULL, 10);
-    CHECK(setgroups(0, NULL) == 0 && setgid(user) == 0 && setuid(user) == 0);
-    CHECK(prctl(PR_SET_DUMPABLE, 1) == 0); /* LeakSanitizer needs it */
-}
-
 /* Prints the rank, the size and the sum of every rank's argument, or the failure. */
 DRIVEN_BARE(introduce) {
-    const char *user = getenv("SCENARIO_USER");
-    if (user)
-        become_user(user);
     if (getenv("SCENARIO_PAUSE"))
         pause_at("start");
     dc_status status = dc_open(DC_HOST, NULL, &context);

@@ -1,7 +1,9 @@
 #include "tests/programs/scenario/scenario.h"
 
+#include <grp.h>
 #include <inttypes.h>
 #include <pthread.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 
 const char *argument = "";
@@ -164,6 +166,12 @@ void nap(double seconds) {
     usleep((useconds_t)(seconds * 1e6));
 }
 
+static void become_user(const char *id) {
+    uid_t user = (uid_t)strtoul(id, NULL, 10);
+    CHECK(setgroups(0, NULL) == 0 && setgid(user) == 0 && setuid(user) == 0);
+    CHECK(prctl(PR_SET_DUMPABLE, 1) == 0); /* LeakSanitizer needs it */
+}
+
 int main(int argc, char **argv) {
     const struct scenario *scenario = scenarios;
     while (argc > 1 && scenario && strcmp(scenario->name, argv[1]) != 0)
@@ -172,6 +180,9 @@ int main(int argc, char **argv) {
         FAIL("usage: scenarios NAME [ARGUMENT]");
     if (argc > 2)
         argument = argv[2];
+    const char *user = getenv("SCENARIO_USER");
+    if (user)
+        become_user(user);
 
     if (scenario->kind != BARE)
         join_world();

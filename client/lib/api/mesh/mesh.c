@@ -49,7 +49,7 @@ static dc_status allocate(dc_group *group, const struct dcp_layout *grid, const 
         return dcp_fail_memory(error);
     atomic_init(&mesh->references, 1);
     for (int axis = 0; axis < DC_MAX_AXES; axis++)
-        pthread_mutex_init(&mesh->lines[axis].lock, NULL);
+        mesh->lines[axis].lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
     mesh->group = group;
     mesh->grid = *grid;
     mesh->size = size;
@@ -277,7 +277,11 @@ dc_status dc_mesh_axis_group(dc_mesh *mesh, int axis, dc_group **group) {
     DCC_REQUIRE(group);
     DCP_TRY(check_axis(mesh, axis, dcc_error()));
     struct dcc_line *line = &mesh->lines[axis];
-    pthread_mutex_lock(&line->lock);
+    /* This lock alone is held while the `interrupted` callback runs. */
+    if (pthread_mutex_lock(&line->lock) != 0)
+        return dcc_invalid("dc_mesh_axis_group: the call that this one has interrupted is still "
+                           "making the group of axis %d",
+                           axis);
     dc_status status = line->mesh ? DC_OK : dc_mesh_submesh(mesh, &axis, 1, &line->mesh);
     if (status == DC_OK)
         *group = line->mesh->group;

@@ -1,4 +1,4 @@
-#include "client/lib/request/caller.h"
+#include "client/lib/state/caller.h"
 
 #include "proto/base/util.h"
 
