@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.build import program
+from support.build import BUILD, program
 from support.cluster import Cluster
 from support.dcctl import Dcctl, dcctl_on
 from support.diagnosis import NO_TIMEOUT, await_why, need_lone_threads
@@ -51,7 +51,8 @@ def test_history_and_trace_have_each_ranks_site(cluster: Cluster) -> None:
 
 
 def test_addr2line_turns_an_offset_into_the_line(node: Cluster) -> None:
-    if b".debug_line" not in program("scenarios").read_bytes():
+    options = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())
+    if not next(option["value"] for option in options if option["name"] == "debug"):
         pytest.skip("this build has no debugging information")
     (output,) = node.run(scenario("calls_from_many_sites"), 1)
     sites = [each["sites"][0]["site"] for each in last_operations(dcctl_on(node), 2)]
