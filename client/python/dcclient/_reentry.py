@@ -6,6 +6,7 @@ before the handler has. So the object is closed at once, and its handle is destr
 """
 
 import collections
+import contextlib
 import os
 import sys
 import threading
@@ -47,13 +48,17 @@ def release(destroy: Callable[[], object]) -> None:
         return
     _deferred.append(_Deferred(destroy, threading.get_ident(), interrupted))
     if not _reaping.locked():
-        threading.Thread(target=finish, name="dcclient-reaper", daemon=True).start()
+        with contextlib.suppress(RuntimeError):  # no thread starts, so it is left to the exit
+            threading.Thread(target=finish, name="dcclient-reaper", daemon=True).start()
 
 
 def finish() -> None:
     """Returns once all that was put off has been destroyed."""
     while _deferred:
         with _reaping:
+            # Among them may be a context's connection, which has to outlast a group that the
+            # interrupted call went on to make.
+            destroyed = []
             while _deferred:
                 first = _deferred[0]
                 while first.interrupted in stacks().get(first.thread, []):
@@ -61,7 +66,7 @@ def finish() -> None:
                 try:
                     first.destroy()
                 finally:
-                    _deferred.popleft()
+                    destroyed.append(_deferred.popleft())
 
 
 def _interrupted_call() -> FrameType | None:

@@ -102,6 +102,8 @@ class Work:
 
     def _call_when_done(self, callback: Callable[[Work], object], *, promptly: bool) -> None:
         """Unless `promptly`, no thread wakes for its end, so a wait or a sweep has to notice."""
+        if promptly and self._tracker is not None and not self._tracker.has_thread():
+            self._settle(None)
         if self._tracker is None or self._ended:
             callback(self)
         else:
@@ -182,8 +184,13 @@ class Tracker:
         except IndexError:
             event = create("dc_event", lib.dc_event_create, self._context)
         if not self._threads:
-            self._start()
+            # Python 3.12 starts none for an exit handler. Work that is waited for needs none.
+            with contextlib.suppress(RuntimeError):
+                self._start()
         return Work(self, event, groups, keep)
+
+    def has_thread(self) -> bool:
+        return bool(self._threads)
 
     def watch(self, work: Work, callback: Callable[[Work], object], promptly: bool) -> None:
         work._callbacks.append(callback)

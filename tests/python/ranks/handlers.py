@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+import weakref
 from pathlib import Path
 
 import dcclient
@@ -83,8 +84,15 @@ def check_a_handler_destroys_the_group_of_a_wait():
 
 
 def check_a_handler_closes_the_context_of_a_join():
-    context = dcclient.Context()
-    with signalled_while_waiting(context.close):
+    """The group that forms all the same is destroyed later, and needs the connection for that."""
+
+    def close():
+        context.close()
+        _reentry.release(lambda: connected.append(connection() is not None))
+
+    context, connected = dcclient.Context(), []
+    connection = weakref.ref(context._connection)
+    with signalled_while_waiting(close):
         try:
             context.join(name="closed meanwhile")
         except dcclient.InvalidError as error:
@@ -92,6 +100,8 @@ def check_a_handler_closes_the_context_of_a_join():
         else:
             assert RANK == 1
     context.close()
+    _reentry.finish()
+    assert connected == ([True] if RANK == 0 else []) and connection() is None
 
 
 def at_line(number, handler, action):

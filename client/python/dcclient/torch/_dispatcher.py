@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -14,8 +15,18 @@ from torch.utils import _pytree
 _PROXY = torch._C._TorchDispatchModeKey.PROXY
 _LAZY_KEYS = (DispatchKey.Conjugate, DispatchKey.Negative)
 
-_ours = torch.library.Library("dc", "DEF")
-_c10d = torch.library.Library("c10d", "IMPL")
+
+def _lasting_library(namespace: str, kind: str) -> torch.library.Library:
+    """PyTorch would remove its kernels at exit, before the earliest exit handlers have run."""
+    library = torch.library.Library(namespace, kind)
+    for reference in weakref.getweakrefs(library):
+        if isinstance(finalizer := reference.__callback__, weakref.finalize):
+            finalizer.atexit = False
+    return library
+
+
+_ours = _lasting_library("dcclient", "DEF")  # DeepSpeed's compiler has "dc"
+_c10d = _lasting_library("c10d", "IMPL")
 _tickets = itertools.count()
 _receivers: dict[int, Callable[[list[Tensor]], None]] = {}
 
@@ -37,7 +48,7 @@ def unwrap(
     ticket = next(_tickets)
     _receivers[ticket] = receive
     try:
-        torch.ops.dc.collective(outputs, inputs, ticket)
+        torch.ops.dcclient.collective(outputs, inputs, ticket)
     finally:
         del _receivers[ticket]
 
@@ -53,9 +64,16 @@ def _arrive(outputs: list[Tensor], inputs: list[Tensor], ticket: int) -> None:
 
 _ours.define("collective(Tensor(a!)[] outputs, Tensor[] inputs, int ticket) -> ()")
 _ours.impl("collective", _arrive, "CompositeExplicitAutograd")
-torch.library.register_fake("dc::collective", lambda *_: None, lib=_ours)
+torch.library.register_fake("dcclient::collective", lambda *_: None, lib=_ours)
 for _key in (DispatchKey.Autograd, *_LAZY_KEYS):
     _ours.impl("collective", torch.library.fallthrough_kernel, _key.name)
+
+
+def backend_of(group: object, device: torch.device) -> Any:
+    """None if it has none for that device. A group that is written in Python may have none."""
+    if isinstance(group, dist.ProcessGroup) and torch.device(device.type) in group._device_types:
+        return group._get_backend(device)
+    return None
 
 
 def keep_lazy_views(backend: type) -> None:
@@ -80,7 +98,7 @@ def _pass_lazy_views(
     leaves = _pytree.tree_leaves(arguments)
     device = next(each.device for each in leaves if isinstance(each, Tensor))
     groups = [dist.ProcessGroup.unbox(each) for each in leaves if _is_process_group(each)]
-    if not any(_serves(backend, group, device) for group in groups):
+    if not any(isinstance(backend_of(group, device), backend) for group in groups):
         # Other backends get what they always have.
         resolve = Tensor.resolve_conj if key == DispatchKey.Conjugate else Tensor.resolve_neg
         arguments = _pytree.tree_map_only(Tensor, resolve, arguments)
@@ -89,8 +107,3 @@ def _pass_lazy_views(
 
 def _is_process_group(argument: object) -> bool:
     return isinstance(argument, torch.ScriptObject) and argument._type().name() == "ProcessGroup"
-
-
-def _serves(backend: type, group: dist.ProcessGroup, device: torch.device) -> bool:
-    is_served = any(each.type == device.type for each in group._device_types)
-    return is_served and isinstance(group._get_backend(device), backend)
