@@ -94,6 +94,21 @@ def check_a_dropped_input_is_not_reused_early():
     assert torch.all(out == 1) and torch.all(sevens == 7)
 
 
+@world(bound=True)
+def check_every_stream_that_waits_sees_a_received_lazy_view():
+    """The first to wait makes the copy, late since it is busy."""
+    x = torch.zeros(COUNT, device=DEVICE)._neg_view()
+    work = dist.irecv(x, 1 - RANK)
+    dist.send(torch.ones(COUNT, device=DEVICE), 1 - RANK)
+    with STREAMS.stream(STREAMS.Stream()):
+        if ON_GPU:
+            torch.cuda._sleep(SLOW_CYCLES)
+        work.wait()
+    sevens = torch.full((COUNT,), 7.0, device=DEVICE)
+    work.wait()
+    assert torch.all(x == 1) and torch.all(sevens == 7)
+
+
 @takes_a_gpu("a graph")
 @world(bound=True)
 def check_a_graph_communicates_in_every_replay():

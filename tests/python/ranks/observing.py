@@ -79,7 +79,7 @@ def check_events_have_gloos_names_and_shapes():
 
 def check_an_event_lasts_until_its_work_ends():
     """Rank 0 comes a delay after the others have started. No event may miss that delay."""
-    x = ones(4)
+    dist.all_reduce(x := ones(4))  # a group's first operation on a GPU blocks, to connect it
     starts = {
         "dc:all_reduce": lambda: dist.all_reduce(x, async_op=True),
         "dc:recv": lambda: dist.irecv(x, 0) if RANK else [dist.send(x, to) for to in (1, 2, 3)],

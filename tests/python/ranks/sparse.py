@@ -30,6 +30,13 @@ def check_sums():
                 assert x.is_coalesced() and torch.equal(x.to_dense(), expected), (dtype, form, x)
 
 
+def check_a_tensor_from_inference_mode():
+    with torch.inference_mode():
+        x = torch.eye(2, device=DEVICE).to_sparse()
+    dist.all_reduce(x)
+    assert x.to_dense().tolist() == [[SIZE, 0], [0, SIZE]]
+
+
 def check_ddp_with_sparse_gradients():
     torch.manual_seed(0)
     ours, alone = (torch.nn.Embedding(9, 2, sparse=True).to(DEVICE) for _ in range(2))

@@ -3,9 +3,13 @@
 The expected values are worked out from plain tensors, with no communication.
 """
 
+import _thread
 import contextlib
+import functools
 import itertools
 import math
+import operator
+import queue
 
 import dcclient.torch
 import numpy
@@ -21,7 +25,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing._internal.two_tensor import TwoTensor
-from torching import is_a_backend, shared_device
+from torching import PATIENCE, is_a_backend, shared_device
 
 DEVICE = shared_device()
 RANKS = range(SIZE)
@@ -274,6 +278,16 @@ def check_conjugates_are_carried_unless_pytorch_refuses_them():
     assert piece.grad.tolist() == [2j, 2j]
 
 
+def check_collectives_on_a_lazy_view_keep_their_order_without_a_wait():
+    x = KINDS["negated"](block(RANK))
+    for _ in range(2):
+        dist.all_reduce(x, async_op=True)
+    with dist._coalescing_manager(async_ops=True):
+        dist.all_reduce(x)
+    dist.barrier()
+    assert torch.equal(x, SIZE**2 * sum(map(block, RANKS)))
+
+
 def check_other_backends_still_get_resolved_inputs():
     gloo, output = dist.new_group(backend="gloo"), torch.zeros(2 * SIZE, 3)
     dist.all_gather_into_tensor(output, KINDS["negated"](block(RANK).cpu()), gloo)
@@ -343,6 +357,7 @@ def check_what_has_no_clear_meaning_is_refused():
     freed.untyped_storage().resize_(0)
     for tensor, words in (
         (freed, "storage of only 0 bytes"),
+        (freed._neg_view(), "storage of only 0 bytes"),
         (torch.ones(1, device=DEVICE).expand(6), "overlap"),
         (torch.nested.nested_tensor([block(0), block(1)[:1]]), "(?i)nested"),
         (torch.ones(6).to_mkldnn(), "(?i)mkldnn"),
@@ -351,6 +366,10 @@ def check_what_has_no_clear_meaning_is_refused():
         for call in (dist.all_reduce, lambda x: dist.recv(x, LEFT)):
             with raises((ValueError, RuntimeError, AssertionError), words):
                 call(tensor)
+    freed = torch.ones(8, dtype=torch.bfloat16, device=DEVICE)
+    freed.untyped_storage().resize_(0)
+    with raises(ValueError, "storage of only 0 bytes"):
+        dist.all_reduce(freed, dist._make_nccl_premul_sum(1 / 3))
     run(all_reduce, plain)
     run(receive_first, plain)
 
@@ -448,6 +467,45 @@ def check_ddps_built_in_hooks():
         model._register_builtin_comm_hook(hook)
         model(torch.full((2,), float(RANK), device=DEVICE)).sum().backward()
         assert model.module.weight.grad.unique().tolist() == [(SIZE - 1) / 2], hook
+
+
+def check_the_built_in_hooks_of_a_group_without_backends():
+    model = DistributedDataParallel(torch.nn.Linear(2, 2, device=DEVICE))
+    model.process_group = dist.ProcessGroup(RANK, SIZE)
+    model._register_builtin_comm_hook(dist.BuiltinCommHookType.FP16_COMPRESS)
+    assert "FP16_COMPRESS" in model._get_ddp_logging_data()["comm_hook"]
+
+
+def check_ddp_on_a_thread_that_runs_no_python():
+    """As autograd's threads for a GPU. So the backend's frame is the outermost."""
+    model = DistributedDataParallel(torch.nn.Linear(2, 2, device=DEVICE))
+    loss = model(torch.full((2,), float(RANK), device=DEVICE)).sum()
+    backward = functools.partial(
+        torch.autograd.Variable._execution_engine.run_backward,
+        *((loss,), (torch.ones_like(loss),), False, False, ()),
+        allow_unreachable=True,
+        accumulate_grad=True,
+    )
+    ended = queue.SimpleQueue()
+    calls = map(operator.methodcaller("__call__"), [backward])
+    _thread.start_new_thread(list, (map(ended.put, calls),))
+    ended.get(timeout=PATIENCE.total_seconds())
+    assert model.module.weight.grad.unique().tolist() == [(SIZE - 1) / 2]
+
+
+def check_a_backends_methods_take_keywords():
+    backend = dist.group.WORLD._get_backend(DEVICE)
+    for make in (plain, KINDS["negated"]):
+        backend.allreduce([x := make(block(RANK))], opts=dist.AllreduceOptions()).wait()
+        assert torch.equal(x, sum(map(block, RANKS)))
+
+
+def check_deepspeeds_compiler_can_have_its_operators():
+    """Its extension defines this namespace, which a process can do only once."""
+    library = torch.library.Library("dc", "DEF")
+    library.define("wait_allgather(Tensor a) -> Tensor")
+    assert hasattr(torch.ops.dc, "wait_allgather")
+    library._destroy()
 
 
 def check_the_compiler_leaves_the_backend_alone():

@@ -8,6 +8,7 @@ import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
 from dcclient.torch._collectives import Collectives
+from dcclient.torch._dispatcher import backend_of
 from dcclient.torch._process_group import MixedProcessGroup, ProcessGroup
 
 _pytorchs_barrier = distributed_c10d.monitored_barrier
@@ -21,9 +22,7 @@ def monitored_barrier(
     timeout: timedelta | float | None = None,
     wait_all_ranks: bool = False,
 ) -> None:
-    chosen = dist.group.WORLD if group is None else group
-    has_host = isinstance(chosen, dist.ProcessGroup) and _CPU in chosen._device_types
-    backend = chosen._get_backend(_CPU) if has_host else None
+    backend = backend_of(dist.group.WORLD if group is None else group, _CPU)
     if not isinstance(backend, Collectives):
         _pytorchs_barrier(group, timeout, wait_all_ranks)
         return

@@ -7,6 +7,7 @@ import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
 from dcclient.torch._collectives import Collectives
+from dcclient.torch._dispatcher import backend_of
 from dcclient.torch._process_group import ProcessGroup
 
 _pytorchs_own = distributed_c10d.batch_isend_irecv
@@ -32,7 +33,7 @@ def batch_isend_irecv(p2p_op_list: list[dist.P2POp]) -> list[dist.Work]:
 def _drop_batch(group: dist.ProcessGroup, device: torch.device) -> None:
     """PyTorch leaves a batch that raised open, and it would swallow every later operation."""
     if group in distributed_c10d._world.pg_coalesce_state:
-        backend = group._get_backend(device)
+        backend = backend_of(group, device)
         if isinstance(backend, Collectives):
             del distributed_c10d._world.pg_coalesce_state[group]
             backend._coalesced = None

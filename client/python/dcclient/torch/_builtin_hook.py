@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from dcclient.torch._collectives import Collectives
+from dcclient.torch._dispatcher import backend_of
 
 _pytorchs_own = DistributedDataParallel._register_builtin_comm_hook
 
@@ -18,7 +19,7 @@ _pytorchs_own = DistributedDataParallel._register_builtin_comm_hook
 @functools.wraps(_pytorchs_own)
 def _register_builtin_comm_hook(self: DistributedDataParallel, comm_hook_type: Any) -> None:
     group = self.process_group
-    is_ours = isinstance(group._get_backend(self.device), Collectives)
+    is_ours = isinstance(backend_of(group, self.device), Collectives)
     if is_ours and comm_hook_type == dist.BuiltinCommHookType.FP16_COMPRESS:
         # Its package takes long to import.
         from torch.distributed.algorithms.ddp_comm_hooks import default_hooks

@@ -24,7 +24,12 @@ from dcclient.torch import (
     _sparse,
 )
 from dcclient.torch._aliases import apart, are_same
-from dcclient.torch._communicators import CudaCommunicator, HostCommunicator, are_plain
+from dcclient.torch._communicators import (
+    CudaCommunicator,
+    HostCommunicator,
+    are_plain,
+    is_message,
+)
 from dcclient.torch._copying_work import Copy, CopyingWork, copy_back
 from dcclient.torch._operands import takes_any_tensor
 from dcclient.torch._reductions import reduction
@@ -93,12 +98,25 @@ class Collectives:
         require_plain(tensor)  # a fake one must not connect the group to a GPU
         return self._team.connect(tensor.device)
 
-    def _conclude(self, works: list[Result], outputs: list[Tensor], copies: list[Copy]) -> Result:
-        """The result of a call that became any number of others, on plain tensors."""
+    def _conclude(
+        self,
+        works: list[Result],
+        outputs: list[Tensor],
+        copies: list[Copy],
+        has_messages: bool = False,
+    ) -> Result:
+        """The result of a call that became any number of others, on plain tensors.
+
+        A collective's copies are made at once, since a script may rely on the group's order instead
+        of a wait. A message must not block, and has no such order.
+        """
         if self._coalesced is not None:
             self._coalesced.copies += copies
         elif pending := [work for work in works if not isinstance(work, _NOTHING_TO_AWAIT)]:
-            return CopyingWork(pending, outputs, copies)
+            whole = CopyingWork(pending, outputs, copies)
+            if copies and not has_messages:
+                whole.wait()
+            return whole
         else:
             copy_back(copies)
         return self._finished(outputs)
@@ -160,7 +178,10 @@ class Collectives:
         if batch is None or batch.comm is None:
             return HostWork([], [], self._team.explain)
         work = self._issue(batch.comm, batch.operations, batch.outputs, True, is_batch=True)
-        return self._conclude([work], batch.outputs, batch.copies) if batch.copies else work
+        if not batch.copies:
+            return work
+        has_messages = any(map(is_message, batch.operations))
+        return self._conclude([work], batch.outputs, batch.copies, has_messages)
 
     @staticmethod
     def _coalesce(

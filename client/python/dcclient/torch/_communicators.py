@@ -18,7 +18,7 @@ from dcclient.torch._work import CudaWork, Explain, HostWork, PostedCudaWork, Wo
 _POINT_TO_POINT = (_operation.SEND, _operation.RECV)
 
 
-def _is_message(operation: Operation) -> bool:
+def is_message(operation: Operation) -> bool:
     return operation.kind in _POINT_TO_POINT
 
 
@@ -29,7 +29,7 @@ def are_plain(messages: Sequence[Operation]) -> bool:
 
 def _route(operation: Operation) -> Hashable:
     """A graph's messages may end in any order, so each peer, direction and tag has a stream."""
-    return (operation.kind, operation.peer, operation.tag) if _is_message(operation) else None
+    return (operation.kind, operation.peer, operation.tag) if is_message(operation) else None
 
 
 def _named_source(operations: Sequence[Operation]) -> int | None:
@@ -61,10 +61,10 @@ class HostCommunicator:
 
     def start(self, operations: Sequence[Operation], outputs: list[torch.Tensor]) -> Work:
         parts: tuple[dcclient.Work, ...] = ()
-        if messages := [each for each in operations if _is_message(each)]:
+        if messages := [each for each in operations if is_message(each)]:
             parts += (self.group.context.null_stream._post(messages),)
         if len(messages) < len(operations):
-            collectives = [each for each in operations if not _is_message(each)]
+            collectives = [each for each in operations if not is_message(each)]
             self._last_collective = self._stream()._submit(collectives)
             parts += (self._last_collective,)
         return HostWork(parts, outputs, self._explain, _named_source(operations))
@@ -122,13 +122,13 @@ class CudaCommunicator:
         self._last_collective: dcclient.Work | None = None
 
     def run(self, operations: Sequence[Operation]) -> Sequence[dcclient.Work]:
-        if _is_message(operations[0]):  # it has no place among the collectives
+        if is_message(operations[0]):  # it has no place among the collectives
             return self._enqueue(operations, torch.cuda.current_stream(self._device))
         return self._enqueue(operations, self._current_stream_in_turn())
 
     def start(self, operations: Sequence[Operation], outputs: list[torch.Tensor]) -> Work:
         capturing = torch.cuda.is_current_stream_capturing()
-        if not capturing and all(map(_is_message, operations)):
+        if not capturing and all(map(is_message, operations)):
             post = self._adopt(torch.cuda.current_stream(self._device))._post(operations)
             return PostedCudaWork(post, outputs, self._explain, _named_source(operations), self)
         return self._start_beside(operations, outputs)

@@ -25,6 +25,7 @@ class CopyingWork(dist.Work):
     """Ends with its `works`. Whoever first learns of that makes the copies.
 
     On a GPU that is whoever first has a stream wait for them, and the copies go in that stream.
+    Any other stream that waits then waits for the copies too.
     """
 
     def __init__(self, works: Sequence[Any], outputs: list[Tensor], copies: list[Copy]) -> None:
@@ -33,11 +34,15 @@ class CopyingWork(dist.Work):
         self._outputs = outputs
         self._copies = copies
         self._lock = threading.RLock()
+        self._copied: tuple[torch.device, torch.cuda.Event] | None = None
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         for work in self._works:
             work.wait(timeout)
         self._copy()
+        if self._copied is not None:
+            device, event = self._copied
+            torch.cuda.current_stream(device).wait_event(event)
         return True
 
     def synchronize(self) -> None:
@@ -84,5 +89,11 @@ class CopyingWork(dist.Work):
 
     def _copy(self) -> None:
         with self._lock:
-            copy_back(self._copies)
+            copies = self._copies  # a signal handler's wait may come in and take them
+            copy_back(copies)
+            if copies and copies[0][0].is_cuda:
+                stream = torch.cuda.current_stream(copies[0][0].device)
+                for _, stand_in in copies:
+                    stand_in.record_stream(stream)
+                self._copied = stream.device, stream.record_event()
             self._copies = []

@@ -5,16 +5,17 @@ called again with plain ones: those inside wrappers, or resolved copies of lazy 
 """
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from torch import Tensor
 from torch.utils import _pytree
 
-from dcclient._operation import SEND, Kind
+from dcclient._operation import RECV, SEND, Kind
 from dcclient._refusals import announced
 from dcclient.torch import _dispatcher
-from dcclient.torch._tensors import NotPlainError, is_lazy, is_wrapper
+from dcclient.torch._tensors import NotPlainError, is_lazy, is_wrapper, require_storage
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -22,12 +23,16 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 def takes_any_tensor(kind: Kind) -> Callable[[_Method], _Method]:
     """For a method whose first argument holds what it writes, unless it is a send.
 
-    Its object has `_conclude(works, outputs, copies)`, which makes one result of several.
+    Its object has `_conclude()`, which makes one result of several.
     """
 
     def decorate(method: _Method) -> _Method:
+        signature = inspect.signature(method)
+
         @functools.wraps(method)
-        def call(self: Any, *arguments: Any) -> Any:
+        def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
+            if keywords:
+                arguments = signature.bind(self, *arguments, **keywords).args[1:]
             if _dispatcher.is_traced():
                 return _unwrapping(self, call, _Operands(arguments, kind is not SEND))
             try:
@@ -37,7 +42,7 @@ def takes_any_tensor(kind: Kind) -> Callable[[_Method], _Method]:
             operands = _Operands(arguments, kind is not SEND)
             if any(map(is_wrapper, operands.tensors)):
                 return _unwrapping(self, call, operands)
-            return _resolving(self, method, operands)
+            return _resolving(self, method, operands, kind)
 
         return announced(kind)(cast(_Method, call))
 
@@ -70,9 +75,17 @@ def _unwrapping(backend: Any, call: Callable[..., Any], operands: _Operands) -> 
     return backend._conclude(works, operands.outputs, [])
 
 
-def _resolving(backend: Any, method: Callable[..., Any], operands: _Operands) -> Any:
-    resolved = [each.detach().clone() if is_lazy(each) else each for each in operands.tensors]
+def _resolving(backend: Any, method: Callable[..., Any], operands: _Operands, kind: Kind) -> Any:
+    resolved = list(map(_resolved, operands.tensors))
     work = method(backend, *operands.arguments_with(resolved))
     pairs = zip(operands.outputs, resolved, strict=False)
     copies = [(output.detach(), copy) for output, copy in pairs if copy is not output]
-    return backend._conclude([work], operands.outputs or operands.inputs, copies)
+    results = operands.outputs or operands.inputs
+    return backend._conclude([work], results, copies, has_messages=kind is RECV)
+
+
+def _resolved(tensor: Tensor) -> Tensor:
+    if not is_lazy(tensor):
+        return tensor
+    require_storage(tensor)  # clone() would crash
+    return tensor.detach().clone()

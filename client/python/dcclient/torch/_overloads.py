@@ -94,7 +94,8 @@ def _bind(name: str, arguments: tuple[object, ...], keywords: dict[str, object])
     for keyword, value in keywords.items():
         # The overloads vary an operand's name: output, output_tensor, output_lists, outputTensor.
         stems = [each for each in parameters if keyword.startswith(each)]
-        pairs.append((max(stems, key=len, default=keyword), value))
+        name_meant = keyword if keyword == "opts" else max(stems, key=len, default=keyword)
+        pairs.append((name_meant, value))
     given = dict(pairs)
     required = {*form.operands, *(() if "opts" in given else form.fields)} - {"op"}
     is_complete = required <= given.keys() <= {*parameters, "opts"}

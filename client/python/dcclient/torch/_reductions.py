@@ -10,7 +10,7 @@ from dcclient._views import View
 from dcclient.errors import InvalidError
 from dcclient.torch._aliases import apart
 from dcclient.torch._releases import is_current
-from dcclient.torch._tensors import require_plain, require_reducible, view, views
+from dcclient.torch._tensors import require_plain, require_reducible, require_storage, view, views
 
 _REDUCTIONS = {
     ReduceOp.SUM: REDUCTIONS["sum"],
@@ -50,6 +50,8 @@ def reduction(
         # Release 0.1.0 has no factors: it sums scaled copies, and so must every rank beside it.
         factor = _factor_for(blocks[0], given) if is_current(group) else None
         if factor is None or _would_be_rounded(given, blocks[0].dtype):
+            for block in blocks:
+                require_storage(block)  # clone() would crash
             blocks = [block.detach().clone().mul_(given) for block in blocks]
             factor = None if factor is None else 1
     source = views(blocks) if isinstance(inputs, list) else view(blocks[0])

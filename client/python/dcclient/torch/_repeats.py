@@ -49,7 +49,11 @@ def repeating(usual: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(usual)
     def allreduce(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        if sys._getframe(1).f_code is not _CALLER or self._coalesced is not None:
+        try:
+            is_from_script = sys._getframe(1).f_code is _CALLER
+        except ValueError:  # C++ calls on a thread of its own, as DDP does for a GPU's gradients
+            is_from_script = False
+        if not is_from_script or self._coalesced is not None:
             return usual(self, *arguments, **keywords)
         (tensor,), opts = arguments
         comm = self._team.host

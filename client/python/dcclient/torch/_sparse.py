@@ -23,7 +23,7 @@ def all_reduce(tensor: Tensor, op: dist.ReduceOp, ranks: int, gather: Gather) ->
     # PyTorch hands over a complex tensor as a real view, which would not pass on new entries.
     if tensor._base is not None and tensor._base.is_complex():
         tensor = tensor._base
-    with torch.no_grad():
+    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
         own = tensor.coalesce()
         counts = _exchange_counts(own, ranks, gather)
         indices = _gather_rows(own._indices().T, counts, gather)
