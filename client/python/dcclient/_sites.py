@@ -23,7 +23,8 @@ _LISTED_SHAPES = 16  # more would not fit the library's room for them
 _STANDARD_LIBRARY = os.path.join(os.path.dirname(contextlib.__file__), "")
 # By the name of the module, since the code that Inductor generates lies outside PyTorch's folder.
 _PACKAGES = ("torch", "dcclient", "typing_extensions")
-_MADE_UP_FILES = ("<frozen ", "<eval_with_key>")  # the interpreter's modules, and FX graphs
+# The interpreter's modules, and FX graphs under their two names.
+_MADE_UP_FILES = ("<frozen ", "<eval_with_key>", "fx_generated_")
 
 _label: contextvars.ContextVar[str | None] = contextvars.ContextVar("dcclient.label", default=None)
 _plumbing: dict[str, bool] = {}  # by file
@@ -101,14 +102,20 @@ def is_plumbing(frame: FrameType) -> bool:
     if (known := _plumbing.get(file)) is None:
         if len(_plumbing) >= _MOST_CACHED:
             _plumbing.clear()
-        if file.startswith("<"):  # such names are shared by all modules
-            known = file.startswith(_MADE_UP_FILES)
-        else:
-            known = package(frame) in _PACKAGES or (
-                file.startswith(_STANDARD_LIBRARY) and "-packages" + os.sep not in file
-            )
-        _plumbing[file] = known
+        known = _plumbing[file] = _is_plumbing_file(file, package(frame))
     return known
+
+
+def _is_plumbing_file(file: str, its_package: str) -> bool:
+    if file.startswith(_MADE_UP_FILES):
+        return True
+    if file.startswith("<"):  # such names are shared by all modules
+        return False
+    if file.startswith(_STANDARD_LIBRARY) and "-packages" + os.sep not in file:
+        return True
+    # The wrappers that torch.compile generates have a file in PyTorch's folder, but no module.
+    folders = getattr(sys.modules.get("torch"), "__path__", ())
+    return its_package in _PACKAGES or any(file.startswith(each + os.sep) for each in folders)
 
 
 def program_frame(frame: FrameType | None) -> FrameType | None:
