@@ -1,16 +1,21 @@
 """Tensors that mean more than their address and type, on four ranks. Takes the device."""
 
+import _thread
 import itertools
+import signal
+import sys
 import time
 
 import dcclient.torch
 import torch
 import torch.distributed as dist
 from checking import RANK, SIZE, raises
+from torch.distributed import _functional_collectives
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrderEntry, TensorMeta
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.nn.parallel import DistributedDataParallel
 from torching import shared_device
 
 DEVICE = shared_device()
@@ -108,6 +113,38 @@ def check_broadcast_still_serves_gloo_and_the_compiler():
         assert torch.equal(x.view(torch.uint8), sample(dtype, 1).view(torch.uint8)), dtype
     dist.broadcast(tensor=(x := sample(torch.uint8).cpu()), src=1, group=GLOO)
     assert x.tolist() == [1, 2, 3, 4]
+
+
+def check_a_compiled_collective_has_the_scripts_line():
+    group = dist.new_group()
+    dist.barrier(group)  # a failure also reaches the ranks that have yet to join
+    compiled = torch.compile(
+        lambda x: _functional_collectives.all_reduce(x * 2, "sum", group) + 1, backend="aot_eager"
+    )
+    with raises(RuntimeError, r"called it at meanings\.py:\d+ with .* at meanings\.py:\d+ with"):
+        compiled(torch.ones(1 + RANK))
+    dist.barrier()
+    dist.destroy_process_group(group)
+
+
+def check_a_signal_at_the_end_of_backward_keeps_its_exception():
+    """On the host, where backward() ends on the thread that runs signal handlers."""
+    model = DistributedDataParallel(torch.nn.Linear(1, 1, bias=False))
+    loss = model(torch.full((1,), float(RANK))).sum()
+    # The signal comes after the last all-reduce has started, and before DDP waits for it.
+    engine = torch.autograd.Variable._execution_engine
+    loss.register_hook(lambda _: engine.queue_callback(_thread.interrupt_main))
+    previous = signal.signal(signal.SIGINT, lambda *_: sys.exit("saved"))
+    try:
+        with raises(SystemExit, "saved"):
+            loss.backward()
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert model.module.weight.grad.item() == (SIZE - 1) / 2
+
+    # Values that are not ours are still searched.
+    (found,) = torch._jit_internal._extract_tensors({"nested": [(loss, 1)]})
+    assert found is loss
 
 
 def check_ranks_must_agree_on_a_type_that_the_library_lacks():

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from dcclient.torch import _backend, _compiler, _last_word
+from dcclient.torch import _backend, _compiler, _ddp_outputs, _last_word
 from dcclient.torch._elastic import run_elastic
 from dcclient.torch._membership import grow, join, shrink
 from dcclient.torch._memory import empty
@@ -26,6 +26,7 @@ os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "4" if os.access(_mps, os.F
 
 _backend.register()
 _compiler.exempt_package()
+_ddp_outputs.install()
 _last_word.install()
 
 

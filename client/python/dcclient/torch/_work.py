@@ -12,7 +12,7 @@ from torch._C._distributed_c10d import WorkResult  # type: ignore[attr-defined, 
 from torch.futures import Future
 
 import dcclient
-from dcclient.torch import _last_word
+from dcclient.torch import _ddp_outputs, _last_word
 
 Explain: TypeAlias = Callable[[dcclient.Error], Exception]
 """Gives the exception that PyTorch's callers expect."""
@@ -119,12 +119,13 @@ class HostWork(Work):
 
     def get_future(self) -> Future[list[torch.Tensor]]:
         if self._future is None:
-            self._future = self._future_of(self._outcome)
+            outputs = _ddp_outputs.for_future(self._outputs)
+            self._future = self._future_of(functools.partial(self._outcome, outputs))
         return self._future
 
-    def _outcome(self) -> list[torch.Tensor]:
+    def _outcome(self, outputs: list[torch.Tensor]) -> list[torch.Tensor]:
         self._block(None)
-        return self._outputs
+        return outputs
 
 
 def _result_of(parts: Sequence[dcclient.Work]) -> int:
