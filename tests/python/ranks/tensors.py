@@ -347,6 +347,10 @@ def check_fake_and_meta_tensors_reach_no_other_rank():
         for make, operation, is_async in itertools.product(kinds, SUMS + MOVES[:-1], (False, True)):
             if operation is not all_reduce_coalesced:
                 ENDINGS["wait"](operation(Case(make, torch.float32, async_op=is_async)))
+        real = block(RANK)[1]
+        with fake:
+            dist.all_reduce(real)
+            dist.broadcast(real, ROOT)
     assert dist.group.WORLD._get_sequence_number_for_group() == before
     run(all_reduce, plain)
 
@@ -420,6 +424,20 @@ def check_inputs_may_overlap_outputs():
             assert (
                 torch.equal(x, values(RANK)) if blocks is None else torch.equal(x[large], gathered)
             )
+
+
+def check_coalesced_operations_may_not_write_each_others_tensors():
+    x, group = torch.ones(SIZE + 1, 2, device=DEVICE), dist.group.WORLD
+    for tensors in ([x, x], [x[:2], x[3], x[1:3]]):
+        with raises(ValueError, f"positions 0 and {len(tensors) - 1} .* overlap"):
+            dist.all_reduce_coalesced(tensors)
+    outputs = [x[1:], torch.zeros(SIZE, 2, device=DEVICE)]
+    with raises(ValueError, "positions 0 and 1 .* overlap"):
+        group.allgather_into_tensor_coalesced(outputs, [x[:1], x[1:2]])
+    group.allgather_into_tensor_coalesced(outputs, [x[:1], x[:1]]).wait()
+    dist.all_reduce_coalesced(list(x))
+    dist.all_reduce_coalesced(list(x.T))
+    assert x.unique().tolist() == [SIZE**2] and outputs[1].all()
 
 
 def check_the_usual_in_place_forms_copy_nothing():

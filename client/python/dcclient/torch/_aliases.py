@@ -2,8 +2,11 @@
 
 import bisect
 import itertools
+from collections.abc import Sequence
 
+from dcclient._operation import Operation
 from dcclient._views import View
+from dcclient.errors import InvalidError
 from dcclient.torch._tensors import extent, view
 
 
@@ -29,6 +32,31 @@ def apart(
         return copy
 
     return list(map(spared, source)) if isinstance(source, list) else spared(source)
+
+
+def require_independent(operations: Sequence[Operation]) -> None:
+    """Operations that start together run side by side, so none may use what another one writes.
+
+    Tensors with gaps are passed over, since they may interleave without overlapping.
+    """
+    runs = sorted(
+        (*extent(each.owner), index, is_written)
+        for index, operation in enumerate(operations)
+        for side, is_written in ((operation.source, False), (operation.target, True))
+        if side is not None
+        for each in _listed(side)
+        if each.count and each.strides is None
+    )
+    reaching: list[tuple[int, int, bool]] = []
+    for start, end, index, is_written in runs:
+        reaching = [each for each in reaching if each[0] > start]
+        for _, other, other_writes in reaching:
+            if other != index and (is_written or other_writes):
+                raise InvalidError(
+                    f"the tensors at positions {min(index, other)} and {max(index, other)} "
+                    "of a coalesced call overlap, and one of them is written"
+                )
+        reaching.append((end, index, is_written))
 
 
 def are_same(first: View, second: View) -> bool:

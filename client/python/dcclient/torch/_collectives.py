@@ -23,7 +23,7 @@ from dcclient.torch import (
     _profiler,
     _sparse,
 )
-from dcclient.torch._aliases import apart, are_same
+from dcclient.torch._aliases import apart, are_same, require_independent
 from dcclient.torch._communicators import (
     CudaCommunicator,
     HostCommunicator,
@@ -128,6 +128,8 @@ class Collectives:
         outputs: list[Tensor],
         opts: Options,
     ) -> Result:
+        if len(operations) > 1:
+            require_independent(operations)
         if opts is not None:
             if getattr(opts, "config", None):
                 raise ValueError('the "dc" backend takes no `config` for a collective')

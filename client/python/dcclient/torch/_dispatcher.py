@@ -9,10 +9,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C import DispatchKey, _get_dispatch_mode, _is_tracing
+from torch._C import DispatchKey, _get_dispatch_mode, _is_tracing, _len_torch_dispatch_stack
 from torch.utils import _pytree
 
-_PROXY = torch._C._TorchDispatchModeKey.PROXY
+_TRACING_MODES = (torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FAKE)
 _LAZY_KEYS = (DispatchKey.Conjugate, DispatchKey.Negative)
 
 
@@ -32,8 +32,10 @@ _receivers: dict[int, Callable[[list[Tensor]], None]] = {}
 
 
 def is_traced() -> bool:
-    """Whether a graph is being recorded, which would lack what the dispatcher does not see."""
-    return _get_dispatch_mode(_PROXY) is not None or _is_tracing()
+    """Whether a graph is being recorded or results are faked, which takes the dispatcher."""
+    if _len_torch_dispatch_stack() and any(map(_get_dispatch_mode, _TRACING_MODES)):
+        return True
+    return _is_tracing()
 
 
 def unwrap(
