@@ -3,8 +3,12 @@
 python = import('python').find_installation(pure: true, modules: ['cffi'])
 package = python.get_install_dir() / 'dcclient'
 
+caches = ['__pycache__', 'torch/__pycache__']
+foreach part : ['_arguments', '_layouts', '_patches', '_recovery', '_reporting']
+  caches += 'torch' / part / '__pycache__'
+endforeach
 install_subdir('dcclient', install_dir: python.get_install_dir(), install_tag: 'python-runtime',
-  exclude_directories: ['__pycache__', 'torch/__pycache__'])
+  exclude_directories: caches)
 
 custom_target(output: '_declarations.py',
   build_always_stale: true,

@@ -13,7 +13,7 @@ import pytest
 import torch
 from dcclient import _operation
 from dcclient.torch import _capture, _communicators, _memory
-from dcclient.torch._tensors import view
+from dcclient.torch._arguments._tensors import view
 
 GLOBAL, RELAXED = 0, 2
 

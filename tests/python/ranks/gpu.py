@@ -168,7 +168,7 @@ def check_a_memory_pool():
         """Only of dc_alloc's own memory does the library know where it ends."""
         group = dist.group.WORLD._get_backend(DEVICE)._team.connect(DEVICE).group
         assert group.context in dcclient.torch._contexts._pooled
-        beyond = dcclient.torch._tensors.view(tensor)
+        beyond = dcclient.torch._arguments._tensors.view(tensor)
         beyond.count = 1 << 30
         operation = Operation(group, ALL_REDUCE, beyond, beyond, REDUCTIONS["sum"])
         with raises(dcclient.InvalidError) as caught:

@@ -91,7 +91,7 @@ def check_a_rank_that_dies_within_the_shrink():
         with then_dies(os.environ["RANK"] == "1", barrier):
             own = start()
         if own == 0:
-            dcclient.torch._store.create = lambda *_: die()
+            dcclient.torch._recovery._store.create = lambda *_: die()
         assert dcclient.torch.shrink() == [2, 3]
         expect_members(own, [2, 3])
 

@@ -6,11 +6,13 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from dcclient.torch import _backend, _compiler, _ddp_outputs, _last_word
-from dcclient.torch._elastic import run_elastic
-from dcclient.torch._membership import grow, join, shrink
+from dcclient.torch import _backend, _ddp_outputs
 from dcclient.torch._memory import empty
+from dcclient.torch._patches import _compiler
 from dcclient.torch._pool import memory_pool
+from dcclient.torch._recovery._elastic import run_elastic
+from dcclient.torch._recovery._membership import grow, join, shrink
+from dcclient.torch._reporting import _last_word
 
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
@@ -40,6 +42,6 @@ def redistribute(
     Every rank of either mesh calls it. Gradients flow back through it. The default replicates.
     """
     # DTensor takes a second to import, which scripts without it should not pay.
-    from dcclient.torch import _dtensor
+    from dcclient.torch._layouts import _dtensor
 
     return _dtensor.redistribute(tensor, device_mesh, placements)

@@ -11,18 +11,11 @@ from torch._C import _distributed_c10d as c10d
 from torch.distributed import distributed_c10d
 
 import dcclient
-from dcclient.torch import (
-    _admission,
-    _batches,
-    _blocking,
-    _broadcast,
-    _builtin_hook,
-    _dispatcher,
-    _membership,
-    _process_group,
-    _reconfigurable,
-)
+from dcclient.torch import _process_group
+from dcclient.torch._arguments import _dispatcher
 from dcclient.torch._collectives import Collectives, Options
+from dcclient.torch._patches import _admission, _batches, _blocking, _broadcast, _builtin_hook
+from dcclient.torch._recovery import _membership, _reconfigurable
 from dcclient.torch._team import Team
 
 

@@ -14,29 +14,12 @@ import dcclient
 from dcclient import _operation as kinds
 from dcclient._operation import Kind, Operation, Side
 from dcclient._refusals import announced
-from dcclient.torch import (
-    _blocking,
-    _broadcast,
-    _flight_recorder,
-    _memory,
-    _pool,
-    _profiler,
-    _sparse,
-)
-from dcclient.torch._aliases import apart, are_same, require_independent
-from dcclient.torch._communicators import (
-    CudaCommunicator,
-    HostCommunicator,
-    are_plain,
-    is_message,
-)
-from dcclient.torch._copying_work import Copy, CopyingWork, copy_back
-from dcclient.torch._operands import takes_any_tensor
-from dcclient.torch._reductions import reduction
-from dcclient.torch._releases import is_current
-from dcclient.torch._repeats import repeating
-from dcclient.torch._team import Team
-from dcclient.torch._tensors import (
+from dcclient.torch import _memory, _pool, _sparse
+from dcclient.torch._arguments._aliases import apart, are_same, require_independent
+from dcclient.torch._arguments._copying_work import Copy, CopyingWork, copy_back
+from dcclient.torch._arguments._operands import takes_any_tensor
+from dcclient.torch._arguments._reductions import reduction
+from dcclient.torch._arguments._tensors import (
     NotPlainError,
     devices,
     is_wrapper,
@@ -45,6 +28,17 @@ from dcclient.torch._tensors import (
     view,
     views,
 )
+from dcclient.torch._communicators import (
+    CudaCommunicator,
+    HostCommunicator,
+    are_plain,
+    is_message,
+)
+from dcclient.torch._patches import _blocking, _broadcast
+from dcclient.torch._releases import is_current
+from dcclient.torch._repeats import repeating
+from dcclient.torch._reporting import _flight_recorder, _profiler
+from dcclient.torch._team import Team
 from dcclient.torch._work import HostWork, ended_work
 
 Options: TypeAlias = Any

@@ -8,11 +8,11 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
+from dcclient.torch._arguments._tensors import devices
 from dcclient.torch._collectives import Collectives, Result
 from dcclient.torch._overloads import FORMS, overloaded
 from dcclient.torch._repeats import repeating
 from dcclient.torch._team import Team
-from dcclient.torch._tensors import devices
 from dcclient.torch._work import HostWork
 
 

@@ -7,7 +7,7 @@ import torch
 import dcclient
 from dcclient._library import lib
 from dcclient._operation import ALL_REDUCE, REDUCTIONS, Operation, prepare
-from dcclient.torch._tensors import view
+from dcclient.torch._arguments._tensors import view
 
 _known: weakref.WeakKeyDictionary[dcclient.Group, bool] = weakref.WeakKeyDictionary()
 

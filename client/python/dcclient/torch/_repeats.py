@@ -20,10 +20,10 @@ from dcclient._library import NULL, Handle, ffi, lib
 from dcclient._operation import ALL_REDUCE
 from dcclient._sites import here
 from dcclient._stream import refusal
-from dcclient.torch import _flight_recorder
-from dcclient.torch._dispatcher import is_traced
-from dcclient.torch._reductions import reduction
-from dcclient.torch._tensors import require_storage
+from dcclient.torch._arguments._dispatcher import is_traced
+from dcclient.torch._arguments._reductions import reduction
+from dcclient.torch._arguments._tensors import require_storage
+from dcclient.torch._reporting import _flight_recorder
 
 _MOST_KEPT = 256  # for each group, which then starts afresh
 _RECORD = ffi.typeof("dc_op *")

@@ -13,8 +13,9 @@ import torch
 import torch.distributed as dist
 
 import dcclient
-from dcclient.torch import _contexts, _flight_recorder, _memory, _rendezvous
+from dcclient.torch import _contexts, _memory, _rendezvous
 from dcclient.torch._communicators import CudaCommunicator, HostCommunicator
+from dcclient.torch._reporting import _flight_recorder
 from dcclient.torch._timeouts import seconds
 from dcclient.torch._watchdog import Watchdog
 from dcclient.torch._work import after

@@ -12,7 +12,8 @@ from torch._C._distributed_c10d import WorkResult  # type: ignore[attr-defined, 
 from torch.futures import Future
 
 import dcclient
-from dcclient.torch import _ddp_outputs, _last_word
+from dcclient.torch import _ddp_outputs
+from dcclient.torch._reporting import _last_word
 
 Explain: TypeAlias = Callable[[dcclient.Error], Exception]
 """Gives the exception that PyTorch's callers expect."""

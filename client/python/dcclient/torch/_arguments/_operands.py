@@ -14,8 +14,8 @@ from torch.utils import _pytree
 
 from dcclient._operation import RECV, SEND, Kind
 from dcclient._refusals import announced
-from dcclient.torch import _dispatcher
-from dcclient.torch._tensors import NotPlainError, is_lazy, is_wrapper, require_storage
+from dcclient.torch._arguments import _dispatcher
+from dcclient.torch._arguments._tensors import NotPlainError, is_lazy, is_wrapper, require_storage
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 

@@ -6,8 +6,8 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
+from dcclient.torch._arguments._dispatcher import backend_of
 from dcclient.torch._collectives import Collectives
-from dcclient.torch._dispatcher import backend_of
 from dcclient.torch._process_group import ProcessGroup
 
 _pytorchs_own = distributed_c10d.batch_isend_irecv

@@ -21,7 +21,8 @@ from torch.distributed import distributed_c10d
 import dcclient
 from dcclient._operation import ALL_REDUCE, Operation, reduction_named
 from dcclient._views import writable
-from dcclient.torch import _contexts, _store
+from dcclient.torch import _contexts
+from dcclient.torch._recovery import _store
 from dcclient.torch._team import JOB_VARIABLE, WORLD, Team
 from dcclient.torch._timeouts import seconds
 

@@ -10,8 +10,8 @@ from typing import Any
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
+from dcclient.torch._arguments._dispatcher import backend_of
 from dcclient.torch._collectives import Collectives
-from dcclient.torch._dispatcher import backend_of
 
 _pytorchs_own = DistributedDataParallel._register_builtin_comm_hook
 

@@ -15,7 +15,8 @@ import torch.distributed as dist
 
 import dcclient
 from dcclient._reentry import holds_no_handle
-from dcclient.torch import _membership, _watchdog
+from dcclient.torch import _watchdog
+from dcclient.torch._recovery import _membership
 
 _Result = TypeVar("_Result")
 # These stand in for a number of finished steps, and so order ranks by whose state counts.

@@ -19,11 +19,11 @@ from dcclient._mesh import redistribution
 from dcclient._operation import ALL_GATHER, Operation
 from dcclient._refusals import announcing
 from dcclient.errors import InvalidError
+from dcclient.torch._arguments._tensors import require_reducible, view
 from dcclient.torch._communicators import CudaCommunicator, HostCommunicator
-from dcclient.torch._partials import Reductions, is_partial, unmasked
-from dcclient.torch._shards import cuts_of, is_shard, piece_at, table_for
+from dcclient.torch._layouts._partials import Reductions, is_partial, unmasked
+from dcclient.torch._layouts._shards import cuts_of, is_shard, piece_at, table_for
 from dcclient.torch._team import Team
-from dcclient.torch._tensors import require_reducible, view
 
 _SOURCE, _TARGET = 0, 1
 

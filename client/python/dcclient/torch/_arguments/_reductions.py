@@ -8,9 +8,15 @@ import dcclient
 from dcclient._operation import REDUCTIONS, Kind, Operation
 from dcclient._views import View
 from dcclient.errors import InvalidError
-from dcclient.torch._aliases import apart
+from dcclient.torch._arguments._aliases import apart
+from dcclient.torch._arguments._tensors import (
+    require_plain,
+    require_reducible,
+    require_storage,
+    view,
+    views,
+)
 from dcclient.torch._releases import is_current
-from dcclient.torch._tensors import require_plain, require_reducible, require_storage, view, views
 
 _REDUCTIONS = {
     ReduceOp.SUM: REDUCTIONS["sum"],

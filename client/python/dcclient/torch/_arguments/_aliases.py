@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dcclient._operation import Operation
 from dcclient._views import View
 from dcclient.errors import InvalidError
-from dcclient.torch._tensors import extent, view
+from dcclient.torch._arguments._tensors import extent, view
 
 
 def apart(

@@ -1,0 +1,1 @@
+"""The step between a call's tensors and the library."""

@@ -1,0 +1,1 @@
+"""Redistributing a DTensor."""

@@ -1,0 +1,1 @@
+"""What the profiler, the flight recorder and a dying script show."""
