@@ -203,6 +203,7 @@ def test_only_what_a_stream_cannot_carry_is_posted(monkeypatch, call, way):
     comm._enqueue = lambda operations, stream: [
         note("current" if stream is streams.current_stream() else "beside", operations)
     ]
+    comm.runs_on_caller = lambda: False  # as the host's, whose place it takes, beside a GPU
     team = mock.Mock(rank=0, ranks=[0, 1], host=comm)
     monkeypatch.setattr(Team, "meet", lambda *_: team)
     monkeypatch.setattr(
