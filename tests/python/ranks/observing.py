@@ -1,15 +1,17 @@
 """What PyTorch's tools see of the backend: the profiler, the flight recorder and result futures."""
 
+import itertools
 import json
 import os
 import pickle
+import sys
 import tempfile
 import time
 from datetime import timedelta
 from pathlib import Path
 from unittest import mock
 
-import dcclient
+import dcclient.torch
 import torch
 import torch.distributed as dist
 from checking import RANK, SIZE, NotApplicableError, raises
@@ -218,6 +220,39 @@ def check_the_flight_recorder_tells_ended_work_from_pending():
     ]
     assert all(__file__ in (at["filename"] for at in each["frames"]) for each in entries(group))
     dist.destroy_process_group(group)
+
+
+def is_interrupted(number, action):
+    """Raises KeyboardInterrupt as Ctrl-C would, on entering that one of the backend's functions."""
+    calls, raised = itertools.count(), []
+    folder = os.path.dirname(dcclient.torch.__file__)
+
+    def trace(frame, _event, _argument):
+        if frame.f_code.co_filename.startswith(folder) and next(calls) == number:
+            raised.append(frame.f_code.co_name)
+            raise KeyboardInterrupt
+
+    sys.settrace(trace)
+    try:
+        action()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(None)
+    assert not raised, f"Ctrl-C was lost in {raised}"
+    return False
+
+
+def check_the_flight_recorder_swallows_no_ctrl_c():
+    alone, _ = dist.new_subgroups(1)
+    x = torch.ones(1)
+    for action in (
+        lambda: dist.all_reduce(x, group=alone),
+        lambda: dist.all_reduce(x, group=alone, async_op=True).wait(),
+    ):
+        places = next(n for n in itertools.count() if not is_interrupted(n, action))
+        assert places > 0
+    dist.destroy_process_group(alone)
 
 
 def check_the_flight_recorder_starts_no_time_out():

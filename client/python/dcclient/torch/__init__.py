@@ -6,9 +6,9 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from dcclient.torch import _backend, _ddp_outputs
+from dcclient.torch import _backend
 from dcclient.torch._memory import empty
-from dcclient.torch._patches import _compiler
+from dcclient.torch._patches import _compiler, _ddp_outputs
 from dcclient.torch._pool import memory_pool
 from dcclient.torch._recovery._elastic import run_elastic
 from dcclient.torch._recovery._membership import grow, join, shrink

@@ -151,8 +151,9 @@ class Collectives:
         try:
             if is_async:
                 work = (comm.start_batch if is_batch else comm.start)(operations, outputs)
-                work.recorder_will_ask = self._is_recorded and not is_batch
                 parts = work.parts
+                if self._is_recorded and not is_batch:
+                    work.expect_recorder()
                 return work
             parts = comm.run(operations)
         except dcclient.InvalidError:
@@ -233,7 +234,8 @@ class Collectives:
         with _profiler.covering("sparse_all_reduce", tensor):
             _sparse.all_reduce(tensor, opts.reduceOp, len(self._team.ranks), gather)
         work = ended_work([tensor], self._team.explain)
-        work.recorder_will_ask = self._is_recorded
+        if self._is_recorded:
+            work.expect_recorder()
         return work
 
     @takes_any_tensor(kinds.REDUCE)

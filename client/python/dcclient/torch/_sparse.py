@@ -28,7 +28,10 @@ def all_reduce(tensor: Tensor, op: dist.ReduceOp, ranks: int, gather: Gather) ->
         counts = _exchange_counts(own, ranks, gather)
         indices = _gather_rows(own._indices().T, counts, gather)
         values = _gather_rows(own._values(), counts, gather)
-        total = torch.sparse_coo_tensor(indices.T, values, own.shape, check_invariants=False)
+        # PyTorch 2.11 warns of unchecked indices in sparse_coo_tensor(), whatever it is told.
+        total = torch.ops.aten._sparse_coo_tensor_unsafe(
+            indices.T, values, own.shape, dtype=own.dtype, layout=own.layout, device=own.device
+        )
         tensor.copy_(total.coalesce())
 
 

@@ -1,10 +1,12 @@
 """torch.distributed's Work, for the host and for CUDA."""
 
 import functools
+import itertools
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -12,7 +14,7 @@ from torch._C._distributed_c10d import WorkResult  # type: ignore[attr-defined, 
 from torch.futures import Future
 
 import dcclient
-from dcclient.torch import _ddp_outputs
+from dcclient.torch._patches import _ddp_outputs
 from dcclient.torch._reporting import _last_word
 
 Explain: TypeAlias = Callable[[dcclient.Error], Exception]
@@ -25,8 +27,6 @@ _this_thread = threading.local()
 
 
 class Work(dist.Work):
-    # PyTorch's flight recorder asks for a result future before the caller gets the work.
-    recorder_will_ask = False
     _result: Future[int] | None = None
 
     def __init__(
@@ -68,12 +68,19 @@ class Work(dist.Work):
 
     def get_future_result(self) -> Future[int]:
         """Its value is that of a WorkResult, once the work has ended, also on a GPU."""
-        if self.recorder_will_ask:
-            self.recorder_will_ask = False
-            return future_for_recorder(self.parts)
         if self._result is None:
             self._result = self._future_of(functools.partial(_result_of, self.parts))
         return self._result
+
+    def expect_recorder(self) -> None:
+        """PyTorch's flight recorder asks for a result future before the caller gets the work.
+
+        It drops any exception, even a signal handler's. So its answer must run no Python.
+        """
+        work: Any = weakref.proxy(self)  # a cycle would keep the outputs alive
+        later = iter(lambda: Work.get_future_result(work), None)
+        answers = itertools.chain([future_for_recorder(self.parts)], later)
+        self.__dict__["get_future_result"] = answers.__next__
 
     def _future_of(self, outcome: Callable[[], _Value]) -> Future[_Value]:
         """It gets what `outcome` returns or raises, once the work has ended."""
@@ -143,14 +150,14 @@ def future_for_recorder(parts: Sequence[dcclient.Work]) -> Future[int]:
     A failure fails the future, since the recorder takes any value from Python for a success.
     """
 
-    def outcome(_ended: Future[None]) -> int:
+    def outcome() -> int:
         for part in parts:
             part.wait()
         return WorkResult.SUCCESS.value
 
-    ended: Future[None] = Future()
-    future = ended.then(outcome)
-    after(parts, functools.partial(ended.set_result, None), promptly=False)
+    ended: Future[object] = Future()
+    future: Future[int] = ended.then(_last_word.READ_FUTURE)
+    after(parts, functools.partial(_last_word.complete, ended, outcome), promptly=False)
     return future
 
 

@@ -4,6 +4,7 @@ There PyTorch makes an entry for each call, and marks it as completed through th
 the call's Work. So every call has to give a Work, or it would look like a hang.
 """
 
+import itertools
 import os
 import sys
 from collections.abc import Sequence
@@ -12,7 +13,6 @@ from datetime import timedelta
 import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 from torch.distributed import distributed_c10d
-from torch.futures import Future
 
 import dcclient
 from dcclient.torch._work import future_for_recorder
@@ -41,10 +41,8 @@ class Issued(Unawaited):
 
     def __init__(self, parts: Sequence[dcclient.Work]) -> None:
         super().__init__()
-        self._result = future_for_recorder(parts)
-
-    def get_future_result(self) -> Future[int]:
-        return self._result
+        # A built-in, for the reason that Work.expect_recorder() gives.
+        self.__dict__["get_future_result"] = itertools.repeat(future_for_recorder(parts)).__next__
 
 
 ENDED = Issued(())

@@ -23,15 +23,18 @@ _UP_TO_THE_STACKS = re.compile(r'(.*DistBackendError: .*group ".*)\n\nAt:\n')
 
 
 def complete(future: Future[object], outcome: Callable[[], object]) -> None:
-    """Gives the future what `outcome` returns or raises."""
+    """Gives the future what `outcome` returns or raises. That may be called twice."""
     try:
         value = outcome()
-    except BaseException as error:
+    except Exception as error:
         # As set_exception(), but a closed generator raises what it is thrown without a frame.
         closed = (each for each in range(0))
         closed.close()
         future._set_unwrap_func(closed.throw)
         value = error.with_traceback(None)
+    except BaseException:  # such as Ctrl-C, which is meant for this thread and not for the future
+        complete(future, outcome)
+        raise
     future.set_result(value)
 
 
