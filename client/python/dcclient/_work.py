@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import operator
 import os
 import queue
 import select
@@ -57,11 +59,13 @@ class Work:
         self._posted = False
         self._holds_a_stream = False
         self._callbacks: list[Callable[[Work], object]] = []
+        if tracker is not None:
+            self._recycle = functools.partial(tracker.spare_events.append, event)
 
-    def __del__(self) -> None:
-        # Only now is it certain that no thread waits on the event.
-        if self._tracker is not None:
-            self._tracker.spare_events.append(self._event)
+    # Only then is it certain that no thread waits on the event. These are all built-ins, since a
+    # signal handler may run in any Python code, and its exception would be lost in a finaliser.
+    __del__ = property(operator.attrgetter("_recycle"))
+    _recycle: Callable[[], object] = tuple  # which does nothing
 
     def done(self) -> bool:
         """Whether it has ended, well or badly. Does not block."""
