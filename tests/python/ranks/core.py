@@ -497,6 +497,17 @@ def check_ctrl_c(world):
         group.barrier()
 
 
+def check_a_dropped_work_gives_back_its_event_without_running_python(world):
+    """A signal handler would run there, and its exception would be lost."""
+    tracker = world.context._tracker
+    work, calls = dcclient.Work(tracker, event := object()), []
+    sys.setprofile(lambda frame, kind, _: kind == "call" and calls.append(frame.f_code))
+    del work
+    sys.setprofile(None)
+    tracker.spare_events.remove(event)
+    assert not calls
+
+
 def check_failures_carry_the_culprit(world):
     for name in ("blocking", "queued"):
         group = fresh(world, name)
