@@ -37,6 +37,7 @@ test('extents',
 
 test('wait',
   executable('wait_test', 'unit/wait_test.c', '../client/lib/state/wait.c',
+    '../client/lib/state/caller.c', '../client/lib/state/error.c',
     include_directories: client_include, dependencies: [proto, cmocka],
     link_args: '-Wl,--wrap=clock_gettime,--wrap=sched_yield,--wrap=syscall'),
   suite: 'unit')
