@@ -11,20 +11,28 @@ static void await_all(dc_group **groups, int count) {
         OK(dc_group_wait(groups[count], DC_FOREVER, NULL));
 }
 
+/* Each rank maps the board at another address, so TSan misses how that orders the steps of ranks
+ * that share a context's workspace. A small operation has no workspace. */
+#ifdef __SANITIZE_THREAD__
+#define ELEMENTS 4
+#else
+#define ELEMENTS 20000
+#endif
+
 /* One thread runs an all-reduce as all these ranks. */
 static void check_all_usable(dc_group **groups, int count) {
     int32_t *values[OWN + 1];
     for (int i = 0; i < count; i++) {
         dc_stream *stream;
         OK(dc_group_stream(groups[i], &stream));
-        values[i] = patterned(HEAP, 20000, dc_group_rank(groups[i]));
-        OK(dc_all_reduce(values[i], values[i], 20000, DC_INT32, DC_SUM, groups[i], stream));
+        values[i] = patterned(HEAP, ELEMENTS, dc_group_rank(groups[i]));
+        OK(dc_all_reduce(values[i], values[i], ELEMENTS, DC_INT32, DC_SUM, groups[i], stream));
     }
     for (int i = 0; i < count; i++) {
         dc_stream *stream;
         OK(dc_group_stream(groups[i], &stream));
         OK(dc_stream_sync(dc_group_context(groups[i]), stream));
-        CHECK(is_sum_of_patterns(values[i], 20000, dc_group_size(groups[i])));
+        CHECK(is_sum_of_patterns(values[i], ELEMENTS, dc_group_size(groups[i])));
     }
 }
 
