@@ -11,6 +11,7 @@ import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 from support import rdma
 from support.build import program
@@ -171,12 +172,19 @@ class RoceCable(Cable):
     """
 
     def __init__(self, router: Namespace, host: int, rail: int) -> None:
-        # The kernel may still be removing the ports of the previous test.
         name = f"{router.pid}h{host}r{rail}"
         super().__init__(router, Stack(), host, ROCE_SUBNETS + rail, f"v{name}")
         add = ["rdma", "link", "add", f"rxe{name}", "type", "rxe", "netdev", self.interface]
         subprocess.run(add, check=True)
         self.device = f"rxe{name}:1"
+
+    @staticmethod
+    def are_left_over() -> bool:
+        """The kernel removes a test's ports after its router has gone, and may refuse to make a
+        namespace meanwhile."""
+        ports = Path("/sys/class/infiniband").glob("rxe*h*r*")
+        routers = (port.name.removeprefix("rxe").partition("h")[0] for port in ports)
+        return not all(Path("/proc", router).exists() for router in routers)
 
     def take_down(self) -> None:
         """As by pulling the cable. Without its interface's routes, soft RoCE breaks a queue pair
@@ -200,6 +208,8 @@ class Network:
         self._tables = itertools.count(100)
         self._control = CONTROL if separate_control else 0
         self.rails = rails
+        if rdma.IN_VM:
+            eventually(lambda: not RoceCable.are_left_over(), "the last test's ports to go")
         self.router = Namespace(sandbox, "router")
         self.hosts = [Namespace(sandbox, f"host{n}") for n in range(hosts)]
         forward = "echo 1 >/proc/sys/net/ipv4/ip_forward"
